@@ -1,0 +1,18 @@
+from .chains.markov import Markov as Markov
+from .core.constraints import fixed as fixed
+from .core.constraints import shared as shared
+from .core.errors import DataError as DataError
+from .core.errors import FitWarning as FitWarning
+from .core.errors import ModelError as ModelError
+from .core.sequences import Sequences as Sequences
+from .emissions.categorical import Categorical as Categorical
+from .emissions.custom import Custom as Custom
+from .emissions.multinormal import MultiNormal as MultiNormal
+from .emissions.normal import Normal as Normal
+from .emissions.poisson import Poisson as Poisson
+from .emissions.scalar import Scalar as Scalar
+from .learn.fit import Fit as Fit
+from .learn.fit import fit as fit
+from .models.hmm import HMM as HMM
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Chains: the law of the hidden path."""

@@ -1,0 +1,1 @@
+"""What every layer shares: parts and their parameters, data, the lowered form, errors."""

@@ -1,0 +1,57 @@
+"""Array types, and the few array operations that every layer needs."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The names say what the elements are: float64, int64 and bool. NumPy's own typing loses track of that too often.
+Floats: TypeAlias = NDArray[Any]
+Ints: TypeAlias = NDArray[Any]
+Bools: TypeAlias = NDArray[Any]
+Seed: TypeAlias = "int | np.random.Generator | None"
+# Arrays or numbers, nested in dicts, lists and tuples. Those of two blocks of data add.
+Statistics: TypeAlias = Any
+
+
+def read_only(array: Any, dtype: Any = np.float64) -> Any:
+    """A contiguous read-only view, copied only if need be. Kernels then see one array type and compile once."""
+    view = np.asarray(array, dtype, order="C").view()
+    view.setflags(write=False)
+    return view
+
+
+def all_finite(flat: Floats) -> bool:
+    """In blocks, so that no temporary array grows with the data."""
+    return all(np.isfinite(flat[begin : begin + 2**18]).all() for begin in range(0, len(flat), 2**18))
+
+
+def log(values: Any) -> Any:
+    """The natural logarithm, where zero quietly gives minus infinity."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def ratio(top: Any, bottom: Any, otherwise: Any = 0.0) -> Any:
+    """top / bottom, or `otherwise` where bottom is zero."""
+    if bottom.all():
+        return top / bottom
+    return np.where(bottom != 0, top / np.where(bottom != 0, bottom, 1.0), otherwise)
+
+
+def weighted_log_sum(weights: Floats, values: Floats) -> float:
+    """The sum of weights x log(values), where a zero weight cancels a zero value."""
+    used = weights > 0
+    return float(weights[used] @ log(values[used]))
+
+
+def add_statistics(left: Statistics, right: Statistics) -> Statistics:
+    """The sum of two statistics of one structure. None stands for nothing yet."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, dict):
+        return {key: add_statistics(value, right[key]) for key, value in left.items()}
+    if isinstance(left, list | tuple):
+        sums = [add_statistics(a, b) for a, b in zip(left, right, strict=True)]
+        return type(left)(*sums) if hasattr(left, "_fields") else type(left)(sums)
+    return left + right

@@ -1,0 +1,124 @@
+"""The columns that one emission models, read as numbers or as symbols, with errors that name the place."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, all_finite, read_only
+from hmmkit.core.errors import DataError
+from hmmkit.core.forms import factorise, is_missing
+from hmmkit.core.sequences import Sequences
+
+
+class Columns:
+    """`keys` are a table's column names or an array's column positions. None means every column."""
+
+    # Whether the last call of `numbers` found no missing value.
+    complete = False
+
+    def __init__(self, data: Sequences, keys: tuple[Any, ...] | None = None) -> None:
+        self.data = data
+        self.keys = data.names if keys is None else keys
+        if self.keys is None:
+            self.width = data.form.values.shape[1] if data.form.values.ndim == 2 else 1
+            return
+        self.width = len(self.keys)
+        if data.names is not None:
+            for key in self.keys:
+                data.require(key)
+
+    @classmethod
+    def named(cls, data: Sequences, names: tuple[str, ...] | None) -> "Columns":
+        """A table is matched by name. An array has no names, so its columns are taken in the model's order."""
+        if names is None or data.names is not None:
+            return cls(data, names)
+        whole = cls(data)
+        whole.expect_width(len(names))
+        return whole
+
+    def expect_width(self, width: int) -> None:
+        if self.width != width:
+            names = "" if self.data.names is None else f" ({', '.join(map(repr, self.keys or ()))})"
+            raise DataError(
+                f"the data has {self.width} column{'s' * (self.width != 1)}{names}; the model takes {width}"
+            )
+
+    def raw(self) -> Any:
+        """The values as they were given, sorted: (T,) for one column and (T, D) for several."""
+        form = self.data.form
+        if self.keys is None:
+            values = form.values[:, 0] if form.values.shape[1:] == (1,) else form.values
+        elif self.width == 1:
+            values = form.column(self.keys[0])
+        elif not self.width:
+            raise DataError("the data has no column to model")
+        else:
+            parts = [form.column(key) for key in self.keys]
+            numeric = all(part.dtype.kind in "biuf" for part in parts)
+            values = np.stack(parts, axis=1, dtype=None if numeric else object)
+        return self.data.sorted(values)
+
+    def numbers(self, width: int | None = None) -> Floats:
+        """(T, D) finite numbers, NaN where missing."""
+        if width is not None:
+            self.expect_width(width)
+        raw = self.raw().reshape(self.data.n_rows, -1)
+        values = read_only(raw if raw.dtype.kind in "biuf" else self._from_objects(raw))
+        self.complete = all_finite(values.ravel())
+        if not self.complete:
+            self.refuse(np.isinf(values), "is not finite; write a missing value as NaN")
+        return values
+
+    def _from_objects(self, raw: Any) -> Floats:
+        distinct, codes = factorise(raw.ravel())
+        missing = np.array([is_missing(value) for value in distinct])
+        numeric = np.array([hasattr(value, "__float__") and not isinstance(value, str) for value in distinct])
+        if not (missing | numeric).all():
+            # In a column of text that mostly spells numbers, the culprit is the cell that does not.
+            words = ~(missing | numeric | np.array([_spells_number(value) for value in distinct]))
+            self.refuse((words if words.any() else ~(missing | numeric))[codes].reshape(raw.shape), "is not a number")
+        numbers = [np.nan if absent else value for value, absent in zip(distinct, missing, strict=True)]
+        return np.array(numbers, float)[codes].reshape(raw.shape)
+
+    def counts(self, width: int | None = 1) -> Floats:
+        """(T, D) whole numbers from zero up, NaN where missing."""
+        values = self.numbers(width)
+        self.refuse((values < 0) | (np.floor(values) < values), "is not a count (a whole number, 0 or more)")
+        return values
+
+    def indices(self, limit: int) -> tuple[Ints, int] | None:
+        """The column and its largest value, if it is already of integers in [0, limit). Nothing is then copied."""
+        if self.width != 1 or (raw := self.raw()).dtype.kind not in "iu":
+            return None
+        codes = read_only(raw, np.int64)
+        # Seen as unsigned, a negative number is huge, so one pass checks both ends.
+        top = int(np.maximum.reduce(codes.view(np.uint64)))
+        return (codes, top) if top < limit else None
+
+    def symbols(self) -> tuple[list[Hashable], Ints]:
+        """The distinct values, missing ones included, and each row's position among them."""
+        if self.keys is None or self.width != 1:
+            return factorise(self.raw())
+        distinct, codes = self.data.form.factorised(self.keys[0])
+        return distinct, self.data.sorted(codes)
+
+    def refuse(self, bad: Any, reason: str) -> None:
+        """Raise for the first true cell of `bad`, shaped (T,) or (T, D). `reason` follows the cell's value."""
+        if not bad.any():
+            return
+        row, *rest = np.unravel_index(np.argmax(bad), bad.shape)
+        value = self.raw()[row]
+        position = int(rest[0]) if rest else 0
+        value = value[position] if rest and self.width > 1 else value
+        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        column = position if self.keys is None else self.keys[position]
+        raise DataError(f"{self.data.where(int(row))}, column {column!r}: {value!r} {reason}")
+
+
+def _spells_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True

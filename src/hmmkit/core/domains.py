@@ -1,0 +1,284 @@
+"""The sets that parameters live in: how each is checked, and its unconstrained coordinates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, log, ratio
+from hmmkit.core.constraints import Constraint
+from hmmkit.core.errors import ModelError
+
+# Rows printed to six decimals pass; they are then rescaled, so that the model is a true law.
+SUM_TOLERANCE = 1e-5
+StateName: TypeAlias = Callable[[int], str]
+
+
+class Coordinates(Protocol):
+    """The free numbers of one parameter. A value on its boundary has an infinite coordinate."""
+
+    size: int
+
+    def encode(self, value: Any) -> Floats: ...
+
+    def decode(self, vector: Floats) -> Any: ...
+
+    def pull(self, value: Any, gradient: Any) -> Floats:
+        """Turn a gradient in the parameter's entries into one in its coordinates."""
+
+
+class Domain:
+    def checked(self, name: str, value: Any, state_name: StateName) -> Any:
+        """The value to keep, or a ModelError. NaN marks an entry that a template leaves open."""
+        raise NotImplementedError
+
+    def coordinates(self, value: Any, constraint: Constraint) -> Coordinates:
+        raise NotImplementedError
+
+    def filled(self, given: Floats, guess: Floats) -> Floats:
+        """The given entries, and the guess where they are open."""
+        return np.where(np.isnan(given), guess, given)
+
+
+def entry_name(name: str, index: Any) -> str:
+    return f"{name}[{', '.join(str(i) for i in index)}]" if len(index) else name
+
+
+@dataclass(frozen=True)
+class Interval(Domain):
+    """Entries that vary separately. `slope` is the derivative of `unlink`, as a function of the value."""
+
+    rule: str
+    allows: Callable[[Floats], Any]
+    link: Callable[[Floats], Floats]
+    unlink: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
+
+    def checked(self, name: str, value: Floats, state_name: StateName) -> Floats:
+        bad = ~((np.isfinite(value) & self.allows(value)) | np.isnan(value))
+        if bad.any():
+            index = tuple(np.argwhere(bad)[0])
+            raise ModelError(f"{entry_name(name, index)} is {value[index]:g}; it must be {self.rule}")
+        return value
+
+    def coordinates(self, value: Floats, constraint: Constraint) -> Coordinates:
+        return _IntervalCoordinates(self, value, constraint)
+
+
+def _tied_entries(shape: tuple[int, ...], constraint: Constraint) -> Ints:
+    """For each entry, flat, the flat index of the entry that it copies."""
+    index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return (index if constraint.groups is None else index[constraint.leaders(shape[0])]).ravel()
+
+
+class _IntervalCoordinates:
+    def __init__(self, domain: Interval, value: Floats, constraint: Constraint) -> None:
+        self.domain, self.anchor = domain, value
+        self.free = np.flatnonzero(~constraint.held(value.shape))
+        self.leading, self.slot = np.unique(_tied_entries(value.shape, constraint)[self.free], return_inverse=True)
+        self.size = len(self.leading)
+
+    def encode(self, value: Floats) -> Floats:
+        return self.domain.link(value.ravel()[self.leading])
+
+    def decode(self, vector: Floats) -> Floats:
+        value = self.anchor.copy()
+        value.flat[self.free] = self.domain.unlink(vector)[self.slot]
+        return value
+
+    def pull(self, value: Floats, gradient: Floats) -> Floats:
+        return np.bincount(self.slot, (gradient * self.domain.slope(value)).ravel()[self.free], self.size).astype(float)
+
+
+def _entries(value: Any) -> tuple[Floats, Ints]:
+    """A dense or CSR array's stored entries, flat, and the row of each."""
+    if isinstance(value, np.ndarray):
+        return value.ravel(), np.arange(value.size) // value.shape[-1]
+    return value.data, np.repeat(np.arange(value.shape[0]), np.diff(value.indptr))
+
+
+def with_entries(value: Any, entries: Floats) -> Any:
+    """An array laid out like `value`, dense or CSR, that holds the flat `entries`."""
+    if isinstance(value, np.ndarray):
+        return entries.reshape(value.shape)
+    return type(value)((entries, value.indices, value.indptr), shape=value.shape)
+
+
+class Laws(Domain):
+    """Probabilities that sum to one along the last axis. The array may be CSR."""
+
+    def checked(self, name: str, value: Any, state_name: StateName) -> Any:
+        if value.ndim == 0 or 0 in value.shape:
+            raise ModelError(f"{name} must be a list of probabilities, or one such list for each state")
+        entries, rows = _entries(value)
+
+        def row_name(row: int) -> str:
+            if value.ndim == 2:
+                return f"{name} row {state_name(row)}"
+            return entry_name(name, np.unravel_index(row, value.shape[:-1]))
+
+        bad = np.flatnonzero((entries < 0) | np.isinf(entries))
+        if len(bad):
+            raise ModelError(f"{row_name(rows[bad[0]])} holds {entries[bad[0]]:g}; a probability must lie in [0, 1]")
+        n_rows = np.prod(value.shape[:-1], dtype=int)
+        sums = np.bincount(rows, np.nan_to_num(entries), n_rows)
+        closed = np.bincount(rows, np.isnan(entries), n_rows) == 0
+        bad = np.flatnonzero(np.where(closed, np.abs(sums - 1), sums - 1) > SUM_TOLERANCE)
+        if len(bad):
+            subject = "each row" if value.ndim > 1 else "it"
+            raise ModelError(f"{row_name(bad[0])} sums to {sums[bad[0]]:.9g}; {subject} must sum to 1")
+        # Rows that are right to rounding keep every bit.
+        return with_entries(value, entries / np.where(closed & (np.abs(sums - 1) > 1e-12), sums, 1.0)[rows])
+
+    def coordinates(self, value: Any, constraint: Constraint) -> Coordinates:
+        return _LawCoordinates(value, constraint)
+
+    def filled(self, given: Floats, guess: Floats) -> Floats:
+        open_ = np.isnan(given)
+        share = np.where(open_, guess + 1e-12, 0.0)
+        left = np.maximum(1 - np.nansum(given, -1, keepdims=True), 0)
+        return np.where(open_, ratio(share * left, share.sum(-1, keepdims=True)), given)
+
+
+class _LawCoordinates:
+    """Log-odds of each free entry against its row's largest. The free entries share what the fixed ones leave."""
+
+    def __init__(self, value: Any, constraint: Constraint) -> None:
+        self.anchor = value
+        entries, rows = _entries(value)
+        shape = value.shape if isinstance(value, np.ndarray) else entries.shape
+        self.free = np.flatnonzero(~constraint.held(shape))
+        _, self.starts, self.row = np.unique(rows[self.free], return_index=True, return_inverse=True)
+        self.mass = np.bincount(self.row, entries[self.free])
+        bases = np.lexsort((-entries[self.free], self.row))[self.starts]
+        self.moving = np.setdiff1d(np.arange(len(self.free)), bases, assume_unique=True)
+        tied = _tied_entries(shape, constraint)[self.free[self.moving]]
+        self.leading, first, self.slot = np.unique(tied, return_index=True, return_inverse=True)
+        self.base = self.free[bases[self.row[self.moving[first]]]]
+        self.size = len(self.leading)
+
+    def encode(self, value: Any) -> Floats:
+        entries = _flat(value)
+        with np.errstate(invalid="ignore"):
+            return log(entries[self.leading]) - log(entries[self.base])
+
+    def decode(self, vector: Floats) -> Any:
+        entries = _flat(self.anchor).copy()
+        if self.size:
+            odds = np.zeros(len(self.free))
+            odds[self.moving] = np.minimum(vector, 1e300)[self.slot]
+            odds = np.exp(odds - np.maximum.reduceat(odds, self.starts)[self.row])
+            entries[self.free] = odds * (self.mass / np.bincount(self.row, odds))[self.row]
+        return with_entries(self.anchor, entries)
+
+    def pull(self, value: Any, gradient: Any) -> Floats:
+        probs = _flat(value)[self.free]
+        weighted = probs * _flat(gradient)[self.free]
+        centred = weighted - probs * ratio(np.bincount(self.row, weighted), self.mass)[self.row]
+        return np.bincount(self.slot, centred[self.moving], self.size).astype(float)
+
+
+def _flat(value: Any) -> Floats:
+    return value.ravel() if isinstance(value, np.ndarray) else value.data
+
+
+@dataclass(frozen=True)
+class Covariances(Domain):
+    """Symmetric positive definite matrices on the last two axes: "full", "diagonal" or "spherical"."""
+
+    structure: str = "full"
+
+    def checked(self, name: str, value: Floats, state_name: StateName) -> Floats:
+        if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
+            raise ModelError(f"{name} has shape {value.shape}; it must hold square matrices")
+        for index in np.ndindex(value.shape[:-2]):
+            matrix, where = value[index], entry_name(name, index)
+            if np.isnan(matrix).all():
+                continue
+            if not np.isfinite(matrix).all() or (matrix.diagonal() <= 0).any():
+                raise ModelError(f"{where} must be finite, with positive variances on its diagonal")
+            # Judged as correlations, so that the columns' units do not matter.
+            sd = np.sqrt(matrix.diagonal())
+            correlation = matrix / sd / sd[:, None]
+            if np.abs(correlation - correlation.T).max() > 1e-9:
+                raise ModelError(f"{where} is not symmetric")
+            try:
+                np.linalg.cholesky(matrix)
+            except np.linalg.LinAlgError:
+                raise ModelError(f"{where} is not positive definite") from None
+            plain = np.diag(matrix.diagonal()) if self.structure == "diagonal" else np.eye(len(sd)) * matrix[0, 0]
+            if self.structure != "full" and (matrix != plain).any():
+                raise ModelError(f"{where} is not {self.structure}")
+        return value
+
+    def coordinates(self, value: Floats, constraint: Constraint) -> Coordinates:
+        return _CovarianceCoordinates(self.structure, value, constraint)
+
+
+class _CovarianceCoordinates:
+    """The Cholesky factor, each row in units of the anchor's sd so that steps ignore units, with a log diagonal."""
+
+    def __init__(self, structure: str, value: Floats, constraint: Constraint) -> None:
+        size = value.shape[-1]
+        self.shape, self.anchor = value.shape, value.reshape(-1, size, size)
+        held = constraint.held(value.shape).reshape(-1, size * size)
+        if (held.any(1) != held.all(1)).any():
+            raise ModelError("a covariance matrix can only be fixed whole; for zero correlations make it diagonal")
+        self.free = np.flatnonzero(~held.any(1))
+        tied = _tied_entries(value.shape[:-2], constraint)[self.free]
+        self.leading, self.slot = np.unique(tied, return_inverse=True)
+        self.units = np.sqrt(self.anchor[self.leading].diagonal(0, 1, 2))[:, :, None]
+        self.i, self.j = np.tril_indices(size) if structure == "full" else np.diag_indices(size)
+        self.width = 1 if structure == "spherical" else len(self.i)
+        self.size = len(self.leading) * self.width
+
+    def _factor(self, value: Floats) -> Floats:
+        return np.linalg.cholesky(value.reshape(self.anchor.shape)[self.leading])
+
+    def encode(self, value: Floats) -> Floats:
+        entries = (self._factor(value) / self.units)[:, self.i, self.j]
+        entries[:, self.i == self.j] = np.log(entries[:, self.i == self.j])
+        return entries[:, : self.width].ravel()
+
+    def decode(self, vector: Floats) -> Floats:
+        entries = np.broadcast_to(vector.reshape(-1, self.width), (len(self.leading), len(self.i))).copy()
+        entries[:, self.i == self.j] = np.exp(entries[:, self.i == self.j])
+        factor = np.zeros((len(self.leading), *self.shape[-2:]))
+        factor[:, self.i, self.j] = entries
+        factor *= self.units
+        value = self.anchor.copy()
+        value[self.free] = (factor @ factor.mT)[self.slot]
+        return value.reshape(self.shape)
+
+    def pull(self, value: Floats, gradient: Floats) -> Floats:
+        factor = self._factor(value)
+        pooled = np.zeros_like(factor)
+        np.add.at(pooled, self.slot, gradient.reshape(self.anchor.shape)[self.free])
+        slope = np.where(np.eye(self.shape[-1], dtype=bool), factor, self.units)
+        entries = ((pooled + pooled.mT) @ factor * slope)[:, self.i, self.j]
+        return entries.sum(1) if self.width == 1 else entries.ravel()
+
+
+def _logit(p: Floats) -> Floats:
+    return log(p) - log(1 - p)
+
+
+def _logistic(odds: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -odds))
+
+
+REAL = Interval("finite", np.isfinite, np.positive, np.positive, np.ones_like)
+POSITIVE = Interval("positive and finite", lambda v: v > 0, log, np.exp, np.positive)
+NON_NEGATIVE = Interval("finite and not negative", lambda v: v >= 0, log, np.exp, np.positive)
+PROBABILITY = Interval("in [0, 1]", lambda v: (v >= 0) & (v <= 1), _logit, _logistic, lambda p: p * (1 - p))
+SIMPLEX = Laws()
+COVARIANCE = Covariances()
+
+# A field with one of these annotations is a parameter. It accepts anything array-like and holds a read-only array.
+Real: TypeAlias = Annotated[Any, REAL]
+Positive: TypeAlias = Annotated[Any, POSITIVE]
+NonNegative: TypeAlias = Annotated[Any, NON_NEGATIVE]
+Probability: TypeAlias = Annotated[Any, PROBABILITY]
+Simplex: TypeAlias = Annotated[Any, SIMPLEX]
+Covariance: TypeAlias = Annotated[Any, COVARIANCE]

@@ -1,0 +1,125 @@
+"""What a chain and an emission must provide. Both also learn, through the methods of `Part`."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics
+from hmmkit.core.columns import Columns
+from hmmkit.core.parts import Part
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.terms import Term
+from hmmkit.core.trellis import Graph
+
+
+class Emission(Part):
+    """The law of a row given its state."""
+
+    @property
+    def n_states(self) -> int | None:
+        """None for a template that does not say."""
+        values = (getattr(self, name) for name in self.parameter_names())
+        sizes = [value.shape[0] for value in values if value is not None and value.ndim]
+        sizes += [child.n_states for _, child in self.children() if isinstance(child, Emission)]
+        return next(filter(None, sizes), None)
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The columns that the emission itself asks for by name, if it does."""
+        return None
+
+    def covariate_names(self) -> tuple[str, ...]:
+        """Columns that are read but not modelled."""
+        return ()
+
+    def for_chain(self, chain: "Chain") -> Self:
+        """The emission with anything that it must know of the chain that it is joined to."""
+        return self
+
+    def adapted(self, columns: Columns) -> Self:
+        """The template with whatever structure it takes from its training data, such as the symbols seen."""
+        return self
+
+    def prepare(self, columns: Columns) -> Any:
+        """Check the data and pack it. A fit does this once, so the result must not depend on parameter values."""
+        raise NotImplementedError
+
+    def terms(self, prepared: Any) -> list[Term]:
+        raise NotImplementedError
+
+    def statistics(self, prepared: Any, sums: list[Statistics]) -> Statistics:
+        """Turn the terms' sums into all that the M-step needs. The result adds across any split of the data."""
+        return sums
+
+    def features(self, prepared: Any, rows: Ints) -> Floats:
+        """(n, F) numbers in which rows of one state lie close together, NaN where missing. Starts cluster them."""
+        raise NotImplementedError
+
+    def guess(self, prepared: Any, rows: Ints, weights: Floats) -> Self:
+        """Complete a template from some rows and their (n, K) state weights. Given values are kept."""
+        raise NotImplementedError
+
+    def collapsed(self, stats: Statistics) -> Bools | None:
+        """(K,): the states that have shrunk onto a point or a plane, where the likelihood has no upper bound."""
+        return None
+
+    def average(self) -> Floats:
+        """The mean of a row in each state: (K,), or (K, D)."""
+        raise NotImplementedError
+
+    def cumulative(self, prepared: Any, rows: Ints) -> tuple[Floats, Floats]:
+        """P(X < x) and P(X <= x) for each row, state and column, both (n, K, D). NaN where x is missing."""
+        raise NotImplementedError
+
+    def sort_key(self) -> Floats | None:
+        """(K,) numbers by which interchangeable states are put in order."""
+        return None
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Any:
+        """One row for each state: an array, or a dict of arrays by column name."""
+        raise NotImplementedError
+
+    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Any:
+        """`draw` for a path that follows the rows of `data`, which holds any covariates."""
+        return self.draw(states, rng)
+
+
+class Chain(Part):
+    """The law of the hidden path."""
+
+    states: tuple[Hashable, ...] | None
+
+    @property
+    def n_states(self) -> int:
+        raise NotImplementedError
+
+    def state_name(self, state: int) -> str:
+        return str(state) if self.states is None else repr(self.states[state])
+
+    def covariate_names(self) -> tuple[str, ...]:
+        """Columns that are read but not modelled."""
+        return ()
+
+    def adapted(self, data: Sequences) -> Self:
+        """The template with whatever structure it takes from its training data."""
+        return self
+
+    def prepare(self, data: Sequences) -> Any:
+        """What the moves need from the data, whatever the parameter values. None if they need nothing."""
+        return None
+
+    def graph(self, prepared: Any) -> Graph:
+        raise NotImplementedError
+
+    def final_weights(self) -> Floats | None:
+        """(K,) weights on the state at the last row of each sequence, if the chain restricts it."""
+        return None
+
+    def statistics(self, prepared: Any, start: Floats, moves: Statistics) -> Statistics:
+        """Turn the graph's expected counts into all that the M-step needs. The result adds across sequences."""
+        return {"start": start, "moves": moves}
+
+    def guess(self, prepared: Any, transitions: Floats) -> Self:
+        """Complete a template so that it moves roughly as the positive (K, K) `transitions`. Given values are kept."""
+        raise NotImplementedError

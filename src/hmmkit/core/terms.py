@@ -1,0 +1,60 @@
+"""Terms: the few forms of evidence that engines can compute.
+
+An emission lowers to a list of terms, whose values add up to its log-density for every row and column (a column is a
+state, as the emission sees it). An E-step hands back each term's sums, weighted by the posterior. T counts rows, C
+columns and D variables.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from hmmkit.core.arrays import Floats, Ints, Statistics
+
+
+class Table(NamedTuple):
+    """values[codes[t], c]. Sums: the weight of each entry, shaped like `values`."""
+
+    codes: Ints  # (T,), each a row of values
+    values: Floats  # (M, C)
+
+
+class Gaussian(NamedTuple):
+    """The sum over variables that are not NaN of constant - ((x - mean) * inverse_sd)^2 / 2.
+
+    Sums: (3, C, D), holding the weight, the sum of x - mean, and the sum of its square.
+    """
+
+    x: Floats  # (T, D)
+    mean: Floats  # (C, D)
+    inverse_sd: Floats  # (C, D)
+    constant: Floats  # (C, D)
+
+
+class Quadratic(NamedTuple):
+    """constant - |whiten @ (x - mean)|^2 / 2, or nothing for a row that holds a NaN.
+
+    Row r of `whiten` is zero after entry D - R + r: with R = D it is lower triangular, and with R = 1 it is a residual.
+    Sums: (C, D + 1, D + 1), the weighted outer product of (x - mean, 1) with itself.
+    """
+
+    x: Floats  # (T, D)
+    mean: Floats  # (C, D)
+    whiten: Floats  # (C, R, D)
+    constant: Floats  # (C,)
+
+
+class Linear(NamedTuple):
+    """coefficients @ features, or nothing for a row whose first feature is NaN. Sums: (C, F), of the features."""
+
+    features: Floats  # (T, F)
+    coefficients: Floats  # (C, F)
+
+
+class Computed(NamedTuple):
+    """Anything else, worked out by NumPy for a block of rows at a time. Rows come in any order and may repeat."""
+
+    values: Callable[[Ints], Floats]  # rows (n,) -> (n, C)
+    sums: Callable[[Ints, Floats], Statistics] | None = None  # rows (n,), weights (n, C) -> anything that adds
+
+
+Term: TypeAlias = Table | Gaussian | Quadratic | Linear | Computed

@@ -1,0 +1,1 @@
+"""Families: the law of a row given its state."""

@@ -1,0 +1,129 @@
+"""A family for each named column, independent given the state."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics
+from hmmkit.core.columns import Columns
+from hmmkit.core.errors import ModelError
+from hmmkit.core.parts import Path
+from hmmkit.core.protocols import Chain, Emission
+from hmmkit.core.terms import Term
+
+
+def _names(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def as_emission(emission: Any) -> Emission:
+    if isinstance(emission, Mapping):
+        return ByColumn(tuple(emission), tuple(emission.values()))
+    if not isinstance(emission, Emission):
+        raise ModelError(f"emission must be a family, such as Normal(), or a dict of them by column, not {emission!r}")
+    return emission
+
+
+@dataclass(frozen=True)
+class ByColumn(Emission):
+    """What a dict of families becomes. It reads like that dict: `emission["rt"].mean`."""
+
+    names: tuple[Any, ...]
+    families: tuple[Emission, ...]
+
+    def settle(self) -> None:
+        if not self.names or len(self.names) != len(self.families):
+            raise ModelError("emission needs one family for each column, and at least one column")
+        self.__dict__["families"] = tuple(map(as_emission, self.families))
+        if len(set(self.column_names)) != len(self.column_names):
+            raise ModelError(f"emission models a column twice: {self.column_names}")
+        sizes = {key: family.n_states for key, family in self.items() if family.n_states is not None}
+        if len(set(sizes.values())) > 1:
+            raise ModelError(f"the columns' families differ in their number of states: {sizes}")
+
+    def __getitem__(self, key: Any) -> Emission:
+        return dict(self.items())[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return repr(dict(self.items()))
+
+    def keys(self) -> tuple[Any, ...]:
+        return self.names
+
+    def values(self) -> tuple[Emission, ...]:
+        return self.families
+
+    def items(self) -> Iterator[tuple[Any, Emission]]:
+        return zip(self.names, self.families, strict=True)
+
+    @property
+    def column_names(self) -> tuple[Any, ...]:
+        return tuple(name for key in self.names for name in _names(key))
+
+    def covariate_names(self) -> tuple[str, ...]:
+        return tuple(name for family in self.families for name in family.covariate_names())
+
+    def _split(self, columns: Columns) -> Iterator[tuple[Emission, Columns]]:
+        for key, family in self.items():
+            names = _names(key)
+            keys = names if columns.data.names is not None else tuple(map(self.column_names.index, names))
+            yield family, Columns(columns.data, keys)
+
+    def for_chain(self, chain: Chain) -> Self:
+        return self.with_values(families=tuple(family.for_chain(chain) for family in self.families))
+
+    def adapted(self, columns: Columns) -> Self:
+        return self.with_values(families=tuple(family.adapted(own) for family, own in self._split(columns)))
+
+    def prepare(self, columns: Columns) -> list[Any]:
+        return [family.prepare(own) for family, own in self._split(columns)]
+
+    def _paired(self, pieces: list[Any]) -> Iterator[tuple[Emission, Any]]:
+        return zip(self.families, pieces, strict=True)
+
+    def terms(self, prepared: list[Any]) -> list[Term]:
+        return [term for family, own in self._paired(prepared) for term in family.terms(own)]
+
+    def statistics(self, prepared: list[Any], sums: list[Statistics]) -> list[Statistics]:
+        rest = iter(sums)
+        return [
+            family.statistics(own, [next(rest) for _ in family.terms(own)]) for family, own in self._paired(prepared)
+        ]
+
+    def expected(self, stats: list[Statistics]) -> float:
+        return sum(family.expected(own) for family, own in self._paired(stats))
+
+    def gradient(self, stats: list[Statistics]) -> dict[Path, Any]:
+        return {
+            ("families", position, *path): value
+            for position, (family, own) in enumerate(self._paired(stats))
+            for path, value in family.gradient(own).items()
+        }
+
+    def update(self, stats: list[Statistics]) -> Self:
+        return self.with_values(families=tuple(family.update(own) for family, own in self._paired(stats)))
+
+    def features(self, prepared: list[Any], rows: Ints) -> Floats:
+        return np.hstack([family.features(own, rows) for family, own in self._paired(prepared)])
+
+    def guess(self, prepared: list[Any], rows: Ints, weights: Floats) -> Self:
+        families = tuple(family.guess(own, rows, weights) for family, own in self._paired(prepared))
+        return self.with_values(families=families)
+
+    def sort_key(self) -> Floats | None:
+        keys = [family.sort_key() for family in self.families]
+        return None if any(key is None for key in keys) else keys[0]
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> dict[Any, Any]:
+        drawn: dict[Any, Any] = {}
+        for key, family in self.items():
+            drawn.update(zip(_names(key), np.reshape(family.draw(states, rng), (len(states), -1)).T, strict=True))
+        return drawn

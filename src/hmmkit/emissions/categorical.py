@@ -1,0 +1,116 @@
+"""Symbols from a finite alphabet."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Simplex
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.forms import is_missing
+from hmmkit.core.names import checked_names, names_array, sorted_names
+from hmmkit.core.parts import Path
+from hmmkit.core.protocols import Emission
+from hmmkit.core.terms import Table, Term
+
+
+@dataclass(frozen=True)
+class Categorical(Emission):
+    """`probs[k, m]` is the probability that state k emits `symbols[m]`.
+
+    Symbols are any hashable values. They default to 0..M-1, or in a template to those seen in the data.
+    """
+
+    probs: Simplex = None
+    symbols: Any = None
+
+    def settle(self) -> None:
+        if self.probs is not None and self.probs.ndim != 2:
+            raise ModelError(
+                f"probs has shape {self.probs.shape}; it must have one row of probabilities for each state"
+            )
+        count = None if self.probs is None else self.probs.shape[1]
+        if self.symbols is not None:
+            self.__dict__["symbols"] = checked_names("symbols", self.symbols, count)
+        elif count is not None:
+            self.__dict__["symbols"] = tuple(range(count))
+
+    def adapted(self, columns: Columns) -> Self:
+        if self.symbols is not None:
+            return self
+        symbols = sorted_names(columns.symbols()[0])
+        if not symbols:
+            raise DataError("every value is missing, so there are no symbols to model")
+        return self.with_values(symbols=symbols)
+
+    @cached_property
+    def _code_of(self) -> dict[Hashable, int]:
+        return {symbol: code for code, symbol in enumerate(self.symbols)}
+
+    @cached_property
+    def _symbols_are_codes(self) -> bool:
+        return self.symbols == tuple(range(len(self.symbols)))
+
+    def prepare(self, columns: Columns) -> Ints:
+        """Each row's position in `symbols`, or one past the last where it is missing."""
+        missing = len(self.symbols)
+        if self._symbols_are_codes and (ready := columns.indices(missing)):
+            return ready[0]
+        if columns.width > 1 and not isinstance(self.symbols[0], tuple):
+            columns.expect_width(1)
+        distinct, codes = columns.symbols()
+        known = np.array([self._code_of.get(value, missing if is_missing(value) else -1) for value in distinct])
+        if (known < 0).any():
+            shown = ", ".join(map(repr, self.symbols[:8])) + ", ..." * (missing > 8)
+            columns.refuse((known < 0)[codes], f"is not one of the model's symbols ({shown})")
+        return read_only(known[codes], np.int64)
+
+    @cached_property
+    def _table(self) -> Floats:
+        table = np.zeros((len(self.symbols) + 1, len(self.probs)))
+        table[:-1] = log(self.probs.T)
+        return read_only(table)
+
+    def terms(self, prepared: Ints) -> list[Term]:
+        return [Table(prepared, self._table)]
+
+    def statistics(self, prepared: Ints, sums: list[Statistics]) -> Floats:
+        """(K, M) expected counts."""
+        return sums[0][:-1].T
+
+    def expected(self, stats: Floats) -> float:
+        return weighted_log_sum(stats, self.probs)
+
+    def gradient(self, stats: Floats) -> dict[Path, Any]:
+        return {("probs",): ratio(stats, self.probs)}
+
+    def closed_form(self, stats: Floats) -> Self:
+        return self.with_values(probs=self.best_law("probs", stats))
+
+    def features(self, prepared: Ints, rows: Ints) -> Floats:
+        """Indicators of the commonest symbols."""
+        codes, missing = prepared[rows], len(self.symbols)
+        common = np.argsort(-np.bincount(codes, minlength=missing)[:missing], kind="stable")[:32]
+        return np.where((codes == missing)[:, None], np.nan, codes[:, None] == common)
+
+    def guess(self, prepared: Ints, rows: Ints, weights: Floats) -> Self:
+        size = len(self.symbols)
+        counts = np.stack([np.bincount(prepared[rows], column, size + 1)[:size] for column in weights.T])
+        # EM cannot revive a zero, so every symbol starts with some probability in every state.
+        counts += (0.01 * counts.sum(1, keepdims=True) + 0.5) / size
+        return self.filled(probs=counts / counts.sum(1, keepdims=True))
+
+    def sort_key(self) -> Floats:
+        return self.probs @ np.arange(len(self.symbols))
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Any:
+        # Adding the state to its cumulative row makes one increasing list, so one search serves every state.
+        cumulative = self.probs.cumsum(1)
+        bounds = cumulative / cumulative[:, -1:] + np.arange(len(cumulative))[:, None]
+        points = np.minimum(states + rng.random(len(states)), np.nextafter(states + 1.0, 0))
+        codes = np.searchsorted(bounds.ravel(), points, side="right") - states * len(self.symbols)
+        return names_array(self.symbols)[codes]

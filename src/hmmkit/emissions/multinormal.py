@@ -1,0 +1,146 @@
+"""Correlated Gaussian columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Covariance, Real
+from hmmkit.core.errors import ModelError
+from hmmkit.core.parts import Path
+from hmmkit.core.protocols import Emission
+from hmmkit.core.terms import Computed, Quadratic, Term
+from hmmkit.emissions.normal import LOG_ROOT_TWO_PI
+from hmmkit.emissions.spread import floored_covariance, rough_moments, variance_floor
+
+
+class Vectors(NamedTuple):
+    x: Floats  # (T, D)
+    partial: Bools | None  # (T,), rows with some but not all of their values; None if there are none
+
+
+def whitening(cov: Floats) -> tuple[Floats, Floats]:
+    """Lower triangular W with W cov W' = I, and the log-density at the mean. Solved as correlations, free of units."""
+    sd = np.sqrt(cov.diagonal(0, 1, 2))
+    factor = np.linalg.cholesky(cov / sd[:, :, None] / sd[:, None, :])
+    whiten = np.tril(np.linalg.inv(factor)) / sd[:, None, :]
+    return whiten, (np.log(whiten.diagonal(0, 1, 2)) - LOG_ROOT_TWO_PI).sum(1)
+
+
+@dataclass(frozen=True)
+class MultiNormal(Emission):
+    """`mean` is (K, D) and `cov` is (K, D, D). A partly missing row gives the density of the values that it has."""
+
+    mean: Real = None
+    cov: Covariance = None
+
+    def settle(self) -> None:
+        if self.mean is not None and (self.mean.ndim != 2 or 0 in self.mean.shape):
+            raise ModelError(f"mean has shape {self.mean.shape}; it must be states x columns")
+        if self.cov is not None and self.cov.ndim != 3:
+            raise ModelError(f"cov has shape {self.cov.shape}; it must be states x columns x columns")
+        if self.mean is not None and self.cov is not None and self.cov.shape[:2] != self.mean.shape:
+            raise ModelError(f"mean has shape {self.mean.shape} but cov has shape {self.cov.shape}; they must match")
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
+        values = rng.standard_normal((len(states), self.mean.shape[1]))
+        for state, factor in enumerate(np.linalg.cholesky(self.cov)):
+            rows = np.flatnonzero(states == state)
+            values[rows] = self.mean[state] + values[rows] @ factor.T
+        return values
+
+    def prepare(self, columns: Columns) -> Vectors:
+        x = columns.numbers(next((value.shape[1] for value in (self.mean, self.cov) if value is not None), None))
+        if columns.complete:
+            return Vectors(x, None)
+        absent = np.isnan(x)
+        partly: Any = absent.any(1) & ~absent.all(1)
+        return Vectors(x, partly if partly.any() else None)
+
+    @cached_property
+    def _coefficients(self) -> tuple[Floats, Floats, Floats]:
+        whiten, constant = whitening(self.cov)
+        return read_only(self.mean), read_only(whiten), read_only(constant)
+
+    def terms(self, prepared: Vectors) -> list[Term]:
+        whole = Quadratic(prepared.x, *self._coefficients)
+        if prepared.partial is None:
+            return [whole]
+        return [whole, Computed(partial(self._marginal_logpdf, prepared), partial(self._completed_sums, prepared))]
+
+    def _patterns(self, prepared: Any, rows: Ints) -> Iterator[tuple[Ints, Bools, Floats, Floats, Floats]]:
+        """For each pattern of gaps: its positions in `rows`, the columns seen, their whitening, and the deviations."""
+        positions = np.flatnonzero(prepared.partial[rows])
+        x = prepared.x[rows[positions]]
+        patterns, which = np.unique(~np.isnan(x), axis=0, return_inverse=True)
+        for index, seen in enumerate(patterns):
+            members = which.ravel() == index
+            whiten, constant = whitening(self.cov[:, seen][:, :, seen])
+            yield positions[members], seen, whiten, constant, x[members][:, seen] - self.mean[:, None, seen]
+
+    def _marginal_logpdf(self, prepared: Vectors, rows: Ints) -> Floats:
+        values = np.zeros((len(rows), len(self.mean)))
+        for positions, _, whiten, constant, deviation in self._patterns(prepared, rows):
+            values[positions] = constant - 0.5 * ((deviation @ whiten.mT) ** 2).sum(2).T
+        return values
+
+    def _completed_sums(self, prepared: Vectors, rows: Ints, weights: Floats) -> Floats:
+        """A Quadratic's sums, with each gap replaced by its law given the values seen."""
+        n_states, width = self.mean.shape
+        sums = np.zeros((n_states, width + 1, width + 1))
+        for positions, seen, whiten, _, deviation in self._patterns(prepared, rows):
+            loading = whiten @ self.cov[:, seen]
+            completed = np.ones((n_states, len(positions), width + 1))
+            completed[..., :width] = deviation @ whiten.mT @ loading
+            weight = weights[positions].T[:, :, None]
+            sums += completed.mT @ (weight * completed)
+            sums[:, :width, :width] += weight.sum(1)[:, None] * (self.cov - loading.mT @ loading)
+        return sums
+
+    def statistics(self, prepared: Vectors, sums: list[Statistics]) -> Statistics:
+        """Moments about the means that the E-step used. Those add too, so they come with a count to divide by."""
+        return {"moments": sum(sums), "centres": self.mean, "blocks": 1}
+
+    def _about_mean(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
+        """The (K, 1) weight, and the sums of x - mean and of its outer product."""
+        shift = np.tile(np.eye(self.mean.shape[1] + 1), (len(self.mean), 1, 1))
+        shift[:, :-1, -1] = stats["centres"] / stats["blocks"] - self.mean
+        moments = shift @ stats["moments"] @ shift.mT
+        return moments[:, -1, -1:], moments[:, -1, :-1], moments[:, :-1, :-1]
+
+    def expected(self, stats: Statistics) -> float:
+        weight, _, second = self._about_mean(stats)
+        _, whiten, constant = self._coefficients
+        return float(weight[:, 0] @ constant - 0.5 * (whiten @ second * whiten).sum())
+
+    def gradient(self, stats: Statistics) -> dict[Path, Any]:
+        weight, first, second = self._about_mean(stats)
+        whiten = self._coefficients[1]
+        precision = whiten.mT @ whiten
+        return {
+            ("mean",): (precision @ first[:, :, None])[:, :, 0],
+            ("cov",): 0.5 * (precision @ second @ precision - weight[:, :, None] * precision),
+        }
+
+    def closed_form(self, stats: Statistics) -> Self | None:
+        if self.constraints:
+            return None
+        weight, first, second = self._about_mean(stats)
+        shift = ratio(first, weight)
+        cov = ratio((second + second.mT) / 2, weight[:, :, None], self.cov) - shift[:, :, None] * shift[:, None, :]
+        floor = variance_floor(weight, self.mean + shift, cov.diagonal(0, 1, 2))
+        return self.with_values(mean=self.mean + shift, cov=floored_covariance(cov, floor))
+
+    def features(self, prepared: Vectors, rows: Ints) -> Floats:
+        return prepared.x[rows]
+
+    def guess(self, prepared: Vectors, rows: Ints, weights: Floats) -> Self:
+        mean, variance = rough_moments(prepared.x[rows], weights)
+        return self.filled(mean=mean, cov=variance[:, :, None] * np.eye(mean.shape[1]))
+
+    def sort_key(self) -> Floats:
+        return self.mean[:, 0]

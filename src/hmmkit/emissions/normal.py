@@ -1,0 +1,95 @@
+"""Gaussian columns that are independent given the state."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Positive, Real
+from hmmkit.core.parts import Path
+from hmmkit.core.terms import Gaussian, Term
+from hmmkit.emissions.scalar import Scalar, same_shapes
+from hmmkit.emissions.spread import rough_moments, variance_floor
+
+LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+
+
+@dataclass(frozen=True)
+class Normal(Scalar):
+    """`mean` and `sd` are (K,), or (K, D) for D independent columns."""
+
+    mean: Real = None
+    sd: Positive = None
+
+    def settle(self) -> None:
+        same_shapes(self, (1, 2))
+
+    def logpdf(self, x: Floats) -> Floats:
+        return -0.5 * ((x - self.mean) / self.sd) ** 2 - np.log(self.sd) - LOG_ROOT_TWO_PI
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
+        return rng.normal(self.mean[states], self.sd[states])
+
+    def _given_shape(self) -> tuple[int, ...] | None:
+        return next((value.shape for value in (self.mean, self.sd) if value is not None and value.ndim), None)
+
+    def prepare(self, columns: Columns) -> Floats:
+        shape = self._given_shape()
+        return columns.numbers(None if shape is None else (*shape, 1)[1])
+
+    @cached_property
+    def _by_column(self) -> tuple[Floats, Floats]:
+        return self.mean.reshape(len(self.mean), -1), self.sd.reshape(len(self.sd), -1)
+
+    @cached_property
+    def _coefficients(self) -> tuple[Floats, Floats, Floats]:
+        mean, sd = self._by_column
+        return read_only(mean), read_only(1 / sd), read_only(-np.log(sd) - LOG_ROOT_TWO_PI)
+
+    def terms(self, prepared: Floats) -> list[Term]:
+        return [Gaussian(prepared, *self._coefficients)]
+
+    def statistics(self, prepared: Floats, sums: list[Statistics]) -> Statistics:
+        """Moments about the means that the E-step used. Those add too, so they come with a count to divide by."""
+        return {"moments": sums[0], "centres": self._by_column[0], "blocks": 1}
+
+    def _about_mean(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
+        weight, first, second = stats["moments"]
+        moved = self._by_column[0] - stats["centres"] / stats["blocks"]
+        return weight, first - weight * moved, second - moved * (2 * first - weight * moved)
+
+    def expected(self, stats: Statistics) -> float:
+        weight, _, second = self._about_mean(stats)
+        sd = self._by_column[1]
+        return float(-(weight * np.log(sd) + second / (2 * sd**2)).sum())
+
+    def gradient(self, stats: Statistics) -> dict[Path, Any]:
+        weight, first, second = self._about_mean(stats)
+        sd, shape = self._by_column[1], self.mean.shape
+        return {("mean",): (first / sd**2).reshape(shape), ("sd",): ((second / sd**2 - weight) / sd).reshape(shape)}
+
+    def closed_form(self, stats: Statistics) -> Self | None:
+        if self.constraints:
+            return None
+        weight, first, second = self._about_mean(stats)
+        mean, sd = self._by_column
+        shift = ratio(first, weight)
+        variance = ratio(second, weight, sd**2) - shift**2
+        variance = np.maximum(variance, variance_floor(weight, mean + shift, variance))
+        shape = self.mean.shape
+        return self.with_values(mean=(mean + shift).reshape(shape), sd=np.sqrt(variance).reshape(shape))
+
+    def features(self, prepared: Floats, rows: Ints) -> Floats:
+        return prepared[rows]
+
+    def guess(self, prepared: Floats, rows: Ints, weights: Floats) -> Self:
+        mean, variance = rough_moments(prepared[rows], weights)
+        shape = self._given_shape() or (mean.shape if mean.shape[1] > 1 else (len(mean),))
+        shape = (len(mean), *shape[1:])
+        return self.filled(mean=mean.reshape(shape), sd=np.sqrt(variance).reshape(shape))
+
+    def sort_key(self) -> Floats:
+        return self._by_column[0][:, 0]

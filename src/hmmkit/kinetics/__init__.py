@@ -1,0 +1,1 @@
+"""Functions of a transition matrix or of transition counts."""

@@ -1,0 +1,1 @@
+"""Fitting, and what a fit knows about itself."""

@@ -1,0 +1,1 @@
+"""Complete models and their queries."""

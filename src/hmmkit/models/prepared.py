@@ -1,0 +1,86 @@
+"""Data checked and packed for one structure of model. A fit builds this once and reuses it at every update."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, read_only
+from hmmkit.core.columns import Columns
+from hmmkit.core.errors import DataError
+from hmmkit.core.forms import is_missing
+from hmmkit.core.protocols import Chain, Emission
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.terms import Table
+from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.engine import engine_on
+
+if TYPE_CHECKING:
+    from hmmkit.models.hmm import HMM
+
+
+def modelled_columns(data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> Columns:
+    """The named columns or, with no names, all that nothing else reads."""
+    names = emission.column_names or names
+    if names is None and data.names is not None:
+        covariates = {*chain.covariate_names(), *emission.covariate_names()}
+        names = tuple(name for name in data.names if name not in covariates)
+    return Columns.named(data, names)
+
+
+def state_codes(chain: Chain, distinct: list[Hashable], codes: Ints, data: Sequences) -> Ints:
+    """Each row's state number, from its name or number, or K where it is unknown."""
+    number: dict[Hashable, int] = {state: state for state in range(chain.n_states)}
+    number |= {name: state for state, name in enumerate(chain.states or ())}
+    known = np.array([number.get(value, chain.n_states if is_missing(value) else -1) for value in distinct])
+    if (known < 0).any():
+        row = int(np.argmax((known < 0)[codes]))
+        states = list(chain.states or range(chain.n_states))
+        raise DataError(f"{data.where(row)}: {distinct[codes[row]]!r} is not one of the model's states {states!r:.200}")
+    return read_only(known[codes], np.int64)
+
+
+def state_term(graph: Graph, codes: Ints, weights: Floats) -> Table:
+    """Evidence that weighs the user's states by `weights[code]`. The code past the last says nothing."""
+    values = log(np.vstack([weights, np.ones(weights.shape[1])]))
+    return Table(codes, read_only(values if graph.visible is None else values[:, graph.visible]))
+
+
+class Prepared:
+    """The chain and the emission may be templates, as long as they have been adapted to the data."""
+
+    def __init__(self, data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> None:
+        self.data = data
+        self.engine: Any = engine_on(data.device)
+        self.for_emission = emission.prepare(modelled_columns(data, chain, emission, names))
+        self.for_chain = chain.prepare(data)
+        self.labels = None if data.labels is None else state_codes(chain, *data.labels, data)
+
+    def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
+        """Without `ending`, a constraint on the final state is left out, as a filter must."""
+        graph, terms = model.chain.graph(self.for_chain), model.emission.terms(self.for_emission)
+        if self.labels is not None:
+            terms = [*terms, state_term(graph, self.labels, np.eye(model.n_states))]
+        if ending and (final := model.chain.final_weights()) is not None:
+            codes = np.ones(self.data.n_rows, np.int64)
+            codes[self.data.offsets[1:] - 1] = 0
+            terms = [*terms, state_term(graph, read_only(codes, np.int64), final[None])]
+        return Trellis(graph, terms, self.data.offsets, self.data.weights)
+
+    def total(self, logliks: Floats) -> float:
+        weights = self.data.weights
+        if weights is None:
+            return float(logliks[0] if len(logliks) == 1 else logliks.sum())
+        return float(weights[weights > 0] @ logliks[weights > 0])
+
+    def loglik(self, model: "HMM") -> float:
+        return self.total(self.engine.logliks(self.trellis(model)))
+
+    def expect(self, model: "HMM") -> tuple[float, Statistics]:
+        """The E-step: the log-likelihood, and statistics that add across any split of the sequences."""
+        found = self.engine.expect(self.trellis(model))
+        edits = (self.labels is not None) + (model.chain.final_weights() is not None)
+        return self.total(found.logliks), {
+            "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
+            "emission": model.emission.statistics(self.for_emission, found.sums[: len(found.sums) - edits]),
+        }
