@@ -16,3 +16,5 @@ from .learn.fit import fit as fit
 from .models.hmm import HMM as HMM
 
 __version__: str
+from .files.models import load as load
+from .files.models import save as save

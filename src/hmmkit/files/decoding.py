@@ -1,0 +1,185 @@
+"""Plain JSON values back into parts, trusting nothing that they say."""
+
+import math
+from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from hmmkit.core.constraints import Constraint, Marked
+from hmmkit.core.errors import ModelError
+from hmmkit.core.parts import Part
+from hmmkit.files.registry import class_named
+
+MAX_DEPTH = 64
+MAX_PARTS = 20_000
+# The JSON values that may fill each kind of array.
+ENTRY_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "U": {str}}
+DTYPES = {"bool", "str", "object", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
+# What Python, NumPy and the parts' own checks raise on a value of the wrong type, shape or size.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NotImplementedError, MemoryError)
+
+
+class Misplaced(ModelError):
+    """An error whose message already says where in the file it lies."""
+
+
+def _expect(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ModelError(problem)
+
+
+def _array(body: dict[str, Any]) -> Any:
+    dtype, shape, data = body["dtype"], body["shape"], body["data"]
+    _expect(dtype in DTYPES, f"an array cannot be of {dtype!r:.40}")
+    fits = len(shape) <= 8 and all(type(size) is int and 0 <= size < 2**31 for size in shape)
+    _expect(fits and math.prod(shape) == len(data), f"an array of shape {shape!r:.40} has {len(data)} entries")
+    if dtype == "object":
+        array = np.fromiter(data, object, len(data))
+    else:
+        _expect(set(map(type, data)) <= ENTRY_TYPES[np.dtype(dtype).kind], f"an array of {dtype} holds other values")
+        # NumPy pads every string to the longest.
+        _expect(dtype != "str" or len(data) * max(map(len, data), default=0) < 2**26, "an array of text is too large")
+        array = np.array(data, dtype)
+    array.setflags(write=False)
+    return array.reshape(shape)
+
+
+def _sparse(body: dict[str, Any]) -> Any:
+    from scipy.sparse import csr_array
+
+    data, indices, indptr = (
+        _array({"dtype": dtype, "shape": (len(body[name]),), "data": body[name]}).copy()
+        for name, dtype in (("data", "float64"), ("indices", "int32"), ("indptr", "int32"))
+    )
+    _expect(len(indptr) and indptr[-1] == len(data) and (np.diff(indptr) >= 0).all(), "indptr does not fit the data")
+    matrix = csr_array((data, indices, indptr), shape=body["shape"])
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+# For each tag, the type of its decoded body and the function that finishes it.
+TAGS: dict[str, tuple[type, Callable[[Any], Any]]] = {
+    "@array": (dict, _array),
+    "@sparse": (dict, _sparse),
+    "@float": (str, float),
+    "@list": (tuple, list),
+    "@frozenset": (tuple, frozenset),
+    "@dict": (tuple, dict),
+    "@bytes": (str, bytes.fromhex),
+    "@datetime": (str, datetime.fromisoformat),
+    "@date": (str, date.fromisoformat),
+    "@time": (str, time.fromisoformat),
+    "@timedelta": (tuple, lambda body: timedelta(*body)),
+    "@fraction": (tuple, lambda body: Fraction(body[0], body[1])),
+    "@decimal": (str, Decimal),
+    "@complex": (str, complex),
+}
+
+
+class Decoder:
+    """Decodes one document, counting its parts."""
+
+    def __init__(self) -> None:
+        self.n_parts = 0
+
+    def value(self, found: Any, place: str, depth: int = 0) -> Any:
+        if not isinstance(found, list | dict):
+            return found
+        try:
+            _expect(depth < MAX_DEPTH, f"values are nested more than {MAX_DEPTH} deep")
+            if isinstance(found, dict):
+                return self._object(found, place, depth + 1)
+            if list not in (kinds := set(map(type, found))) and dict not in kinds:
+                return tuple(found)
+            return tuple(self.value(item, f"{place}[{i}]", depth + 1) for i, item in enumerate(found))
+        except Misplaced:
+            raise
+        except MALFORMED as error:
+            problem = error if isinstance(error, ModelError) else f"not valid ({type(error).__name__}: {error})"
+            raise Misplaced(f"{place:.100}: {problem!s:.400}") from None
+
+    def _members(self, found: dict[str, Any], place: str, depth: int) -> dict[str, Any]:
+        return {key: self.value(item, f"{place}.{key:.40}", depth) for key, item in found.items() if key != "@type"}
+
+    def _object(self, found: dict[str, Any], place: str, depth: int) -> Any:
+        if "@type" in found:
+            self.n_parts += 1
+            _expect(self.n_parts <= MAX_PARTS, f"the model has more than {MAX_PARTS:,} parts")
+            name = found["@type"]
+            cls = class_named(name) if isinstance(name, str) else None
+            if cls is None or not (is_dataclass(cls) or hasattr(cls, "_fields")):
+                raise ModelError(f"there is no part called {name!r:.60}; if it is your own, define it before loading")
+            given = self._members(found, place, depth)
+            return _part(cls, given) if issubclass(cls, Part) else cls(**given)
+        tag = next(iter(found), "")
+        if not tag.startswith("@"):
+            return self._members(found, place, depth)
+        _expect(tag in TAGS and len(found) == 1, f"{tag!r:.40} is not a kind of value")
+        body, (kind, finish) = self.value(found[tag], place, depth), TAGS[tag]
+        _expect(type(body) is kind, f"{tag} is malformed")
+        return finish(body)
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    """Whether a setting is of its annotated type, as far as that is a class or a union or tuple of classes."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_conforms(value, option) for option in arguments)
+    if origin is tuple and arguments[1:] == (...,):
+        return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
+    hint = origin or hint
+    return hint is Any or not isinstance(hint, type) or isinstance(value, int | float if hint is float else hint)
+
+
+def _constraint(name: str, marks: Any) -> Constraint:
+    constraint = Constraint(**marks)
+    for mark, kinds in ((constraint.fixed, "b"), (constraint.groups, "iu")):
+        _expect(mark is None or np.asarray(mark).dtype.kind in kinds, f"the constraint on {name} is malformed")
+    return constraint
+
+
+def _holds_numbers(value: Any) -> bool:
+    """NumPy would also take text, true and null as numbers."""
+    if isinstance(value, tuple):
+        return set(map(type, value)) <= {int, float} or all(map(_holds_numbers, value))
+    return type(value) in (int, float) or getattr(value, "dtype", None) == np.float64
+
+
+_hints = cache(get_type_hints)
+
+
+def _part(cls: Any, given: dict[str, Any]) -> Part:
+    constraints = {name: _constraint(name, marks) for name, marks in given.pop("constraints", {}).items()}
+    unknown = (given.keys() - cls.field_names()) | (constraints.keys() - cls.parameter_names())
+    _expect(not unknown, f"{cls.__name__} has no field {min(unknown, default='')!r:.60}")
+    part: Any = object.__new__(cls)
+    for field in fields(cls):
+        name = field.name
+        if name in cls.parameter_names():
+            value = given.get(name)
+            _expect(value is None or _holds_numbers(value), f"{name} must hold numbers")
+        else:
+            value = given.get(name, field.default)
+            _expect(value is not MISSING, f"{cls.__name__} needs {name}")
+            # Columns may be named by any value, whatever the annotation says.
+            conforms = _conforms(value, _hints(cls)[name]) or (name == "columns" and isinstance(value, tuple))
+            _expect(conforms, f"{name} cannot be {value!r:.60}")
+        part.__dict__[name] = Marked(value, constraints[name]) if name in constraints else value
+    part.__post_init__()
+    # Building a part holds its zeros, but one that fitting arrived at is free. The file says which are held.
+    part.__dict__["constraints"] = constraints
+    # A copy works out again the parameters that follow from others, such as a stationary start.
+    copy = part.with_values()
+    for name in cls.parameter_names():
+        part._check_constraint(name)
+        saved, implied = getattr(part, name), getattr(copy, name)
+        agree = saved is implied or not isinstance(saved, np.ndarray) or np.allclose(saved, implied, equal_nan=True)
+        _expect(agree, f"{name} does not follow from the other parameters, as it must")
+    return part
