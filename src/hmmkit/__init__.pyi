@@ -18,3 +18,4 @@ from .models.hmm import HMM as HMM
 __version__: str
 from .files.models import load as load
 from .files.models import save as save
+from .core.formula import Formula as Formula

@@ -33,6 +33,24 @@ class Emission(Part):
         """Columns that are read but not modelled."""
         return ()
 
+    @property
+    def look_back(self) -> int:
+        """How many earlier rows a row's density reads. The first rows of a sequence then give no evidence."""
+        return max((child.look_back for _, child in self.children() if isinstance(child, Emission)), default=0)
+
+    @property
+    def memory(self) -> int:
+        """How many earlier states a row's density depends on.
+
+        The terms then have K^(memory + 1) columns, one for each history: a number in base K whose last digit is the
+        present state. `cumulative`, `average_given` and `draw_ahead` then work on histories too.
+        """
+        return max((child.memory for _, child in self.children() if isinstance(child, Emission)), default=0)
+
+    def among(self, modelled: tuple[str, ...], own: tuple[str, ...]) -> Self:
+        """The emission, told the names of all the model's columns and of its own. Lags need to know them."""
+        return self
+
     def for_chain(self, chain: "Chain") -> Self:
         """The emission with anything that it must know of the chain that it is joined to."""
         return self
@@ -68,6 +86,11 @@ class Emission(Part):
         """The mean of a row in each state: (K,), or (K, D)."""
         raise NotImplementedError
 
+    def average_given(self, prepared: Any, rows: Ints) -> Floats:
+        """(n, K, D): the mean of each row in each state, given its covariates and the rows before it."""
+        average = self.average()
+        return np.broadcast_to(average.reshape(len(average), -1), (len(rows), len(average), average[0].size))
+
     def cumulative(self, prepared: Any, rows: Ints) -> tuple[Floats, Floats]:
         """P(X < x) and P(X <= x) for each row, state and column, both (n, K, D). NaN where x is missing."""
         raise NotImplementedError
@@ -83,6 +106,16 @@ class Emission(Part):
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Any:
         """`draw` for a path that follows the rows of `data`, which holds any covariates."""
         return self.draw(states, rng)
+
+    def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Any:
+        """Rows for (n, H) paths that all continue the last sequence of `past`: (n, H, ...), or a dict of such.
+
+        Each path carries its own response forward. `future` holds the covariates of the H rows.
+        """
+        rows = self.draw(states.ravel(), rng)
+        if isinstance(rows, dict):
+            return {name: column.reshape(*states.shape, *column.shape[1:]) for name, column in rows.items()}
+        return rows.reshape(*states.shape, *rows.shape[1:])
 
 
 class Chain(Part):
