@@ -1,39 +1,57 @@
 """The first-order Markov chain."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, weighted_log_sum
-from hmmkit.core.constraints import Constraint
-from hmmkit.core.domains import Simplex
+from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
+from hmmkit.core.constraints import Constraint, Marked
+from hmmkit.core.domains import SIMPLEX, Domain, Simplex, with_entries
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import checked_names
 from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Chain
-from hmmkit.core.trellis import Graph
-from hmmkit.kinetics.stationary import stationary_law
+from hmmkit.core.trellis import Edges, Graph
+from hmmkit.kinetics.matrices import flat, is_dense, positions, submatrix
+from hmmkit.kinetics.reversible import BALANCED, best_reversible, mirrored
+from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
+from hmmkit.kinetics.stationary_start import best_stationary, start_potential
 
 
 @dataclass(frozen=True, init=False)
 class Markov(Chain):
     """`transitions[i, j]` is the probability of moving from state i to state j. A number of states makes a template.
 
+    `transitions` may be a SciPy sparse matrix, which is kept as CSR; all work then follows its number of entries.
     `start` is the law of the state at the first row: uniform if left out of a complete chain, or "stationary".
-    Zeros given in either stay zero when the chain is fitted.
+    Zeros given in either stay zero when the chain is fitted. `final` lists the states, by name or number, in which a
+    sequence may end. A `reversible` chain satisfies detailed balance, and still does after fitting. One step of the
+    chain spans `lag` rows of the data.
     """
 
     transitions: Simplex
     start: Simplex
     states: Any
     stationary_start: bool
+    final: tuple[int, ...] | None
+    reversible: bool
+    lag: int
 
     state_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"transitions": (0, 1)}
 
-    def __init__(self, transitions: Any, start: Any = None, *, states: Any = None) -> None:
+    def __init__(
+        self,
+        transitions: Any,
+        start: Any = None,
+        *,
+        states: Any = None,
+        final: Any = None,
+        reversible: bool = False,
+        lag: int = 1,
+    ) -> None:
         if isinstance(transitions, int | np.integer):
             if transitions < 1:
                 raise ModelError(f"a chain needs at least one state, not {transitions}")
@@ -41,38 +59,103 @@ class Markov(Chain):
         stationary = isinstance(start, str)
         if stationary and start != "stationary":
             raise ModelError(f'start must be a list of probabilities or "stationary", not {start!r}')
-        start = None if stationary else start
-        self.__dict__.update(transitions=transitions, start=start, states=states, stationary_start=stationary)
+        self.__dict__.update(transitions=_without_stored_zeros(transitions), start=None if stationary else start)
+        self.__dict__.update(states=states, stationary_start=stationary, final=None, reversible=reversible, lag=lag)
         self.__post_init__()
-        if stationary:
+        if reversible:
+            self._check_both_ways(flat(self.transitions) != 0)
+        if final is not None:
+            self.__dict__["final"] = tuple(np.unique(self.state_numbers(final, "final")).tolist())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.stationary_start:
             # The start follows from the transitions, so it has no free parameter of its own.
             self.__dict__["constraints"] = {**self.constraints, "start": Constraint(fixed=np.array(True))}
-            self.__dict__["start"] = self.with_values().start
+            if self._is_complete:
+                self.__dict__["start"] = read_only(stationary_law(self.transitions, self.state_name))
 
     @classmethod
-    def left_to_right(cls, n_states: int, *, skip: int = 0, states: Any = None) -> "Markov":
+    def left_to_right(cls, n_states: int, *, skip: int = 0, states: Any = None, final: Any = None) -> "Markov":
         """A template that starts in the first state and then stays or advances, passing over at most `skip` states."""
         advance = np.arange(n_states) - np.arange(n_states)[:, None]
         allowed = (advance >= 0) & (advance <= skip + 1)
-        return cls(np.where(allowed, np.nan, 0.0), np.eye(n_states)[0], states=states)
+        return cls(np.where(allowed, np.nan, 0.0), np.arange(n_states) == 0, states=states, final=final)
 
     def settle(self) -> None:
         shape: Any = getattr(self.transitions, "shape", ())
         if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
             raise ModelError(f"transitions has shape {shape}; it must be a square matrix, or a number of states")
         if self.start is None:
-            self.__dict__["start"] = np.full(shape[0], np.nan if np.isnan(self.transitions).any() else 1 / shape[0])
+            self.__dict__["start"] = np.full(shape[0], 1 / shape[0] if self._is_complete else np.nan)
         if self.start.shape != shape[:1]:
             raise ModelError(f"start has shape {self.start.shape}, but transitions has shape {shape}")
         if self.states is not None:
             self.__dict__["states"] = checked_names("states", self.states, shape[0])
-        for name in ("transitions", "start"):
-            self.hold_zeros(name)
+        self._settle_options()
+        if self.reversible:
+            self._check_reversible_form()
+        marks = self.constraint("transitions")
+        if is_dense(self.transitions):
+            self.hold_zeros("transitions")
+        elif marks.groups is not None or np.ndim(marks.fixed):
+            raise ModelError("sparse transitions can be fixed whole, but neither shared nor fixed in part")
+        self.hold_zeros("start")
+
+    def _settle_options(self) -> None:
+        for name in ("stationary_start", "reversible"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise ModelError(f"{name} must be True or False, not {getattr(self, name)!r:.80}")
+            self.__dict__[name] = bool(getattr(self, name))
+        if not isinstance(self.lag, int | np.integer) or self.lag < 1:
+            raise ModelError(f"lag must be a whole number of rows, 1 or more, not {self.lag!r:.80}")
+        self.__dict__["lag"] = int(self.lag)
+        if self.final is not None:
+            final = self.final if isinstance(self.final, tuple | list) else ()
+            if not final or not all(isinstance(state, int) and 0 <= state < self.n_states for state in final):
+                raise ModelError(f"final must list state numbers below {self.n_states}, not {self.final!r:.80}")
+            self.__dict__["final"] = tuple(final)
+
+    def _check_reversible_form(self) -> None:
+        entries, marks = flat(self.transitions), self.constraint("transitions")
+        pinned = marks.fixed is not None and not np.all(marks.fixed) and (self._held & (entries != 0)).any()
+        if pinned or marks.groups is not None or (not self._is_complete and (entries > 0).any()):
+            raise ModelError("reversible transitions are given whole or left open; single entries can only be zeros")
+        if not is_dense(self.transitions):
+            self._check_both_ways(np.ones(len(entries), bool))
+
+    def _check_both_ways(self, allowed: Any) -> None:
+        pattern = with_entries(self.transitions, allowed.astype(np.int8))
+        source, target = (pattern > pattern.T).nonzero()
+        if len(source):
+            raise ModelError(
+                f"transitions is not reversible: state {self.state_name(source[0])} can move to state "
+                f"{self.state_name(target[0])}, but the move back is impossible"
+            )
+
+    @property
+    def _is_complete(self) -> bool:
+        return not np.isnan(flat(self.transitions)).any()
+
+    @property
+    def _held(self) -> Any:
+        """Flat, for the stored entries of the transitions."""
+        shape = self.transitions.shape if is_dense(self.transitions) else (self.transitions.nnz,)
+        try:
+            return self.constraint("transitions").held(shape).ravel()
+        except ValueError:
+            raise ModelError(f"transitions has shape {shape}, which its `where` does not match") from None
+
+    def open_parameters(self) -> list[str]:
+        missing = super().open_parameters()
+        return missing if is_dense(self.transitions) or self._is_complete else ["transitions", *missing]
+
+    def domain(self, name: str) -> Domain:
+        return BALANCED if self.reversible and name == "transitions" else SIMPLEX
 
     def with_values(self, **changes: Any) -> Self:
-        transitions: Any = changes.get("transitions", self.transitions)
-        if self.stationary_start and not np.isnan(transitions).any():
-            changes["start"] = stationary_law(transitions)
+        if self.stationary_start and "transitions" in changes and not np.isnan(flat(changes["transitions"])).any():
+            changes["start"] = some_stationary_law(changes["transitions"])
         return super().with_values(**changes)
 
     @property
@@ -80,33 +163,113 @@ class Markov(Chain):
         return int(self.transitions.shape[0])
 
     @cached_property
+    def _number_of(self) -> dict[Any, int]:
+        named = {name: state for state, name in enumerate(self.states or ())}
+        # Where names are numbers themselves, a number that is not a name is a mistake and not a position.
+        if any(isinstance(name, int | float) for name in named):
+            return named
+        return {state: state for state in range(self.n_states)} | named
+
+    def state_numbers(self, states: Any, role: str = "states") -> Ints:
+        """The numbers of one state or of several, given by name or number. `role` is what an error calls them."""
+        several = isinstance(states, list | set | frozenset | range | np.ndarray) or (
+            isinstance(states, tuple) and states not in self._number_of
+        )
+        try:
+            numbers = [self._number_of[state] for state in (states if several else [states])]
+        except (KeyError, TypeError) as error:
+            known = list(self.states or range(self.n_states))
+            raise ModelError(f"{role}: {error} is not one of the chain's states {known!r:.200}") from None
+        if not numbers:
+            raise ModelError(f"{role} must hold at least one state")
+        return np.array(numbers)
+
+    @cached_property
     def _graph(self) -> Graph:
-        return Graph(self.start, self.transitions)
+        if is_dense(self.transitions):
+            return Graph(self.start, self.transitions)
+        source, target = (read_only(states, np.int64) for states in positions(self.transitions))
+        return Graph(self.start, Edges(source, target, read_only(self.transitions.data)))
 
     def graph(self, prepared: None = None) -> Graph:
         return self._graph
 
+    def final_weights(self) -> Floats | None:
+        return None if self.final is None else np.bincount(self.final, minlength=self.n_states).clip(0, 1.0)
+
     def expected(self, stats: Statistics) -> float:
-        return weighted_log_sum(stats["moves"], self.transitions) + weighted_log_sum(stats["start"], self.start)
+        moves = weighted_log_sum(stats["moves"].ravel(), flat(self.transitions))
+        return moves + weighted_log_sum(stats["start"], self.start)
 
     def gradient(self, stats: Statistics) -> dict[Path, Any]:
-        by_start, by_move = ratio(stats["start"], self.start), ratio(stats["moves"], self.transitions)
+        by_start, by_move = ratio(stats["start"], self.start), ratio(stats["moves"].ravel(), flat(self.transitions))
         if self.stationary_start:
-            # d(start) = start d(P) (I - P + 1 start)^-1
-            fundamental = np.eye(self.n_states) - self.transitions + self.start
-            by_move = by_move + np.outer(self.start, np.linalg.lstsq(fundamental, by_start)[0])
-        return {("transitions",): by_move, ("start",): by_start}
+            source, target = positions(self.transitions)
+            potential = start_potential(self.transitions, self.start, by_start)
+            by_move = by_move + self.start[source] * (potential[target] - potential[source])
+        return {("transitions",): with_entries(self.transitions, by_move), ("start",): by_start}
 
     def closed_form(self, stats: Statistics) -> Self | None:
-        if self.stationary_start:
+        transitions = self._best_transitions(stats["moves"], stats["start"] if self.stationary_start else None)
+        if transitions is None:
             return None
-        return self.with_values(
-            transitions=self.best_law("transitions", stats["moves"]), start=self.best_law("start", stats["start"])
-        )
+        if self.stationary_start:
+            return self.with_values(transitions=transitions)
+        return self.with_values(transitions=transitions, start=self.best_law("start", stats["start"]))
+
+    def _best_transitions(self, moves: Floats, firsts: Floats | None) -> Any:
+        current, marks = self.transitions, self.constraint("transitions")
+        if marks.fixed is not None and marks.fixed.all():
+            return current
+        # Two states are in balance whatever their moves.
+        if self.reversible and self.n_states > 2:
+            source, counts = positions(current)[0], moves.ravel()
+            # A row with too few counts borrows some from its present values, which cannot lower the likelihood.
+            needed = 1e-9 if firsts is None else 1e-9 + 1.0001 * firsts
+            borrowed = np.maximum(needed - np.bincount(source, counts), 0)[source] * flat(current)
+            return best_reversible(with_entries(current, counts + borrowed), firsts)
+        if firsts is not None:
+            plain = is_dense(current) and marks.groups is None
+            return best_stationary(current, ~marks.held(current.shape), moves, firsts) if plain else None
+        if is_dense(current):
+            return self.best_law("transitions", moves)
+        source = positions(current)[0]
+        return with_entries(current, ratio(moves, np.bincount(source, moves)[source], current.data))
 
     def guess(self, prepared: None, transitions: Floats) -> Self:
-        return self.filled(transitions=transitions, start=np.full(self.n_states, 1 / self.n_states))
+        chain = self.filled(start=np.full(self.n_states, 1 / self.n_states))
+        if self._is_complete:
+            return chain
+        if is_dense(self.transitions) and not self.reversible:
+            return chain.filled(transitions=transitions)
+        given, (source, target) = flat(self.transitions), positions(self.transitions)
+        share = np.where(np.isnan(given), transitions[source, target] + 1e-12, 0.0)
+        if self.reversible:
+            share = share + mirrored(with_entries(self.transitions, share))
+        left = np.maximum(1 - np.bincount(source, np.nan_to_num(given)), 0)
+        entries = np.where(np.isnan(given), share * ratio(left, np.bincount(source, share))[source], given)
+        return chain.with_values(transitions=with_entries(self.transitions, entries))
 
     def permuted(self, order: Ints) -> Self:
-        states = None if self.states is None else tuple(self.states[old] for old in order)
-        return super().permuted(order).with_values(states=states)
+        moved = super().permuted(order)
+        return moved.with_values(
+            transitions=moved.transitions if is_dense(self.transitions) else submatrix(self.transitions, order),
+            states=None if self.states is None else tuple(self.states[old] for old in order),
+            final=None if self.final is None else tuple(np.flatnonzero(np.isin(order, self.final)).tolist()),
+        )
+
+    def __repr__(self) -> str:
+        shown = super().__repr__()
+        for default in (", stationary_start=False", ", reversible=False", ", lag=1)"):
+            shown = shown.replace(default, ")" * default.endswith(")"))
+        return shown
+
+
+def _without_stored_zeros(transitions: Any) -> Any:
+    """In a sparse matrix the stored entries are the free ones, and a zero that the user gives is not free."""
+    if isinstance(transitions, Marked):
+        return replace(transitions, value=_without_stored_zeros(transitions.value))
+    if hasattr(transitions, "tocsr"):
+        transitions = transitions.tocsr(copy=True)
+        transitions.eliminate_zeros()
+    return transitions

@@ -1,0 +1,92 @@
+"""What lets the functions here treat a dense array and a CSR array alike."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+
+# A square NumPy array, or a SciPy CSR array.
+Matrix: TypeAlias = Any
+# Up to this many states, dense algorithms beat sparse ones.
+DENSE_UP_TO = 300
+
+
+def is_dense(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray)
+
+
+def dense(matrix: Matrix) -> Floats:
+    return matrix if is_dense(matrix) else matrix.toarray()
+
+
+def compressed(matrix: Matrix) -> Matrix:
+    """As CSR."""
+    from scipy.sparse import csr_array
+
+    if not is_dense(matrix):
+        return matrix
+    flat, size = np.flatnonzero(matrix != 0), len(matrix)
+    bounds = np.searchsorted(flat, np.arange(size + 1) * size)
+    return csr_array((matrix.ravel()[flat], (flat % size).astype(np.int32), bounds.astype(np.int32)), matrix.shape)
+
+
+def quickest_form(matrix: Matrix) -> Matrix:
+    """Dense if it is small or well filled, and CSR otherwise."""
+    size = matrix.shape[0]
+    if size <= DENSE_UP_TO or (np.count_nonzero(matrix != 0) if is_dense(matrix) else matrix.nnz) > size**2 / 25:
+        return dense(matrix)
+    return compressed(matrix)
+
+
+def flat(matrix: Matrix) -> Floats:
+    """The stored entries, row after row."""
+    return matrix.ravel() if is_dense(matrix) else matrix.data
+
+
+def positions(matrix: Matrix) -> tuple[Ints, Ints]:
+    """The row and the column of each stored entry."""
+    size = matrix.shape[0]
+    if is_dense(matrix):
+        return np.divmod(np.arange(size * size), size)
+    return np.repeat(np.arange(size), np.diff(matrix.indptr)), matrix.indices.astype(np.int64)
+
+
+def submatrix(matrix: Matrix, states: Ints) -> Matrix:
+    if is_dense(matrix):
+        return matrix.take(states, 0).take(states, 1)
+    return matrix[states][:, states].sorted_indices()
+
+
+def generator(matrix: Matrix) -> Matrix:
+    """I - P for a CSR matrix, with the diagonal summed from the other entries so that nothing cancels."""
+    from scipy.sparse import diags_array
+
+    moves = matrix - diags_array(matrix.diagonal())
+    return (diags_array(moves.sum(1)) - moves).tocsr()
+
+
+def solve_dominant(matrix: Matrix, right: Floats) -> Floats:
+    """Solve a sparse system whose diagonal dominates its rows or its columns."""
+    from scipy.sparse import diags_array
+    from scipy.sparse.linalg import bicgstab, splu
+
+    if _fills_in(matrix):
+        # Graphs with no narrow cut ruin a factorisation, and are those on which iteration converges quickly.
+        scale = np.abs(right).max() or 1.0
+        found, failed = bicgstab(matrix, right / scale, rtol=1e-14, maxiter=2000, M=diags_array(1 / matrix.diagonal()))
+        if not failed:
+            return found * scale
+    options = {"SymmetricMode": True}
+    return splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve(right)
+
+
+def _fills_in(matrix: Matrix) -> bool:
+    """Whether no numbering of the states keeps the entries near the diagonal."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    if matrix.shape[0] < 1000:
+        return False
+    matrix = matrix.tocsr()
+    rank, (rows, columns) = np.argsort(reverse_cuthill_mckee(matrix)), positions(matrix)
+    return bool(np.abs(rank[rows] - rank[columns]).mean() > 4 * np.sqrt(matrix.shape[0]))

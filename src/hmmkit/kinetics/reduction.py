@@ -1,0 +1,97 @@
+"""State reduction (Grassmann, Taksar and Heyman, 1985): Gaussian elimination that never subtracts.
+
+It therefore keeps the relative accuracy of tiny probabilities, however metastable the chain. States are removed in
+order, and the last is the root. Afterwards row k holds, right of the diagonal, where state k jumps among the states
+that remained; the diagonal holds its probability of jumping; and column k, below it, the probabilities of entering k.
+"""
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats
+from hmmkit.core.compiling import inlined, kernel
+
+# States removed between two matrix products.
+PANEL = 48
+
+
+def reduced(matrix: Floats) -> Floats | None:
+    """The reduction of a dense matrix, whose diagonal is not read. None if some state never reaches the root."""
+    work, size = np.array(matrix, float, order="C"), len(matrix)
+    for begin in range(0, size, PANEL):
+        end = size if size - begin <= 2 * PANEL else begin + PANEL
+        if not remove_states(work, begin, end):
+            return None
+        if end == size:
+            break
+        work[end:, end:] += work[end:, begin:end] @ work[begin:end, end:]
+    return work
+
+
+@inlined
+def _add_multiple(row: Floats, factor: float, other: Floats) -> None:
+    if factor != 0:
+        for j in range(len(row)):
+            row[j] += factor * other[j]
+
+
+@kernel
+def remove_states(work: Floats, begin: int, end: int) -> bool:
+    """Remove states begin to end, leaving the block below and right of them for the caller to update."""
+    size = len(work)
+    for k in range(begin, min(end, size - 1)):
+        jumps, leaving = work[k, k + 1 :], 0.0
+        for j in range(len(jumps)):
+            leaving += jumps[j]
+        if not leaving > 1e-300:
+            return False
+        for j in range(len(jumps)):
+            jumps[j] /= leaving
+        work[k, k] = leaving
+        for i in range(k + 1, end):
+            _add_multiple(work[i, k + 1 :], work[i, k], jumps)
+    for i in range(end, size):
+        for k in range(begin, end):
+            _add_multiple(work[i, k + 1 : end], work[i, k], work[k, k + 1 : end])
+    return True
+
+
+@kernel
+def balance(work: Floats, law: Floats) -> None:
+    """Write the stationary law of a reduced matrix into `law`."""
+    size = len(work)
+    for k in range(size):
+        law[k] = k == size - 1
+    total = 1.0
+    for k in range(size - 1, -1, -1):
+        if k < size - 1:
+            law[k] /= work[k, k]
+            total += law[k]
+        if total > 1e6 or k == 0:
+            # Rescaled on the way, since the root may be rarer than the smallest float.
+            for j in range(size):
+                law[j] /= total
+            total = 1.0
+        _add_multiple(law[:k], law[k], work[k, :k])
+
+
+@kernel
+def accumulate(work: Floats, reward: Floats) -> None:
+    """Turn a reward for each visit into its expected sum until the root is reached, in place."""
+    root = len(work) - 1
+    for k in range(root):
+        for j in range(k):
+            reward[k] += work[k, j] * reward[j]
+        reward[k] /= work[k, k]
+    reward[root] = 0
+    for k in range(root - 1, -1, -1):
+        for j in range(k + 1, root):
+            reward[k] += work[k, j] * reward[j]
+
+
+def law_of(matrix: Floats) -> Floats | None:
+    """The stationary law of a dense matrix, or None if some state never reaches the last."""
+    if (work := reduced(matrix)) is None:
+        return None
+    law = np.empty(len(work))
+    balance(work, law)
+    return law
