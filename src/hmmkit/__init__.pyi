@@ -16,6 +16,8 @@ from .learn.fit import fit as fit
 from .models.hmm import HMM as HMM
 
 __version__: str
+from .core.formula import Formula as Formula
+from .core.priors import prior as prior
 from .files.models import load as load
 from .files.models import save as save
-from .core.formula import Formula as Formula
+from .learn.estimate import Estimate as Estimate

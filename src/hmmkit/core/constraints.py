@@ -1,4 +1,4 @@
-"""Marks on a parameter that tell fitting to hold it, or to tie it across states."""
+"""Marks on a parameter that tell fitting to hold it, to tie it across states, or to give it a prior."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,10 +11,16 @@ from hmmkit.core.errors import ModelError
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """`fixed` is a boolean array that broadcasts to the parameter. `groups` labels each state, or is one label."""
+    """`fixed` is a boolean array that broadcasts to the parameter. `groups` labels each state, or is one label.
+
+    `prior` names a law of core/priors.py. `first` and `second` are its numbers, and broadcast to the parameter too.
+    """
 
     fixed: Any = None
     groups: Any = None
+    prior: str | None = None
+    first: Any = None
+    second: Any = None
 
     def held(self, shape: tuple[int, ...]) -> Any:
         return np.broadcast_to(False if self.fixed is None else self.fixed, shape)
@@ -25,6 +31,13 @@ class Constraint:
             return np.arange(n_states)
         _, first, group = np.unique(np.broadcast_to(self.groups, n_states), return_index=True, return_inverse=True)
         return first[group]
+
+    def counted(self, shape: tuple[int, ...]) -> Any:
+        """The entries that are parameters in their own right: not held, and not copies of another state's."""
+        if self.groups is None or not shape:
+            return ~self.held(shape)
+        leads = self.leaders(shape[0]) == np.arange(shape[0])
+        return ~self.held(shape) & leads.reshape(-1, *[1] * (len(shape) - 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -91,7 +91,7 @@ class _IntervalCoordinates:
         return np.bincount(self.slot, (gradient * self.domain.slope(value)).ravel()[self.free], self.size).astype(float)
 
 
-def _entries(value: Any) -> tuple[Floats, Ints]:
+def stored_entries(value: Any) -> tuple[Floats, Ints]:
     """A dense or CSR array's stored entries, flat, and the row of each."""
     if isinstance(value, np.ndarray):
         return value.ravel(), np.arange(value.size) // value.shape[-1]
@@ -111,7 +111,7 @@ class Laws(Domain):
     def checked(self, name: str, value: Any, state_name: StateName) -> Any:
         if value.ndim == 0 or 0 in value.shape:
             raise ModelError(f"{name} must be a list of probabilities, or one such list for each state")
-        entries, rows = _entries(value)
+        entries, rows = stored_entries(value)
 
         def row_name(row: int) -> str:
             if value.ndim == 2:
@@ -146,7 +146,7 @@ class _LawCoordinates:
 
     def __init__(self, value: Any, constraint: Constraint) -> None:
         self.anchor = value
-        entries, rows = _entries(value)
+        entries, rows = stored_entries(value)
         shape = value.shape if isinstance(value, np.ndarray) else entries.shape
         self.free = np.flatnonzero(~constraint.held(shape))
         _, self.starts, self.row = np.unique(rows[self.free], return_index=True, return_inverse=True)
@@ -159,12 +159,12 @@ class _LawCoordinates:
         self.size = len(self.leading)
 
     def encode(self, value: Any) -> Floats:
-        entries = _flat(value)
+        entries = flat_entries(value)
         with np.errstate(invalid="ignore"):
             return log(entries[self.leading]) - log(entries[self.base])
 
     def decode(self, vector: Floats) -> Any:
-        entries = _flat(self.anchor).copy()
+        entries = flat_entries(self.anchor).copy()
         if self.size:
             odds = np.zeros(len(self.free))
             odds[self.moving] = np.minimum(vector, 1e300)[self.slot]
@@ -173,13 +173,13 @@ class _LawCoordinates:
         return with_entries(self.anchor, entries)
 
     def pull(self, value: Any, gradient: Any) -> Floats:
-        probs = _flat(value)[self.free]
-        weighted = probs * _flat(gradient)[self.free]
+        probs = flat_entries(value)[self.free]
+        weighted = probs * flat_entries(gradient)[self.free]
         centred = weighted - probs * ratio(np.bincount(self.row, weighted), self.mass)[self.row]
         return np.bincount(self.slot, centred[self.moving], self.size).astype(float)
 
 
-def _flat(value: Any) -> Floats:
+def flat_entries(value: Any) -> Floats:
     return value.ravel() if isinstance(value, np.ndarray) else value.data
 
 

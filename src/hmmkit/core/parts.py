@@ -9,8 +9,9 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, ratio
 from hmmkit.core.constraints import Constraint, Marked
-from hmmkit.core.domains import Domain
+from hmmkit.core.domains import Domain, stored_entries, with_entries
 from hmmkit.core.errors import ModelError
+from hmmkit.core.priors import check_prior, has_priors, pseudo_counts
 
 # Field names from a part down to one parameter. A position follows a field that holds a tuple of parts.
 Path: TypeAlias = tuple[str | int, ...]
@@ -48,6 +49,7 @@ class Part:
             if (value := getattr(self, name)) is not None:
                 self.__dict__[name] = _frozen(self.domain(name).checked(name, value, self.state_name))
                 self._check_constraint(name)
+            check_prior(name, getattr(self, name), self.domain(name), self.constraint(name))
 
     def settle(self) -> None:
         """Check shapes and settings, and fill in defaults through `self.__dict__`. Domains are checked afterwards."""
@@ -141,6 +143,7 @@ class Part:
             if given is not None and given.shape not in (guess.shape, ()):
                 raise ModelError(f"{name} has shape {given.shape}, but the states and the data call for {guess.shape}")
             values[name] = guess if given is None else self.domain(name).filled(given, guess)
+            check_prior(name, values[name], self.domain(name), constraint)
         return self.with_values(**values)
 
     def hold_zeros(self, name: str) -> None:
@@ -149,32 +152,39 @@ class Part:
         if zeros.any() and np.shape(constraint.fixed) in ((), zeros.shape):
             self.__dict__["constraints"][name] = replace(constraint, fixed=zeros | constraint.held(zeros.shape))
 
-    def best_law(self, name: str, counts: Floats) -> Floats:
-        """The value of a Simplex parameter that best fits expected counts. A row with no counts stays as it is."""
+    def best_law(self, name: str, counts: Floats) -> Any:
+        """The value of a Simplex parameter that best fits expected counts, and its Dirichlet prior if it has one.
+
+        A row with no counts stays as it is. For a CSR parameter, `counts` has one number for each stored entry.
+        """
         value, constraint = getattr(self, name), self.constraint(name)
         if constraint.groups is not None:
             leaders = constraint.leaders(len(value))
             counts = np.tensordot(leaders[:, None] == leaders, counts, 1)
+        if constraint.prior is not None:
+            counts = counts + pseudo_counts(constraint)
+        if not isinstance(value, np.ndarray):
+            entries, rows = stored_entries(value)
+            held = constraint.held(entries.shape)
+            counts, left = np.where(held, 0, counts), np.maximum(1 - np.bincount(rows, entries * held), 0)
+            best = ratio(counts * left[rows], np.bincount(rows, counts)[rows], entries)
+            return with_entries(value, np.where(held, entries, best))
         if constraint.fixed is None:
             return np.ascontiguousarray(ratio(counts, counts.sum(-1, keepdims=True), value))
-        held = constraint.held(value.shape)
+        held = constraint.fixed
         counts, left = np.where(held, 0, counts), np.maximum(1 - (value * held).sum(-1, keepdims=True), 0)
         return np.ascontiguousarray(np.where(held, value, ratio(counts * left, counts.sum(-1, keepdims=True), value)))
 
     def permuted(self, order: Ints) -> Self:
         """The same part with its states renumbered: new state k is old state `order[k]`."""
-
-        def reorder(name: str, array: Any) -> Any:
-            for axis in self.state_axes.get(name, (0,)):
-                if np.ndim(array) > axis:
-                    array = array[(slice(None),) * axis + (order,)]
-            return array
-
-        values: dict[Path, Any] = {(name,): reorder(name, getattr(self, name)) for name in self.parameter_names()}
-        values[("constraints",)] = {
-            name: type(constraint)(**{key: reorder(name, value) for key, value in vars(constraint).items()})
-            for name, constraint in self.constraints.items()
-        }
+        values: dict[Path, Any] = {}
+        constraints = dict(self.constraints)
+        for name in self.parameter_names():
+            axes = self.state_axes.get(name, (0,))
+            values[name,], constraint = _permuted(getattr(self, name), self.constraint(name), axes, order)
+            if name in constraints:
+                constraints[name] = constraint
+        values["constraints",] = constraints
         for prefix, child in self.children():
             moved = child.permuted(order)
             values |= {(*prefix, name): getattr(moved, name) for name in (*moved.field_names(), "constraints")}
@@ -194,10 +204,12 @@ class Part:
 
     def update(self, stats: Statistics) -> Self:
         """The M-step."""
+        best = self.closed_form(stats)
+        if best is not None and not has_priors(self, but="dirichlet"):
+            return best
         from hmmkit.core.space import maximise  # space builds on this module
 
-        best = self.closed_form(stats)
-        return maximise(self, stats) if best is None else best
+        return maximise(self, stats)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in (*self.field_names(), "constraints")}
@@ -217,6 +229,27 @@ class Part:
         values = ((name, getattr(self, name)) for name in self.field_names())
         shown = ", ".join(f"{name}={_shown(value)}" for name, value in values if value is not None)
         return f"{type(self).__name__}({shown})"
+
+
+def _permuted(value: Any, constraint: Constraint, axes: tuple[int, ...], order: Ints) -> tuple[Any, Constraint]:
+    """A parameter and its marks, with `order` applied along the axes that run over states."""
+
+    def reorder(array: Any) -> Any:
+        for axis in axes:
+            if np.ndim(array) > axis:
+                array = array[(slice(None),) * axis + (order,)]
+        return np.ascontiguousarray(array) if isinstance(array, np.ndarray) and array.ndim else array
+
+    marks = {key: mark for key, mark in vars(constraint).items() if key != "groups" and np.ndim(mark)}
+    if hasattr(value, "tocsr"):
+        moved = reorder(with_entries(value, np.arange(1.0, value.nnz + 1))).sorted_indices()
+        source = moved.data.astype(int) - 1
+        value, marks = with_entries(moved, value.data[source]), {key: mark[source] for key, mark in marks.items()}
+    else:
+        shape = np.shape(value)
+        marks = {key: reorder(np.broadcast_to(mark, shape) if shape else mark) for key, mark in marks.items()}
+        value = reorder(value)
+    return value, replace(constraint, groups=reorder(constraint.groups), **marks)
 
 
 def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:

@@ -1,0 +1,30 @@
+"""An estimate with its uncertainty."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.errors import ModelError
+
+
+def checked_level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ModelError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
+    return float(level)
+
+
+class Estimate(NamedTuple):
+    """A value, its standard error, and the ends of its interval: four floats, or four arrays of one shape."""
+
+    mean: Any
+    sd: Any
+    low: Any
+    high: Any
+
+    @classmethod
+    def of_draws(cls, values: Any, level: float = 0.95) -> "Estimate":
+        """The mean, sd and central interval of draws that lie along the first axis."""
+        draws, tail = np.asarray(values, float), (1 - checked_level(level)) / 2
+        low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
+        return cls(draws.mean(0), draws.std(0, ddof=min(1, len(draws) - 1)), low, high)
