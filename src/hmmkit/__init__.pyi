@@ -21,3 +21,7 @@ from .core.priors import prior as prior
 from .files.models import load as load
 from .files.models import save as save
 from .learn.estimate import Estimate as Estimate
+from .emissions.autoregression import Autoregression as Autoregression
+from .emissions.autoregression import VectorAutoregression as VectorAutoregression
+from .files.models import load as load
+from .files.models import save as save

@@ -1,6 +1,7 @@
 """What a chain and an emission must provide. Both also learn, through the methods of `Part`."""
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -33,12 +34,12 @@ class Emission(Part):
         """Columns that are read but not modelled."""
         return ()
 
-    @property
+    @cached_property
     def look_back(self) -> int:
         """How many earlier rows a row's density reads. The first rows of a sequence then give no evidence."""
         return max((child.look_back for _, child in self.children() if isinstance(child, Emission)), default=0)
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """How many earlier states a row's density depends on.
 
@@ -133,6 +134,11 @@ class Chain(Part):
     def covariate_names(self) -> tuple[str, ...]:
         """Columns that are read but not modelled."""
         return ()
+
+    @cached_property
+    def look_back(self) -> int:
+        """How many earlier rows' covariates a move reads."""
+        return max((getattr(child, "look_back", 0) for _, child in self.children()), default=0)
 
     def adapted(self, data: Sequences) -> Self:
         """The template with whatever structure it takes from its training data."""

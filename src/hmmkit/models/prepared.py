@@ -11,9 +11,10 @@ from hmmkit.core.errors import DataError
 from hmmkit.core.forms import is_missing
 from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.sequences import Sequences
-from hmmkit.core.terms import Table
+from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine import engine_on
+from hmmkit.models.memory import folded, widened, with_histories
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -52,13 +53,20 @@ class Prepared:
     def __init__(self, data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> None:
         self.data = data
         self.engine: Any = engine_on(data.device)
-        self.for_emission = emission.prepare(modelled_columns(data, chain, emission, names))
+        self.columns = modelled_columns(data, chain, emission, names)
+        self.for_emission = emission.prepare(self.columns)
+        self.memory = emission.memory
         self.for_chain = chain.prepare(data)
         self.labels = None if data.labels is None else state_codes(chain, *data.labels, data)
 
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
-        graph, terms = model.chain.graph(self.for_chain), model.emission.terms(self.for_emission)
+        return self._lowered(model, model.chain.graph(self.for_chain), model.emission.terms(self.for_emission), ending)
+
+    def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
+        if self.memory:
+            graph = with_histories(graph, self.memory)
+            terms = [widened(term, graph.n_columns) for term in terms]
         if self.labels is not None:
             terms = [*terms, state_term(graph, self.labels, np.eye(model.n_states))]
         if ending and (final := model.chain.final_weights()) is not None:
@@ -78,9 +86,11 @@ class Prepared:
 
     def expect(self, model: "HMM") -> tuple[float, Statistics]:
         """The E-step: the log-likelihood, and statistics that add across any split of the sequences."""
-        found = self.engine.expect(self.trellis(model))
-        edits = (self.labels is not None) + (model.chain.final_weights() is not None)
+        graph, terms = model.chain.graph(self.for_chain), model.emission.terms(self.for_emission)
+        found = self.engine.expect(self._lowered(model, graph, terms, True))
+        if self.memory:
+            found = folded(found, graph, terms, self.memory)
         return self.total(found.logliks), {
             "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
-            "emission": model.emission.statistics(self.for_emission, found.sums[: len(found.sums) - edits]),
+            "emission": model.emission.statistics(self.for_emission, found.sums[: len(terms)]),
         }
