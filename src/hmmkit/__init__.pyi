@@ -25,3 +25,4 @@ from .emissions.autoregression import Autoregression as Autoregression
 from .emissions.autoregression import VectorAutoregression as VectorAutoregression
 from .files.models import load as load
 from .files.models import save as save
+from .emissions.words import Words as Words

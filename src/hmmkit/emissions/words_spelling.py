@@ -1,0 +1,100 @@
+"""What a word's spelling says about its state: its shape, its ending, and how it is used in another case."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, ratio
+
+# These three were chosen on the development set of the English Web Treebank.
+RARE = 10.5  # words seen less often than this stand in for the new ones
+BACK_OFF = 6.0  # how many words a shorter ending counts for
+OTHER_CASE = 0.5  # the share of a guess that comes from the same word in another case
+
+_ADDRESS = re.compile(r"\w@\w|://|^www\.|\w\.(?:com|org|net|edu|gov)\b")
+
+
+def shape(word: str) -> str:
+    """One letter for the kind of word."""
+    if word.isalpha():
+        return "a" if not word[0].isupper() else "U" if word.isupper() and len(word) > 1 else "A"
+    if _ADDRESS.search(word):
+        return "@"
+    letters = any(map(str.isalpha, word))
+    if any(map(str.isdigit, word)):
+        return "x" if letters else "0"
+    return "." if not letters else "H" if word[0].isupper() else "h"
+
+
+class Spellings(NamedTuple):
+    """Where some words stand in a vocabulary."""
+
+    ending: Ints  # the longest ending that the vocabulary has for the word's shape
+    folded: Ints  # the word regardless of case, or one past the last if that is new too
+
+
+class Vocabulary:
+    """A tree of the words' endings. Its root is ending 0, and the shapes come next."""
+
+    def __init__(self, words: tuple[str, ...], suffix: int) -> None:
+        self.suffix = suffix
+        self.endings, self.folds = {"": 0}, {word: i for i, word in enumerate(dict.fromkeys(map(str.lower, words)))}
+        keys = [self._key(word) for word in words]
+        # For each depth, the words that reach it and their endings there.
+        self.levels: list[tuple[Ints, Ints]] = []
+        for depth in range(suffix + 2):
+            members = [i for i, key in enumerate(keys) if len(key) >= depth]
+            found = [self.endings.setdefault(keys[i][:depth], len(self.endings)) for i in members]
+            self.levels.append((np.array(members, np.int64), np.array(found, np.int64)))
+        self.own = self.spellings(words)
+
+    def _key(self, word: str) -> str:
+        return shape(word) + word.lower()[: -self.suffix - 1 : -1]
+
+    def spellings(self, words: Sequence[str]) -> Spellings:
+        endings = []
+        for key in map(self._key, words):
+            while key not in self.endings:
+                key = key[:-1]
+            endings.append(self.endings[key])
+        folded = [self.folds.get(word.lower(), len(self.folds)) for word in words]
+        return Spellings(np.array(endings, np.int64), np.array(folded, np.int64))
+
+
+@lru_cache(4)
+def vocabulary(words: tuple[str, ...], suffix: int) -> Vocabulary:
+    return Vocabulary(words, suffix)
+
+
+class Guesser:
+    """Laws of the state given a spelling, from the (K, M) `counts` of a vocabulary's words."""
+
+    def __init__(self, words: Vocabulary, counts: Floats) -> None:
+        frequency = counts.sum(0)
+        self.words, self.usage = words, ratio(counts, frequency)
+        rare = self.usage * (frequency < RARE)
+        self.by_ending = np.empty((len(counts), len(words.endings)))
+        law = np.full(counts.shape, 1 / len(counts))
+        for members, endings in words.levels:
+            seen = np.stack([np.bincount(endings, row[members], len(words.endings)) for row in rare])[:, endings]
+            law[:, members] = (seen + BACK_OFF * law[:, members]) / (seen.sum(0) + BACK_OFF)
+            self.by_ending[:, endings] = law[:, members]
+        self.by_fold = np.stack([np.bincount(words.own.folded, row, len(words.folds) + 1) for row in self.usage])
+
+    @property
+    def overall(self) -> Floats:
+        """(K, 1), whatever the spelling."""
+        return self.by_ending[:, :1]
+
+    def laws(self, spellings: Spellings, own: Floats | float = 0.0) -> Floats:
+        """(K, n). For words of the vocabulary, `own` is their `usage`, which must not count as another case."""
+        by_ending = self.by_ending[:, spellings.ending]
+        if not self.words.suffix:
+            return np.broadcast_to(self.overall, by_ending.shape)
+        others = np.maximum(self.by_fold[:, spellings.folded] - own, 0)
+        total = others.sum(0)
+        share = OTHER_CASE * (total > 0.5)
+        return (1 - share) * by_ending + share * ratio(others, total)
