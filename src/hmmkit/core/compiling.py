@@ -15,9 +15,10 @@ from typing import Any
 
 from numba import njit
 from numba.core import caching
-from numba.extending import register_jitable
+from numba.extending import overload
 
 PACKAGE = __name__.partition(".")[0]
+INLINE: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Called before each compilation that the cache could not spare.
 on_compile: list[Callable[[], None]] = []
 
@@ -98,4 +99,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper for kernels. It may not allocate, which spares it reference counting."""
-    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+    overload(function, jit_options=INLINE, strict=False)(lambda *arguments, **options: function)
+    return function

@@ -70,7 +70,11 @@ class Graph:
         source, target = np.nonzero(self.moves)
         return Edges(source, target, self.moves[source, target])
 
-    @property
+    @cached_property
+    def n_moves(self) -> int:
+        return len(self.moves.source) if isinstance(self.moves, Edges) else int(np.count_nonzero(self.moves))
+
+    @cached_property
     def varies(self) -> bool:
         """Whether the moves differ from row to row."""
         return isinstance(self.moves, Edges) and not isinstance(self.moves.probs, np.ndarray)

@@ -7,4 +7,4 @@ from typing import Any
 
 @cache
 def engine_on(device: str) -> Any:
-    return import_module("hmmkit.engine.reference")
+    return import_module(f"hmmkit.engine.{device}")

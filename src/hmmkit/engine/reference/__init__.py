@@ -71,8 +71,17 @@ def sample_paths(
     return paths
 
 
-def expect(trellis: Trellis, sequences: Ints | None = None) -> Expectation:
-    run, graph = Run(trellis, sequences), trellis.graph
+def expect_sampled(trellis: Trellis, seed: int, sequences: Ints | None = None) -> Expectation:
+    """`expect` as if the path that `sample_paths` draws with this seed were known. The logliks stay marginal."""
+    graph, totals = trellis.graph, logliks(trellis, sequences)
+    possible = (np.arange(len(totals)) if sequences is None else sequences)[np.isfinite(totals)]
+    path = sample_paths(trellis, 1, seed, possible, np.zeros((1, trellis.offsets[-1]), np.int64))[0]
+    return expect(trellis, sequences, path)._replace(logliks=totals)
+
+
+def expect(trellis: Trellis, sequences: Ints | None = None, path: Ints | None = None) -> Expectation:
+    """The E-step, given the path through the graph if there is one."""
+    run, graph = Run(trellis, sequences, path), trellis.graph
     alpha, totals = np.empty((run.n_rows + 1, graph.size)), np.zeros(len(run.sequences))
     for block, _, scale in run.forward(keep=alpha):
         np.add.at(totals, block.sequence, scale)

@@ -25,8 +25,8 @@ class Block(NamedTuple):
 class Run:
     """Some of a trellis's sequences, all by default, laid end to end."""
 
-    def __init__(self, trellis: Trellis, sequences: Ints | None = None) -> None:
-        self.trellis, self.graph = trellis, trellis.graph
+    def __init__(self, trellis: Trellis, sequences: Ints | None = None, path: Ints | None = None) -> None:
+        self.trellis, self.graph, self.path = trellis, trellis.graph, path
         self.sequences = np.arange(len(trellis.offsets) - 1) if sequences is None else sequences
         self.begins = trellis.offsets[self.sequences]
         self.offsets = np.concatenate([[0], np.cumsum(trellis.offsets[self.sequences + 1] - self.begins)])
@@ -64,7 +64,11 @@ class Run:
         total = np.zeros((len(block.rows), self.graph.n_columns))
         for term in self.trellis.terms:
             total += term_values(term, block.rows)
-        return total if self.graph.column is None else total.take(self.graph.column, axis=1)
+        if self.graph.column is not None:
+            total = total.take(self.graph.column, axis=1)
+        if self.path is not None:
+            total[self.path[block.rows, None] != np.arange(self.graph.size)] = -np.inf
+        return total
 
     def forward(self, best: bool = False, keep: Floats | None = None) -> Iterator[tuple[Block, Floats, Floats]]:
         """Each block with its log messages and log normalisers. The messages also go to keep[1:], if it is given."""

@@ -1,0 +1,80 @@
+"""The vector, threaded engine. Its functions are those of `engine.reference`, which takes over any sequence where
+underflow could change the answer or which may be impossible."""
+
+from typing import Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, add_statistics
+from hmmkit.core.trellis import Expectation, Trellis
+from hmmkit.engine.cpu import tasks
+from hmmkit.engine.cpu.sweep import Sweep
+
+
+def _reference() -> Any:
+    from hmmkit.engine import reference
+
+    return reference
+
+
+def _untrusted(logliks: Floats) -> Ints | None:
+    total = logliks[0] if len(logliks) == 1 else logliks.sum()
+    return None if total == total else np.flatnonzero(np.isnan(logliks))
+
+
+def logliks(trellis: Trellis) -> Floats:
+    found = Sweep(tasks.Likelihood(trellis)).logliks
+    if (redo := _untrusted(found)) is not None:
+        found[redo] = _reference().logliks(trellis, redo)
+    return found
+
+
+def _by_row(task: Any, out: Any, name: str, *arguments: Any) -> Any:
+    if (redo := _untrusted(Sweep(task).logliks)) is not None:
+        getattr(_reference(), name)(task.trellis, *arguments, redo, out)
+    return out
+
+
+def step_logliks(trellis: Trellis) -> Floats:
+    task = tasks.StepLikelihoods(trellis)
+    return _by_row(task, task.out[:-1, 0], "step_logliks")
+
+
+def filter(trellis: Trellis) -> Floats:
+    task = tasks.Filter(trellis)
+    return _by_row(task, task.out[:-1], "filter")
+
+
+def smooth(trellis: Trellis) -> Floats:
+    task = tasks.Smoother(trellis)
+    return _by_row(task, task.out[:-1], "smooth")
+
+
+def viterbi(trellis: Trellis) -> Ints:
+    task = tasks.Viterbi(trellis)
+    return _by_row(task, task.out[0], "viterbi")
+
+
+def sample_paths(trellis: Trellis, count: int, seed: int) -> Ints:
+    task = tasks.PathSampler(trellis, count, seed)
+    return _by_row(task, task.out, "sample_paths", count, seed)
+
+
+def _expectation(task: tasks.Likelihood, weigh: bool, name: str, *arguments: Any) -> Expectation:
+    sweep, graph = Sweep(task), task.graph
+    first, pairs, sums = sweep.sums
+    if weigh and not graph.varies:
+        pairs = pairs * (graph.moves if isinstance(graph.moves, np.ndarray) else graph.moves.probs)
+    if (redo := _untrusted(sweep.logliks)) is not None:
+        rest = getattr(_reference(), name)(task.trellis, *arguments, redo)
+        sweep.logliks[redo] = rest.logliks
+        first, pairs, sums = add_statistics((first, pairs, sums), tuple(rest[1:]))
+    return Expectation(sweep.logliks, first, pairs, sums)
+
+
+def expect(trellis: Trellis) -> Expectation:
+    return _expectation(tasks.Expecter(trellis), True, "expect")
+
+
+def expect_sampled(trellis: Trellis, seed: int) -> Expectation:
+    return _expectation(tasks.SampledCounter(trellis, seed), False, "expect_sampled", seed)

@@ -1,0 +1,103 @@
+"""Deciding whether to cut long sequences into lanes, and how much the pieces must overlap."""
+
+from functools import lru_cache
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints
+from hmmkit.core.trellis import Trellis
+from hmmkit.engine.cpu import lanes as field
+from hmmkit.engine.cpu.moves import is_dense
+from hmmkit.engine.cpu.pieces import LANE_COST, THREAD_WORK, TILE_BYTES, TILE_LIMIT, Pieces, Shape, TilePlan
+from hmmkit.engine.cpu.recursions import Seams
+from hmmkit.engine.cpu.simd import LANES
+from hmmkit.engine.cpu.tasks import NOTHING, Frame, Likelihood
+from hmmkit.engine.cpu.workspace import borrowed
+from hmmkit.engine.seams import forward_messages_agree
+
+# Shorter sequences are never cut: finding the overlap would take longer than running them.
+SHORTEST_CUT = 1500
+FIRST_TRIAL = 80
+
+
+class Cutting(NamedTuple):
+    pieces: Pieces
+    shape: Shape
+    overlap: int | None  # None if pieces must run in order, each from the message of the one before
+
+
+def _shape(trellis: Trellis) -> Shape:
+    graph = trellis.graph
+    moves = graph.size**2 if is_dense(graph, LANES) else graph.n_moves
+    held = sum(term[-1].size for term in trellis.terms if isinstance(term[-1], np.ndarray))
+    widest = max(graph.size, graph.n_columns, moves if graph.varies else 0)
+    # Every job keeps its own sums until the seams are verified.
+    jobs = min(max(2**22 // (moves + held), 4), 256)
+    return Shape(widest, moves + 30 * graph.size, 1 << jobs.bit_length() - 1)
+
+
+@lru_cache(maxsize=8)
+def _pieces(offsets: bytes, longest: int) -> Pieces:
+    return Pieces(np.frombuffer(offsets, np.int64), longest)
+
+
+def cut(task: Likelihood) -> Cutting:
+    offsets = task.trellis.offsets
+    if (shape := task.graph.layouts.get("shape")) is None:
+        shape = task.graph.layouts["shape"] = _shape(task.trellis)
+    total = int(offsets[-1])
+    longest = total if len(offsets) == 2 else int(np.diff(offsets).max())
+    room = shape.steps(TILE_LIMIT, LANES)
+    key = offsets.astype(np.int64, copy=False).tobytes()
+    fills_lanes = total >= 1.5 * LANES * longest and longest <= min(room, 4 * shape.steps(TILE_BYTES, LANES))
+    if longest >= SHORTEST_CUT and not fills_lanes:
+        overlap = _overlap(task, min(longest // (3 * LANE_COST), room // 3))
+        if overlap is not None:
+            body = min(max(shape.steps(TILE_BYTES, LANES), 16 * overlap), room - 2 * overlap)
+            # Whole groups, and an even number of them where that keeps two threads busy.
+            at_once = LANES * (2 if total * shape.work > 2 * THREAD_WORK and total > 2 * LANES * overlap else 1)
+            count = -(-total // (body * at_once)) * at_once
+            body = -(-total // max(count - len(offsets) // 2 + 1, count * 3 // 4))
+            return Cutting(_pieces(key, max(body, overlap)), shape, overlap)
+    if longest > room and total < LANE_COST * longest:
+        room = shape.steps(TILE_LIMIT, 1)
+    # Seams take memory too, so very wide graphs balance their number against the pieces' length.
+    return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), shape, None)
+
+
+def _overlap(task: Likelihood, most: int) -> int | None:
+    """How many rows the filter takes to forget its start, tried at a few places. Only a guide: seams are verified."""
+    steps = min(FIRST_TRIAL, most)
+    while steps >= 16:
+        met = np.sort(_meeting_steps(task, steps))
+        # One slow place is cheaper to repair than to plan for.
+        slowest = met[-1] if met[-1] < steps else met[-2]
+        if slowest < steps:
+            # Few distinct values, so that a fit can reuse its packing.
+            return min(int(8 * 1.2 ** np.ceil(np.log((1.25 * slowest + 8) / 8) / np.log(1.2))), most)
+        if steps == most:
+            break
+        steps = min(steps * (3 if met[0] < steps else 8), most)
+    return None
+
+
+def _meeting_steps(task: Likelihood, steps: int) -> Ints:
+    """Pairs of lanes run the same rows, one from the model's start and one from a skewed law."""
+    offsets, size = task.trellis.offsets, task.graph.size
+    places = (np.arange(LANES) // 2 * 2 + 1) * int(offsets[-1]) // LANES
+    lanes = np.zeros((1, field.N_FIELDS, LANES), np.int64)
+    lanes[0, field.FIRST] = np.minimum(places, offsets[-1] - steps)
+    lanes[0, [field.SPAN, field.STEPS]] = steps
+    lanes[0, field.SEAM_IN, 1::2] = lanes[0, field.LOW, 1::2] = 1
+    skewed = np.linspace(-7.0, 0.0, size)
+    given = np.tile(skewed if task.in_logs else np.exp(skewed), (2, 1))
+    task.entering, task.forward_seams, task.logliks = given, Seams(NOTHING, NOTHING), np.empty(1)
+    with borrowed() as workspace:
+        frame = Frame(TilePlan(lanes, steps), workspace)
+        task.forward(frame, True)
+        stride = max(1, steps // 40)
+        messages: Floats = frame.tiles[2][stride - 1 :: stride].transpose(0, 2, 1)
+        agree: Bools = forward_messages_agree(messages[:, ::2], messages[:, 1::2], task.in_logs)
+    return np.where(agree[-1], (np.argmax(agree, axis=0) + 1) * stride - 1, steps)

@@ -1,0 +1,228 @@
+"""The recursions on a tile, in scaled arithmetic. N counts states.
+
+e is the evidence, at most 1; u is the forward message, left unnormalised so that the division is off the critical
+path; c is its sum. With e' = e / (the c before): u = (u before @ A) * e', and beta before = A @ (e' * beta).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.compiling import inlined, kernel
+from hmmkit.engine.cpu.access import Tile, get, like, load, put, scratch, store, width
+from hmmkit.engine.cpu.lanes import HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, record_seams
+from hmmkit.engine.cpu.moves import Moves, product
+from hmmkit.engine.cpu.simd import LANES, TINY, exp, fraction, log, maximum, minimum, twos, where
+
+# If every move and every c is at least this, what underflows in one step is nothing beside what arrives in the next.
+SAFE = 1e-130
+# Doubt, in units of TINY, that a piece assumes in every state at its seam, and the most that can be tolerated.
+SEAM_DOUBT, DOUBT_LIMIT = 1e20, 1e-15 / TINY
+# A best score beyond this has rounded away differences that could decide the path.
+SCORE_LIMIT = 1e7
+_LN2 = float(np.log(2))
+
+
+class Seams(NamedTuple):
+    """Messages at the seams, each (seams + 1, N), as found by the pieces on either side."""
+
+    before: Floats
+    after: Floats
+
+
+@kernel
+def exponentiate(evidence: Tile, shift: Tile) -> None:
+    """Turn log-densities into e, and keep each row's largest in `shift`."""
+    for t in range(len(evidence)):
+        top = like(evidence, -1e308)
+        for j in range(evidence.shape[1]):
+            top = maximum(load(evidence, t, j), top)
+        store(shift, t, 0, top)
+        for j in range(evidence.shape[1]):
+            store(evidence, t, j, exp(load(evidence, t, j) - top))
+
+
+@inlined
+def _enter(lanes: Ints, group: int, start: Floats, given: Floats, evidence: Tile, logs: bool) -> None:
+    """Make the first step's evidence the first message: times the start, or the given message, or left as a guess."""
+    base, _ = extent(lanes, group)
+    for lane in range(width(evidence)):
+        seam = get(lanes, group, SEAM_IN, lane)
+        for j in range(len(start)):
+            if not seam:
+                value = get(evidence, base, j, lane)
+                put(evidence, base, j, lane, value + start[j] if logs else value * start[j])
+            elif len(given):
+                put(evidence, base, j, lane, given[seam, j])
+
+
+@inlined
+def _report(lanes: Ints, group: int, values: Tile, results: Floats) -> None:
+    for lane in range(width(values)):
+        if get(lanes, group, STEPS, lane):
+            results[get(lanes, group, PIECE, lane)] = get(values, 0, 0, lane)
+
+
+@kernel
+def forward(
+    lanes: Ints,
+    moves: Moves,
+    start: Floats,
+    given: Floats,
+    tiles: tuple[Tile, Tile, Tile, Tile],
+    seams: Seams,
+    logliks: Floats,
+    least: float,
+) -> None:
+    """Fill u and c, and turn e into e'. u may be the same tile as e. A piece with a c under `least` reports NaN."""
+    evidence, shift, alpha, scale = tiles
+    size = len(start)
+    predicted = scratch(alpha, 1, size + LANES)
+    for group in range(len(lanes)):
+        base, span = extent(lanes, group)
+        low, high, steps = load(lanes, group, LOW), load(lanes, group, HIGH), load(lanes, group, STEPS)
+        _enter(lanes, group, start, given, evidence, False)
+        for j in range(size):
+            store(predicted, 0, j, 1.0)
+        inverse = running = lowest = like(alpha, 1.0)
+        doublings = shifts = like(alpha, 0.0)
+        for t in range(base, base + span):
+            if t > base:
+                product(moves, alpha, t - 1, t, predicted, False)
+            total = like(alpha, 0.0)
+            for j in range(size):
+                scaled = load(evidence, t, j) * inverse
+                store(evidence, t, j, scaled)
+                value = load(predicted, 0, j) * scaled
+                value = where(value > TINY, value, 0.0)
+                store(alpha, t, j, value)
+                total += value
+            store(scale, t, 0, total)
+            inverse = where((steps > t - base + 1) & (total > 0.0), 1.0 / total, 0.0)
+            inside = (low <= t - base) & (high > t - base)
+            total = where(inside, total, 1.0)
+            lowest = minimum(lowest, total)
+            # One logarithm serves the whole piece, as the powers of two are counted apart.
+            running *= total
+            doublings += twos(running)
+            running = fraction(running)
+            if len(shift):
+                shifts += where(inside, load(shift, t, 0), 0.0)
+        store(predicted, 0, 0, where(lowest >= least, shifts + doublings * _LN2 + log(running), np.nan))
+        _report(lanes, group, predicted, logliks)
+        record_seams(lanes, group, alpha, -1, seams.before, seams.after)
+
+
+@kernel
+def bound_losses(lanes: Ints, moves: Moves, tiles: tuple[Tile, Tile, Tile, Tile], logliks: Floats) -> None:
+    """Carry an upper bound on what underflow took from each state, in units of TINY, and give NaN where it matters.
+
+    The bound also covers the backward pass: no beta can exceed it, and a beta that underflows weighs under TINY.
+    """
+    evidence, _, alpha, scale = tiles
+    size = alpha.shape[1]
+    doubt, carried, verdict = scratch(alpha, 1, size), scratch(alpha, 1, size + LANES), scratch(alpha, 1, 1)
+    for group in range(len(lanes)):
+        base, span = extent(lanes, group)
+        low, high = load(lanes, group, LOW), load(lanes, group, HIGH)
+        seam_step = where(load(lanes, group, SEAM_OUT) > 0.0, high - 1.0, -1.0)
+        for j in range(size):
+            store(carried, 0, j, 0.0)
+        failed = like(alpha, 0.0)
+        for t in range(base, base + span):
+            if t > base:
+                product(moves, doubt, 0, t, carried, False)
+            c, total, excess = load(scale, t, 0), like(alpha, 0.0), like(alpha, 0.0)
+            leading, ended, assumed = low > t - base, high <= t - base, c * SEAM_DOUBT
+            for j in range(size):
+                # A step can lose TINY in the evidence, in the message and in the bound, and a little in the product.
+                value = where(leading, assumed, (load(carried, 0, j) + 1e-25) * load(evidence, t, j) + 3.0)
+                store(doubt, 0, j, value)
+                total += value
+                excess = maximum(value - load(alpha, t, j) * (10 * DOUBT_LIMIT), excess)
+            failed = where(leading | ended | (total <= c * DOUBT_LIMIT), failed, 1.0)
+            failed = where((seam_step == t - base) & (excess > 0.5 * assumed), 1.0, failed)
+        store(verdict, 0, 0, failed)
+        for lane in range(width(alpha)):
+            if get(verdict, 0, 0, lane):
+                logliks[get(lanes, group, PIECE, lane)] = np.nan
+
+
+@kernel
+def backward(
+    lanes: Ints,
+    moves: Moves,
+    weights: Floats,
+    given: Floats,
+    tiles: tuple[Tile, Tile, Tile, Tile],
+    posterior: Tile,
+    seams: Seams,
+) -> None:
+    """Fill the posteriors, times each piece's weight and zero outside its body. They may overwrite u.
+
+    e' becomes e' * beta where the move into the step is the piece's to count, and zero elsewhere.
+    """
+    evidence, _, alpha, scale = tiles
+    size = alpha.shape[1]
+    beta, ending, message = scratch(alpha, 1, size + LANES), scratch(alpha, 1, size), scratch(alpha, 1, size)
+    for group in range(len(lanes)):
+        base, span = extent(lanes, group)
+        low, high, steps = load(lanes, group, LOW), load(lanes, group, HIGH), load(lanes, group, STEPS)
+        for lane in range(width(alpha)):
+            last, seam = base + get(lanes, group, STEPS, lane) - 1, get(lanes, group, SEAM_OUT, lane)
+            live = last >= base and get(scale, last, 0, lane) > 0
+            weight = weights[get(lanes, group, PIECE, lane)] if live else 0.0
+            flat = weight / get(scale, last, 0, lane) if weight else 0.0
+            for j in range(size):
+                put(ending, 0, j, lane, flat)
+                if weight and seam and len(given):
+                    reached = get(alpha, last, j, lane)
+                    put(ending, 0, j, lane, given[seam, j] / reached if reached else 0.0)
+        for j in range(size):
+            store(beta, 0, j, 0.0)
+        for t in range(base + span - 1, base - 1, -1):
+            is_last, counted = steps == t - base + 1, (low < t - base) & (high >= t - base)
+            # The step after the body keeps its posterior until the seams are recorded.
+            kept = (low <= t - base) & (high >= t - base)
+            for j in range(size):
+                value = where(is_last, load(ending, 0, j), load(beta, 0, j))
+                store(posterior, t, j, where(kept, value * load(alpha, t, j), 0.0))
+                value *= load(evidence, t, j)
+                store(message, 0, j, value)
+                store(evidence, t, j, where(counted, value, 0.0))
+            product(moves, message, 0, t, beta, False)
+        record_seams(lanes, group, posterior, 0, seams.before, seams.after)
+        for lane in range(width(alpha)):
+            if get(lanes, group, SEAM_OUT, lane):
+                for j in range(size):
+                    put(posterior, base + get(lanes, group, HIGH, lane), j, lane, 0.0)
+
+
+@kernel
+def forward_best(
+    lanes: Ints, moves: Moves, start: Floats, given: Floats, scores: Tile, seams: Seams, verdicts: Floats
+) -> None:
+    """Viterbi's recursion, in logs: turn the evidence into the best scores. A piece that is in doubt reports NaN."""
+    size = len(start)
+    predicted = scratch(scores, 1, size + LANES)
+    for group in range(len(lanes)):
+        base, span = extent(lanes, group)
+        low, high = load(lanes, group, LOW), load(lanes, group, HIGH)
+        _enter(lanes, group, start, given, scores, True)
+        for j in range(size):
+            store(predicted, 0, j, 0.0)
+        before = lowest = like(scores, 0.0)
+        for t in range(base, base + span):
+            if t > base:
+                product(moves, scores, t - 1, t, predicted, True)
+            top = like(scores, -1e308)
+            for j in range(size):
+                value = (load(scores, t, j) - before) + load(predicted, 0, j)
+                store(scores, t, j, value)
+                top = maximum(value, top)
+            lowest = minimum(lowest, where((low <= t - base) & (high > t - base), minimum(top, 0.0 - top), 0.0))
+            before = top
+        store(predicted, 0, 0, where(lowest > -SCORE_LIMIT, 0.0, np.nan))
+        _report(lanes, group, predicted, verdicts)
+        record_seams(lanes, group, scores, -1, seams.before, seams.after)

@@ -1,0 +1,133 @@
+"""Running a task over all the pieces, so that the result is that of running each sequence in order.
+
+Pieces first run at once from guessed messages. Each seam is then checked, and where the guess had not met its
+neighbour's message the piece runs again from that. A chain that does not forget skips the guessing.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, add_statistics
+from hmmkit.engine.cpu.cutting import cut
+from hmmkit.engine.cpu.pieces import Job
+from hmmkit.engine.cpu.recursions import Seams
+from hmmkit.engine.cpu.tasks import Frame, Likelihood
+from hmmkit.engine.cpu.threads import in_parallel
+from hmmkit.engine.cpu.workspace import borrowed
+from hmmkit.engine.seams import backward_messages_agree, forward_messages_agree
+
+# For this many rounds every stretch of bad seams is repaired at once. After that only each sequence's first is, which
+# bounds the work when repairs keep undoing each other.
+EAGER_ROUNDS = 8
+
+
+class Sweep:
+    """`logliks` is NaN for a sequence that scaled arithmetic cannot be trusted with. `sums` leave those out."""
+
+    def __init__(self, task: Likelihood) -> None:
+        self.task = task
+        self.pieces, self.shape, overlap = cut(task)
+        count, rows = len(self.pieces.all), self.pieces.n_seams + 1
+        task.logliks = np.empty(count)
+        task.forward_seams = Seams(np.empty((rows, task.graph.size)), np.empty((rows, task.graph.size)))
+        task.entering = task.forward_seams.before
+        self.trail = 1 if task.backward_width else 0
+        if self.trail:
+            weights = task.trellis.weights if task.sums_up else None
+            task.weights = np.ones(count) if weights is None else weights[self.pieces.sequence]
+            task.backward_seams = Seams(np.zeros((rows, task.backward_width)), np.zeros((rows, task.backward_width)))
+            task.leaving = task.backward_seams.after
+        self.stale = np.zeros(count, bool)
+        if rows > 1 and overlap is None:
+            jobs, sums = [Job(self.pieces.all, [])], [self._in_order()]
+        else:
+            jobs = self.pieces.every_job(self.shape, overlap or 1, self.trail * (overlap or 1))
+            sums = self._run(jobs, known=False)
+            if rows > 1:
+                self._repair()
+        self.logliks = self._by_sequence()
+        self.sums = self._settled_sums(jobs, sums) if task.sums_up else None
+
+    def _by_sequence(self) -> Floats:
+        return np.add.reduceat(self.task.logliks, self.pieces.heads) if self.pieces.n_seams else self.task.logliks
+
+    def _run(self, jobs: list[Job], known: bool, finish: bool = True) -> list[Statistics]:
+        task = self.task
+
+        def run(job: Job) -> Statistics:
+            total = None
+            with borrowed() as workspace:
+                for plan in job.tiles:
+                    frame = Frame(plan, workspace)
+                    task.forward(frame, known)
+                    if finish:
+                        total = add_statistics(total, task.finish(frame, known))
+            return total
+
+        return in_parallel(run, jobs)
+
+    def _run_known(self, pieces: Ints, finish: bool = True) -> Statistics:
+        jobs = self.pieces.jobs(pieces, self.shape, 1, self.trail)
+        return reduce(add_statistics, self._run(jobs, True, finish), None)
+
+    def _in_order(self) -> Statistics:
+        rounds, total = self.pieces.rounds, None
+        if self.trail:
+            for pieces in rounds[:-1]:
+                self._run_known(pieces[self.pieces.seam_out[pieces] > 0], finish=False)
+        for pieces in rounds[:: -1 if self.trail else 1]:
+            total = add_statistics(total, self._run_known(pieces))
+        return total
+
+    def _repair(self) -> None:
+        task, pieces = self.task, self.pieces
+        ahead = task.forward_seams
+
+        def forward_bad(seams: Ints) -> Bools:
+            return ~forward_messages_agree(ahead.after[seams], ahead.before[seams], task.in_logs)
+
+        seams = np.arange(1, pieces.n_seams + 1)
+        bad = np.zeros(len(pieces.all), bool)
+        bad[pieces.after_seam[1:]] = forward_bad(seams)
+        self._mend(bad, 1, pieces.seam_out, forward_bad)
+        if not self.trail:
+            return
+        behind, trusted = task.backward_seams, ~np.isnan(self._by_sequence())[pieces.sequence]
+
+        def backward_bad(seams: Ints) -> Bools:
+            return ~backward_messages_agree(behind.before[seams], behind.after[seams])
+
+        bad = self.stale.copy()
+        bad[pieces.after_seam[1:] - 1] |= backward_bad(seams)
+        self._mend(bad & trusted, -1, pieces.seam_in, backward_bad)
+
+    def _mend(self, bad: Bools, direction: int, onward: Ints, disagree: Callable[[Ints], Bools]) -> None:
+        """Run bad pieces again, each once its neighbour upstream is good, and check the seam that it leads on to."""
+        rounds = 0
+        while len(waiting := np.flatnonzero(bad)[::direction]):
+            sequence = self.pieces.sequence[waiting]
+            leads = np.concatenate([[True], sequence[1:] != sequence[:-1]])
+            if rounds < EAGER_ROUNDS:
+                leads[1:] |= abs(np.diff(waiting)) > 1
+            ready = np.sort(waiting[leads])
+            self._run_known(ready, finish=direction < 0 or not self.trail)
+            bad[ready], self.stale[ready] = False, True
+            ready = ready[onward[ready] > 0]
+            bad[ready + direction] |= disagree(onward[ready])
+            rounds += 1
+
+    def _settled_sums(self, jobs: list[Job], sums: list[Statistics]) -> Statistics:
+        """A job's sums cannot be taken apart, so one that holds a repaired or untrusted piece runs again."""
+        untrusted = np.isnan(self.logliks)
+        if self.pieces.n_seams or untrusted.any():
+            untrusted = untrusted[self.pieces.sequence]
+            spoiled = [n for n, job in enumerate(jobs) if (self.stale | untrusted)[job.pieces].any()]
+            if spoiled:
+                self.task.weights[untrusted] = 0.0
+                # The running pieces read these messages, so what they write must go elsewhere.
+                self.task.entering, self.task.leaving = self.task.entering.copy(), self.task.leaving.copy()
+                again = self._run_known(np.sort(np.concatenate([jobs[n].pieces for n in spoiled])))
+                sums = [again, *(total for n, total in enumerate(sums) if n not in spoiled)]
+        return reduce(add_statistics, sums, None)
