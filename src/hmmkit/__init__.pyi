@@ -18,11 +18,9 @@ from .models.hmm import HMM as HMM
 __version__: str
 from .core.formula import Formula as Formula
 from .core.priors import prior as prior
-from .files.models import load as load
-from .files.models import save as save
-from .learn.estimate import Estimate as Estimate
 from .emissions.autoregression import Autoregression as Autoregression
 from .emissions.autoregression import VectorAutoregression as VectorAutoregression
 from .files.models import load as load
 from .files.models import save as save
 from .emissions.words import Words as Words
+from .learn.estimate import Estimate as Estimate

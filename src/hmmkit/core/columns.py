@@ -12,13 +12,16 @@ from hmmkit.core.sequences import Sequences
 
 
 class Columns:
-    """`keys` are a table's column names or an array's column positions. None means every column."""
+    """`keys` are a table's column names or an array's column positions. None means every column.
+
+    In the holes of a time column values are missing or, with `carry` (for covariates), repeat the row before.
+    """
 
     # Whether the last call of `numbers` found no missing value.
     complete = False
 
-    def __init__(self, data: Sequences, keys: tuple[Any, ...] | None = None) -> None:
-        self.data = data
+    def __init__(self, data: Sequences, keys: tuple[Any, ...] | None = None, carry: bool = False) -> None:
+        self.data, self.carry = data, carry
         self.keys = data.names if keys is None else keys
         if self.keys is None:
             self.width = data.form.values.shape[1] if data.form.values.ndim == 2 else 1
@@ -46,18 +49,17 @@ class Columns:
 
     def raw(self) -> Any:
         """The values as they were given, sorted: (T,) for one column and (T, D) for several."""
-        form = self.data.form
-        if self.keys is None:
-            values = form.values[:, 0] if form.values.shape[1:] == (1,) else form.values
-        elif self.width == 1:
-            values = form.column(self.keys[0])
-        elif not self.width:
+        data = self.data
+        if not self.width:
             raise DataError("the data has no column to model")
+        if self.keys is None:
+            values = data.form.values
+            return data.sorted(values[:, 0] if values.ndim == 2 and self.width == 1 else values)
+        if data.names is None:
+            parts = [data.sorted(data.form.column(key)) for key in self.keys]
         else:
-            parts = [form.column(key) for key in self.keys]
-            numeric = all(part.dtype.kind in "biuf" for part in parts)
-            values = np.stack(parts, axis=1, dtype=None if numeric else object)
-        return self.data.sorted(values)
+            parts = list(map(data.covariate if self.carry else data.column, self.keys))
+        return parts[0] if self.width == 1 else _side_by_side(parts)
 
     def numbers(self, width: int | None = None) -> Floats:
         """(T, D) finite numbers, NaN where missing."""
@@ -71,6 +73,8 @@ class Columns:
         return values
 
     def _from_objects(self, raw: Any) -> Floats:
+        if raw.dtype == object and set(map(type, raw.flat)) <= {float, int, bool, type(None)}:
+            return raw.astype(float)
         distinct, codes = factorise(raw.ravel())
         missing = np.array([is_missing(value) for value in distinct])
         numeric = np.array([hasattr(value, "__float__") and not isinstance(value, str) for value in distinct])
@@ -98,10 +102,10 @@ class Columns:
 
     def symbols(self) -> tuple[list[Hashable], Ints]:
         """The distinct values, missing ones included, and each row's position among them."""
-        if self.keys is None or self.width != 1:
+        data = self.data
+        if self.keys is None or self.width != 1 or not data.has(self.keys[0]):
             return factorise(self.raw())
-        distinct, codes = self.data.form.factorised(self.keys[0])
-        return distinct, self.data.sorted(codes)
+        return data.sorted_codes(*data.form.factorised(data.require(self.keys[0])), self.carry)
 
     def refuse(self, bad: Any, reason: str) -> None:
         """Raise for the first true cell of `bad`, shaped (T,) or (T, D). `reason` follows the cell's value."""
@@ -111,9 +115,23 @@ class Columns:
         value = self.raw()[row]
         position = int(rest[0]) if rest else 0
         value = value[position] if rest and self.width > 1 else value
-        value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+        if isinstance(value, np.generic | np.ndarray):
+            value = str(value) if value.dtype.kind in "mM" else value.tolist()
         column = position if self.keys is None else self.keys[position]
         raise DataError(f"{self.data.where(int(row))}, column {column!r}: {value!r} {reason}")
+
+
+def _side_by_side(parts: list[Any]) -> Any:
+    if not all(part.dtype.kind in "biuf" for part in parts):
+        # As objects, times in nanoseconds would pass for integers.
+        return np.stack([part.astype(str) if part.dtype.kind in "mM" else part for part in parts], 1, dtype=object)
+    joined = np.empty((len(parts[0]), len(parts)), np.result_type(*parts))
+    # A block of rows stays in cache while each column is written into it.
+    size = max(2**15 // len(parts), 4096)
+    for begin in range(0, len(joined), size):
+        for column, part in zip(joined[begin : begin + size].T, parts, strict=True):
+            column[:] = part[begin : begin + size]
+    return joined
 
 
 def _spells_number(value: Any) -> bool:

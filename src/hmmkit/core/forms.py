@@ -1,6 +1,6 @@
 """The forms that data arrive in, and results going back in the same form."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from numbers import Real
 from typing import Any
@@ -16,11 +16,11 @@ class ArrayForm:
 
     names: tuple[str, ...] | None = None
     lengths: Ints | None = None
+    title = "the data"
 
     def __init__(self, values: Any) -> None:
-        if isinstance(values, np.ma.MaskedArray):
-            blank: Any = np.nan if values.dtype.kind in "biuf" else None
-            values = np.where(values.mask, blank, values.data)
+        if type(values) is not np.ndarray:
+            values = _plain(values)
         if values.ndim not in (1, 2):
             raise DataError(
                 f"data has shape {values.shape}; give rows x columns, or a list of such arrays for several sequences"
@@ -31,9 +31,22 @@ class ArrayForm:
     def column(self, name: Any) -> Any:
         return self.values if self.values.ndim == 1 else self.values[:, name]
 
-    def factorised(self, name: Any) -> tuple[list[Hashable], Ints]:
-        """A column's distinct values, and each row's position among them."""
-        return factorise(self.column(name))
+    def find(self, name: Any) -> Any:
+        """The column that `name` stands for, or None."""
+        return name if self.names is not None and name in self.names else None
+
+    def times(self, name: Any) -> Any:
+        return self.column(name)
+
+    def factorised(self, name: Any, rows: Ints | None = None) -> tuple[list[Hashable], Ints]:
+        """The distinct values of a column, or of some of its rows, and each row's position among them."""
+        return factorise(self.column(name) if rows is None else self.column(name)[rows])
+
+    def run_starts(self, name: Any) -> Ints:
+        return run_starts(self.column(name))
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
 
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         """Per-row results as the caller expects them. `labels` name their columns."""
@@ -51,28 +64,66 @@ class ListForm(ArrayForm):
         if isinstance(sequences[0], list):
             super().__init__(rows_as_array(list(chain.from_iterable(sequences))))
             return
+        if set(map(type, sequences)) != {np.ndarray}:
+            sequences = [form_of(sequence).values for sequence in sequences]
         try:
-            joined = np.concatenate(sequences)
-        except ValueError:
+            # NumPy would join numbers and text as text.
+            kinds = {sequence.dtype.kind == "U" for sequence in (sequences[0], sequences[-1])}
+            joined = np.concatenate(sequences, dtype=object if len(kinds) > 1 else None)
+        except (ValueError, TypeError):
             shapes = [np.shape(sequence) for sequence in sequences]
             odd = next((i for i, shape in enumerate(shapes) if shape[1:] != shapes[0][1:]), 0)
             raise DataError(f"sequence {odd} has shape {shapes[odd]}, but sequence 0 has {shapes[0]}") from None
-        masked = np.ma.MaskedArray in set(map(type, sequences))
-        super().__init__(np.ma.concatenate(sequences) if masked else joined)
+        super().__init__(joined)
 
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         return [values[begin:end] for begin, end in pairwise(offsets.tolist())]
 
 
+def _plain(values: Any) -> Any:
+    """A subclass of array as a plain one, with any masked values missing."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        blank: Any = np.nan if values.dtype.kind in "biuf" else None
+        return np.where(values.mask, blank, np.asarray(values))
+    return np.asarray(values)
+
+
+def run_starts(values: Any) -> Ints:
+    """The rows that differ from the one before, the first among them."""
+    changed = np.empty(len(values), bool)
+    changed[0] = True
+    try:
+        if values.ndim == 1:
+            np.not_equal(values[1:], values[:-1], out=changed[1:])
+        else:
+            changed[1:] = (values[1:] != values[:-1]).any(1)
+    except TypeError:  # pandas' NA refuses to be compared
+        return run_starts(factorise(values)[1])
+    return np.flatnonzero(changed)
+
+
+def _factorise_integers(values: Ints) -> tuple[Ints, Ints]:
+    low, high = int(values.min()), int(values.max())
+    if high - low > 4 * len(values) + 1024 or high >= 2**63:
+        return np.unique(values, return_inverse=True)
+    shifted = np.subtract(values, low, dtype=np.int64, casting="unsafe")
+    seen = np.zeros(high - low + 1, bool)
+    seen[shifted] = True
+    return np.flatnonzero(seen) + low, (np.cumsum(seen) - 1).take(shifted)
+
+
 def factorise(values: Any) -> tuple[list[Hashable], Ints]:
     """The distinct rows of an array, and each row's position among them. Rows of several columns become tuples."""
     if values.ndim == 1 and values.dtype == "U1" and len(values):
-        points = np.ascontiguousarray(values).view(np.uint32)
-        seen = np.bincount(points) > 0
-        return [chr(point) if point else "" for point in np.flatnonzero(seen)], (np.cumsum(seen) - 1)[points]
-    if values.ndim == 1 and values.dtype.kind in "biuf":
+        points, codes = _factorise_integers(np.ascontiguousarray(values).view(np.uint32))
+        return [chr(point) if point else "" for point in points.tolist()], codes
+    if values.ndim == 1 and values.dtype.kind in "biu" and len(values):
+        distinct, codes = _factorise_integers(values)
+        return distinct.astype(values.dtype).tolist(), codes
+    if values.ndim == 1 and values.dtype.kind in "fmM":
         distinct, codes = np.unique(values, return_inverse=True)
-        return distinct.tolist(), codes
+        # Finer than microseconds, NumPy would give a time as a bare integer.
+        return distinct.astype(values.dtype.name.replace("[ns]", "[us]")).tolist(), codes
     items = values.tolist() if values.ndim == 1 else list(map(tuple, values.tolist()))
     try:
         position = {item: i for i, item in enumerate(dict.fromkeys(items))}
@@ -114,16 +165,25 @@ def _holds_sequences(items: Sequence[Any]) -> bool:
     first: Any = next((item for item in items if item is not None), None)
     if not isinstance(first, list):
         return hasattr(first, "__array__") and np.ndim(first) > 0
-    rectangular = all(item is None or (isinstance(item, list) and len(item) == len(first)) for item in items)
-    return not (rectangular and all(map(_is_number, first)))
+    if not all(map(_is_number, first)) or not set(map(type, items)) <= {list, type(None)}:
+        return True
+    return len(set(map(len, filter(None, items)))) != 1 or [] in items
+
+
+def _is_tabular(item: Any) -> bool:
+    return isinstance(item, dict) or hasattr(item, "columns")
 
 
 def form_of(data: Any) -> ArrayForm:
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) and data.dtype.names is None:
         return ArrayForm(data)
+    if isinstance(data, ArrayForm):
+        return data
+    if isinstance(data, Iterator):
+        data = list(data)
     if isinstance(data, str):
         return ArrayForm(np.frombuffer(data.encode("utf-32-le"), "U1"))
-    if isinstance(data, list | tuple | range) and not (len(data) and hasattr(data[0], "columns")):
+    if isinstance(data, list | tuple | range) and not (len(data) and _is_tabular(data[0])):
         return ListForm(data) if _holds_sequences(data) else ArrayForm(rows_as_array(data))
     from hmmkit.core.tables import table_form  # Narwhals is imported only for those who bring tables
 
@@ -131,4 +191,5 @@ def form_of(data: Any) -> ArrayForm:
         return form
     if hasattr(data, "__array__") and not isinstance(data, Mapping):
         return ArrayForm(np.asarray(data))
-    raise DataError(f"cannot read data from a {type(data).__name__}; give an array, a list or a table")
+    hint = "use hk.read(path)" if hasattr(data, "__fspath__") else "give an array, a list or a table"
+    raise DataError(f"cannot read data from a {type(data).__name__}; {hint}")

@@ -1,26 +1,51 @@
 """Data as the library sees it: rows sorted into sequences that lie end to end."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.arrays import Bools, Floats, Ints, read_only
 from hmmkit.core.errors import DataError
-from hmmkit.core.forms import factorise, form_of, is_missing, rows_as_array
+from hmmkit.core.forms import factorise, form_of
+
+if TYPE_CHECKING:
+    from hmmkit.core.clock import Step
+
+# Holes may add this many rows, or ten for each given row if that is more. Beyond that a time is probably mistyped.
+MAX_INSERTED = 2_000_000
 
 
 class Sequences:
     """Several sequences in one table or array.
 
-    For a table, `by` names the column of sequence ids, `time` the column that orders each sequence, `labels` a column
-    of known states (empty where unknown) and `weights` a column with each sequence's weight. For an array, `lengths`
-    cuts it into sequences, `time` and `labels` have a value for each row, and `weights` one for each sequence.
-    Results come back in the input's row order.
+    For a table, `by` names the column (or columns) of sequence ids, `time` the column that orders each sequence,
+    `labels` a column of known states (empty where unknown) and `weights` a column with each sequence's weight. For an
+    array, `lengths` cuts it into sequences, `by`, `time` and `labels` have a value for each row, and `weights` one for
+    each sequence. Results come back in the input's row order.
+
+    Where times are regular apart from holes, the chain moves once for each step of a hole, as if its rows were there
+    and missing. Weekends are not holes in daily data that never has them. `step` gives the distance between rows, as
+    a number, a timedelta or text ("1 day"), in place of the one found, and `step=False` takes the rows as consecutive.
     """
 
     # Where the rows are held, and so where work on them runs.
     device = "cpu"
+    # The input row at each sorted position, or None when they are the same. A row of a hole repeats the one before.
+    order: Ints | None = None
+    # Which rows stand in holes, if any do. Only `of` gives data with such rows.
+    inserted: Bools | None = None
+    ids: list[Hashable] | None = None
+    by: Any = None
+    time: str | None = None
+    times: Any = None
+    # The distinct labels, missing ones included, and each row's position among them.
+    labels: tuple[list[Hashable], Ints] | None = None
+    weights: Floats | None = None
+    _as_given: "Sequences | None" = None
+    _even = False
 
     def __init__(
         self,
@@ -31,170 +56,209 @@ class Sequences:
         labels: Any = None,
         weights: Any = None,
         lengths: Any = None,
+        step: Any = None,
     ) -> None:
-        self.form = form_of(data)
-        self.n_rows = self.form.n_rows
-        if self.n_rows == 0:
+        form = self.form = form_of(data)
+        self.n_rows = self.n_given = form.n_rows
+        if not form.n_rows:
             raise DataError("the data has no rows")
-        self.by, self.time = by, time if isinstance(time, str) else None
-        # The input row at each sorted position, or None when the input is already in order.
-        self.order: Ints | None = None
-        self.ids: list[Hashable] | None = None
-        self.names = self.form.names
-        if self.names is not None:
-            roles = [name for name in (by, time, labels, weights) if isinstance(name, str)]
-            self.names = tuple(name for name in self.names if name not in roles)
-        self.offsets = self._group(by, lengths)
-        self.times = None if time is None else self._sort_by(time)
-        self.labels = None if labels is None else self._labels(labels)
-        self.weights = None if weights is None else self._weights(weights)
+        self.names, self.offsets, self._step_given = form.names, np.array((0, form.n_rows)), step
+        if by is time is labels is weights is lengths is step is form.lengths is None:
+            return
+        from hmmkit.core.roles import assign  # plain arrays, which must be quick, never need it
+
+        assign(self, by, time, labels, weights, lengths)
+        if step is not None and step is not False and not self._steps:
+            raise DataError("step is the distance between times, so it needs time= as well")
 
     @classmethod
-    def of(cls, data: Any) -> "Sequences":
-        return data if isinstance(data, Sequences) else cls(data)
+    def of(cls, data: Any, chain: Any = None) -> "Sequences":
+        """Any data as a model reads it: with a missing row for each step of a hole, unless the chain uses the times."""
+        if not isinstance(data, Sequences):
+            return cls(data)
+        if data.times is None:
+            return data
+        given = data._as_given or data
+        return given if getattr(chain, "uses_times", False) else given._filled or given
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __repr__(self) -> str:
-        return f"<Sequences: {len(self):,} sequences, {self.n_rows:,} rows>"
+        return f"<Sequences: {len(self):,} sequence{'s' * (len(self) != 1)}, {self.n_given:,} rows>"
 
-    def require(self, name: Any) -> None:
+    def has(self, name: Any) -> bool:
+        return self.form.find(name) is not None
+
+    def require(self, name: Any) -> Any:
+        """The table's own spelling of a column's name, or the name itself for a column of changes."""
         if self.form.names is None:
             raise DataError(f"column {name!r} is needed, but the data has no column names; give a table")
-        if name not in self.form.names:
-            raise DataError(f"the data has no column {name!r}; its columns are {', '.join(map(repr, self.form.names))}")
+        if (found := self.form.find(name)) is not None:
+            return found
+        from hmmkit.core.changes import parse
+
+        if derived := parse(name):
+            self.require(derived[1])
+            return name
+        shown = ", ".join(map(repr, self.form.names[:30])) + ", ..." * (len(self.form.names) > 30)
+        raise DataError(f"{self.form.title} has no column {name!r}; its columns are {shown}")
 
     def column(self, name: Any) -> Any:
-        """A table's column as an array, in sorted order."""
-        self.require(name)
-        return self.sorted(self.form.column(name))
+        """A table's column as an array, in sorted order, and missing in holes."""
+        if self.has(name := self.require(name)):
+            return self.sorted(self.form.column(name))
+        from hmmkit.core.changes import computed
+
+        return computed(self, name)
+
+    def covariate(self, name: Any) -> Any:
+        """`column`, except that the rows of a hole repeat the row before them."""
+        if self.inserted is None:
+            return self.column(name)
+        if self.has(name := self.require(name)):
+            return self.form.column(name)[self.order]
+        return self.unsorted(self.column(name))[self.order]
 
     def sorted(self, values: Any) -> Any:
-        """Per-row values, from the input's order to sorted order."""
-        return values if self.order is None else values[self.order]
+        """Per-row values, from the input's order to sorted order, and missing in holes."""
+        if self.order is None:
+            return values
+        values = values.take(self.order, axis=0)
+        if self.inserted is not None:
+            kind = values.dtype.kind
+            values = values.astype(float if kind in "biuf" else values.dtype if kind in "mM" else object, copy=False)
+            values[self.inserted] = None
+        return values
+
+    def sorted_codes(self, distinct: list[Hashable], codes: Ints, carry: bool = False) -> tuple[list[Hashable], Ints]:
+        """`sorted` for values held as positions among their distinct values."""
+        if self.order is None:
+            return distinct, codes
+        if self.inserted is None or carry:
+            return distinct, codes[self.order]
+        return [*distinct, None], np.where(self.inserted, len(distinct), codes[self.order])
+
+    def unsorted(self, values: Any) -> Any:
+        """Per-row values, from sorted order to the input's, without the rows of holes."""
+        return values if self.order is None else values.take(self._positions, axis=0)
+
+    @cached_property
+    def _positions(self) -> Ints:
+        given = np.arange(self.n_rows) if self.inserted is None else np.flatnonzero(~self.inserted)
+        positions = np.empty(self.n_given, np.int64)
+        positions[np.take(self.order, given)] = given  # type: ignore[arg-type]
+        return positions
 
     def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
         """Per-row results, from sorted order to the input's order and form. `labels` name their columns."""
-        return self.form.wrap(self.unsorted(values), labels, self.offsets)
+        return self.form.wrap(self.unsorted(values), labels, (self._as_given or self).offsets)
+
+    def take(self, rows: Ints, offsets: Ints) -> "Sequences":
+        """Some of the sorted rows, cut by `offsets` into new sequences, to fit or score but not to wrap results."""
+        from hmmkit.core.subsets import Subset
+
+        return Subset(self, rows, offsets)
+
+    def with_values(self, values: Any) -> "Sequences":
+        """The same sequences with other values, in sorted order: an array, or for a table a dict of some columns."""
+        from hmmkit.core.subsets import Replaced
+
+        changed = copy(self)
+        changed.__dict__.pop("_filled", None)
+        if isinstance(values, dict):
+            changed.form = Replaced(self.form, {name: self.unsorted(column) for name, column in values.items()})
+        else:
+            changed.form = form_of(self.unsorted(values))
+            changed.form.lengths, changed.names = self.form.lengths, None
+        if self._as_given is not None:
+            given = changed._as_given = copy(self._as_given)
+            given.form, given.names, given.__dict__["_filled"] = changed.form, changed.names, changed
+        return changed
 
     def one_or_each(self, results: list[Any]) -> Any:
         """Per-sequence results: the list, unless the data was given as a single sequence."""
-        return results if len(self) > 1 or self.by is not None or self.form.lengths is not None else results[0]
-
-    def unsorted(self, values: Any) -> Any:
-        if self.order is None:
-            return values
-        restored = np.empty_like(values)
-        restored[self.order] = values
-        return restored
+        return results if len(self) > 1 or self.ids is not None or self.form.lengths is not None else results[0]
 
     def where(self, row: int) -> str:
-        """A sorted row's place in the user's terms. Rows count from 0."""
+        """A sorted row's place in the user's terms: a file's line, or a row counted from 0."""
         sequence = int(np.searchsorted(self.offsets, row, side="right")) - 1
+        given = int(row if self.order is None else self.order[row])
         if self.ids is not None:
-            return f"sequence {self.ids[sequence]!r}, row {row if self.order is None else self.order[row]}"
-        place = (row if self.order is None else self.order[row]) - self.offsets[sequence]
-        return f"row {place}" if len(self) == 1 else f"sequence {sequence}, row {place}"
+            return f"sequence {self.ids[sequence]!r}, {self.form.place(given)}"
+        if len(self) == 1:
+            return self.form.place(given)
+        return f"sequence {sequence}, row {given - (self._as_given or self).offsets[sequence]}"
 
-    def _group(self, by: Any, lengths: Any) -> Ints:
-        if by is None and lengths is None and self.form.lengths is None:
-            return np.array((0, self.n_rows))
-        if sum(given is not None for given in (by, lengths, self.form.lengths)) > 1:
-            raise DataError("give only one of `by`, `lengths` and a list of sequences")
-        if by is not None:
-            return self._group_by(by)
-        lengths = np.asarray(self.form.lengths if lengths is None else lengths)
-        if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or (lengths % 1).any():
-            raise DataError(f"lengths must be a list of whole numbers, not {lengths!r:.80}")
-        if (lengths < 1).any():
-            bad = np.argmax(lengths < 1)
-            raise DataError(f"lengths[{bad}] is {lengths[bad]}; sequence {bad} needs at least one row")
-        if lengths.sum() != self.n_rows:
-            raise DataError(f"lengths sum to {lengths.sum()}, but the data has {self.n_rows} rows")
-        return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-    def _group_by(self, by: Any) -> Ints:
-        """Sequences are numbered in order of first appearance."""
-        self.require(by)
-        table: Any = self.form
-        starts = table.run_starts(by)
-        ids, run_codes = factorise(rows_as_array(table.table.get_column(by)[starts].to_list()))
-        first_runs = np.unique(run_codes, return_index=True)[1]
-        for code, id_ in enumerate(ids):
-            if is_missing(id_):
-                raise DataError(f"row {starts[first_runs[code]]}, column {by!r}: the sequence id is missing")
-        appearance = np.argsort(first_runs)
-        self.ids = [ids[code] for code in appearance]
-        edges = np.append(starts, self.n_rows)
-        if len(ids) == len(starts):
-            return edges
-        codes = np.repeat(np.argsort(appearance)[run_codes], np.diff(edges))
-        # NumPy's stable sort is a radix sort for narrow integers.
-        self.order = np.argsort(codes.astype(np.min_scalar_type(len(ids))), kind="stable")
-        return np.concatenate([[0], np.cumsum(np.bincount(codes))])
-
-    def _per_row(self, name: str, given: Any) -> Any:
+    def per_row(self, name: str, given: Any) -> tuple[list[Hashable], Ints]:
+        """A column, or an argument with a value for each row: its distinct values and codes, in the input's order."""
         if isinstance(given, str):
-            return self.column(given)
+            return self.form.factorised(self.require(given))
+        return factorise(self.checked_rows(name, given))
+
+    def checked_rows(self, name: str, given: Any) -> Any:
         form = form_of(given)
-        if form.n_rows != self.n_rows:
-            raise DataError(f"{name} has {form.n_rows} values, but the data has {self.n_rows} rows")
-        return self.sorted(form.values)
+        values = form.values if form.names is None else form.column(form.names[0])
+        if self.form.lengths is not None and values.shape[0] == len(self.form.lengths) and values.ndim == 2:
+            values = values.ravel()  # lists of equal length were taken for a matrix
+        if len(values) != self.n_given:
+            raise DataError(f"{name} has {len(values)} values, but the data has {self.n_given} rows")
+        return values[:, 0] if values.shape[1:] == (1,) else values
 
-    def _sort_by(self, time: Any) -> Any:
-        times, name = self._per_row("time", time), self.time or "time"
-        if times.dtype.kind not in "iufmM":
-            times = self._as_dates(name, times)
-        if times.dtype.kind in "fmM" and not np.isfinite(times).all():
-            row = int(np.argmin(np.isfinite(times)))
-            raise DataError(f"{self.where(row)}, column {name!r}: the time is {times[row]}; every row needs one")
-        backwards = times[1:] < times[:-1]
-        backwards[self.offsets[1:-1] - 1] = False
-        if not backwards.any():
-            return times
-        order = np.lexsort((times, np.repeat(np.arange(len(self)), np.diff(self.offsets))))
-        self.order = order if self.order is None else self.order[order]
-        return times[order]
+    @cached_property
+    def _steps(self) -> "tuple[list[Step], Ints] | None":
+        from hmmkit.core.clock import find_steps, given_step
 
-    def _as_dates(self, name: str, times: Any) -> Any:
-        """Text sorts wrongly as text, so only ISO dates are accepted."""
-        distinct, codes = factorise(times)
-        dates = np.empty(len(distinct), "M8[us]")
-        for code, value in enumerate(distinct):
-            try:
-                dates[code] = np.datetime64("NaT") if is_missing(value) else np.datetime64(value)  # type: ignore[call-overload]
-            except ValueError:
-                place = self.where(int(np.argmax(codes == code)))
-                raise DataError(f"{place}, column {name!r}: {value!r} is not a number or a date (YYYY-MM-DD)") from None
-        return dates[codes]
+        if self.times is None or self._step_given is False:
+            return None
+        if self._step_given is None:
+            return find_steps(self.times, self.offsets)
+        return [given_step(self._step_given, self.times)], np.zeros(len(self), np.int64)
 
-    def _labels(self, labels: Any) -> tuple[list[Hashable], Ints]:
-        """The distinct labels, missing ones included, and each row's position among them."""
-        if not isinstance(labels, str):
-            return factorise(self._per_row("labels", labels))
-        self.require(labels)
-        distinct, codes = self.form.factorised(labels)
-        return distinct, self.sorted(codes)
+    @property
+    def step(self) -> "Step | None":
+        """The distance between rows in most sequences, or None if there are no times or they are irregular."""
+        return self._steps and self._steps[0][np.bincount(self._steps[1]).argmax()]
 
-    def _weights(self, weights: Any) -> Floats:
-        try:
-            values = np.asarray(self.column(weights) if isinstance(weights, str) else weights, float)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"weights must be numbers: {error}") from None
-        if isinstance(weights, str):
-            heads = values[self.offsets[:-1]]
-            differs = (values != np.repeat(heads, np.diff(self.offsets))) & ~np.isnan(
-                np.repeat(heads, np.diff(self.offsets))
+    def times_after(self, sequence: int, count: int) -> Any:
+        """The next `count` times of a sequence, or None if there is no step."""
+        if self._steps is None:
+            return None
+        steps, which = self._steps
+        return steps[which[sequence]].after(self.times[self.offsets[sequence + 1] - 1], np.arange(1, count + 1))
+
+    @cached_property
+    def _filled(self) -> "Sequences | None":
+        if (self._even and self._step_given is None) or self._steps is None:
+            return None
+        (steps, which), times = self._steps, self.times
+        kinds, row_kind = np.unique(which), np.repeat(which.astype(np.int8), np.diff(self.offsets))
+        spans = np.ones(self.n_rows, np.int64)
+        for kind in kinds:
+            np.copyto(spans[:-1], steps[kind].count(times[:-1], times[1:]), where=row_kind[:-1] == kind)
+        spans[self.offsets[1:] - 1] = 1
+        if (widest := spans.max()) == 1:
+            return None
+        if spans.sum(dtype=float) - self.n_rows > max(MAX_INSERTED, 10 * self.n_rows):
+            row = int(spans.argmax())
+            raise DataError(
+                f"{self.where(row + 1)}: the time jumps from {times[row]} to {times[row + 1]}, {widest:,} steps of "
+                f"{self.step}, and the holes are too wide to fill. Correct the time, put the pieces in separate "
+                "sequences, or take the rows as consecutive (step=False, or --consecutive)"
             )
-            if differs.any():
-                place = self.where(int(np.argmax(differs)))
-                raise DataError(f"{place}, column {weights!r}: the weight changes; a sequence has one weight")
-            values = heads
-        if values.shape != (len(self),):
-            raise DataError(f"weights has shape {values.shape}, but there are {len(self)} sequences")
-        bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
-        if len(bad):
-            place = self.where(self.offsets[bad[0]])
-            raise DataError(f"{place}: the weight is {values[bad[0]]}; it must be finite and not negative")
-        return values
+        starts = np.concatenate([[0], np.cumsum(spans)])
+        source = np.repeat(np.arange(self.n_rows), spans)
+        ahead = np.arange(len(source)) - starts[source]
+        filled = copy(self)
+        filled.__dict__.pop("_positions", None)
+        filled._as_given, filled.n_rows, filled.offsets = self, len(source), starts[self.offsets]
+        filled.inserted, filled.times = ahead > 0, times[source].astype(steps[0].after(times[:1], 1).dtype)
+        holes = np.flatnonzero(filled.inserted)
+        for kind in kinds:
+            rows = holes[row_kind[source[holes]] == kind]
+            filled.times[rows] = steps[kind].after(times[source[rows]], ahead[rows])
+        if self.labels is not None:
+            distinct, codes = self.labels
+            filled.labels = [*distinct, None], np.where(filled.inserted, len(distinct), codes[source])
+        filled.order = read_only(source if self.order is None else self.order[source], np.int64)
+        return filled
