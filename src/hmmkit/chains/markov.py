@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from hmmkit.chains.markov_analysis import Analysis
 from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
 from hmmkit.core.constraints import Constraint, Marked
 from hmmkit.core.domains import SIMPLEX, Domain, Simplex, with_entries
@@ -15,14 +16,14 @@ from hmmkit.core.names import checked_names
 from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Chain
 from hmmkit.core.trellis import Edges, Graph
-from hmmkit.kinetics.matrices import flat, is_dense, positions, submatrix
-from hmmkit.kinetics.reversible import BALANCED, best_reversible, mirrored
+from hmmkit.kinetics.matrices import flat, is_dense, mirrored, positions, submatrix
+from hmmkit.kinetics.reversible import BALANCED, best_reversible
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
 from hmmkit.kinetics.stationary_start import best_stationary, start_potential
 
 
 @dataclass(frozen=True, init=False)
-class Markov(Chain):
+class Markov(Analysis, Chain):
     """`transitions[i, j]` is the probability of moving from state i to state j. A number of states makes a template.
 
     `transitions` may be a SciPy sparse matrix, which is kept as CSR; all work then follows its number of entries.
@@ -157,32 +158,6 @@ class Markov(Chain):
         if self.stationary_start and "transitions" in changes and not np.isnan(flat(changes["transitions"])).any():
             changes["start"] = some_stationary_law(changes["transitions"])
         return super().with_values(**changes)
-
-    @property
-    def n_states(self) -> int:
-        return int(self.transitions.shape[0])
-
-    @cached_property
-    def _number_of(self) -> dict[Any, int]:
-        named = {name: state for state, name in enumerate(self.states or ())}
-        # Where names are numbers themselves, a number that is not a name is a mistake and not a position.
-        if any(isinstance(name, int | float) for name in named):
-            return named
-        return {state: state for state in range(self.n_states)} | named
-
-    def state_numbers(self, states: Any, role: str = "states") -> Ints:
-        """The numbers of one state or of several, given by name or number. `role` is what an error calls them."""
-        several = isinstance(states, list | set | frozenset | range | np.ndarray) or (
-            isinstance(states, tuple) and states not in self._number_of
-        )
-        try:
-            numbers = [self._number_of[state] for state in (states if several else [states])]
-        except (KeyError, TypeError) as error:
-            known = list(self.states or range(self.n_states))
-            raise ModelError(f"{role}: {error} is not one of the chain's states {known!r:.200}") from None
-        if not numbers:
-            raise ModelError(f"{role} must hold at least one state")
-        return np.array(numbers)
 
     @cached_property
     def _graph(self) -> Graph:

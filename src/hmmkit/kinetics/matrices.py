@@ -1,5 +1,6 @@
 """What lets the functions here treat a dense array and a CSR array alike."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,6 +53,11 @@ def positions(matrix: Matrix) -> tuple[Ints, Ints]:
     return np.repeat(np.arange(size), np.diff(matrix.indptr)), matrix.indices.astype(np.int64)
 
 
+def mirrored(matrix: Matrix) -> Floats:
+    """For each stored entry (i, j), entry (j, i). A CSR matrix must store both, in sorted order."""
+    return flat(matrix.T if is_dense(matrix) else matrix.T.tocsr())
+
+
 def submatrix(matrix: Matrix, states: Ints) -> Matrix:
     if is_dense(matrix):
         return matrix.take(states, 0).take(states, 1)
@@ -69,19 +75,25 @@ def generator(matrix: Matrix) -> Matrix:
 def solve_dominant(matrix: Matrix, right: Floats) -> Floats:
     """Solve a sparse system whose diagonal dominates its rows or its columns."""
     from scipy.sparse import diags_array
-    from scipy.sparse.linalg import bicgstab, splu
+    from scipy.sparse.linalg import bicgstab
 
-    if _fills_in(matrix):
+    if fills_in(matrix):
         # Graphs with no narrow cut ruin a factorisation, and are those on which iteration converges quickly.
         scale = np.abs(right).max() or 1.0
         found, failed = bicgstab(matrix, right / scale, rtol=1e-14, maxiter=2000, M=diags_array(1 / matrix.diagonal()))
         if not failed:
             return found * scale
-    options = {"SymmetricMode": True}
-    return splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve(right)
+    return factorised(matrix)(right)
 
 
-def _fills_in(matrix: Matrix) -> bool:
+def factorised(matrix: Matrix) -> Callable[[Floats], Floats]:
+    """A solver for a sparse system that needs no pivoting."""
+    from scipy.sparse.linalg import splu
+
+    return splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+
+
+def fills_in(matrix: Matrix) -> bool:
     """Whether no numbering of the states keeps the entries near the diagonal."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 

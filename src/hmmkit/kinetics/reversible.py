@@ -12,16 +12,11 @@ from hmmkit.core.constraints import Constraint
 from hmmkit.core.domains import Coordinates, Laws, StateName, with_entries
 from hmmkit.core.errors import ModelError
 from hmmkit.kinetics.classes import class_labels
-from hmmkit.kinetics.matrices import DENSE_UP_TO, Matrix, flat, is_dense, positions, solve_dominant
+from hmmkit.kinetics.matrices import DENSE_UP_TO, Matrix, flat, is_dense, mirrored, positions, solve_dominant
 from hmmkit.kinetics.stationary import some_stationary_law
 
 # Matrices printed to six decimals pass.
 BALANCE_TOLERANCE = 1e-5
-
-
-def mirrored(matrix: Matrix) -> Floats:
-    """For each stored entry (i, j), entry (j, i). A CSR matrix must store both, in sorted order."""
-    return flat(matrix.T if is_dense(matrix) else matrix.T.tocsr())
 
 
 def best_reversible(counts: Matrix, firsts: Floats | None = None) -> Matrix:
