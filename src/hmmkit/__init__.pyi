@@ -24,3 +24,5 @@ from .files.models import load as load
 from .files.models import save as save
 from .emissions.words import Words as Words
 from .learn.estimate import Estimate as Estimate
+from .core.formula import Formula as Formula
+from .chains.higher_order import HigherOrder as HigherOrder

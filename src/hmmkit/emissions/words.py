@@ -67,7 +67,11 @@ class Words(Emission):
             )
         if self.counts is not None:
             counts = self.__dict__["counts"] = read_only(np.array(self.counts, float))
-            if self.probs is None or counts.shape != self.probs.shape or not (np.isfinite(counts) & (counts >= 0)).all():
+            if (
+                self.probs is None
+                or counts.shape != self.probs.shape
+                or not (np.isfinite(counts) & (counts >= 0)).all()
+            ):
                 raise ModelError("counts must have the shape of probs, and be finite and not negative")
 
     def __repr__(self) -> str:

@@ -1,41 +1,25 @@
 """The hidden Markov model: a chain, an emission, and the questions that can be asked of data."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Seed, Statistics
-from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
-from hmmkit.core.forms import factorise, form_of
+from hmmkit.core.arrays import Ints, Seed, Statistics
+from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.protocols import Chain
 from hmmkit.core.sequences import Sequences
-from hmmkit.core.trellis import Trellis
 from hmmkit.emissions.by_column import as_emission
-from hmmkit.models.prepared import Prepared, state_codes, state_term
+from hmmkit.models import paths
+from hmmkit.models.paths import ask
+from hmmkit.models.prepared import Prepared
 
-
-class BestPath(NamedTuple):
-    states: Any
-    logprob: float  # log p(path, data)
-    probability: float  # p(path | data)
-
-
-class Messages(NamedTuple):
-    """alpha * beta is the smoothed law, and the product of `scale` is the likelihood."""
-
-    alpha: Floats
-    beta: Floats
-    scale: Floats
-
-
-class Simulation(NamedTuple):
-    states: Any
-    observations: Any
+if TYPE_CHECKING:
+    from hmmkit.models.simulation import Simulation
 
 
 def checked_count(name: str, count: Any) -> int:
@@ -65,6 +49,7 @@ class HMM(Part):
             raise ModelError(f"the chain has {self.chain.n_states} states, but the emission {held}")
         if self.columns is not None:
             self.__dict__["columns"] = (self.columns,) if isinstance(self.columns, str) else tuple(self.columns)
+            self.__dict__["emission"] = emission.among(self.columns, self.columns)
 
     @property
     def n_states(self) -> int:
@@ -92,75 +77,61 @@ class HMM(Part):
     def filter(self, data: Any) -> Any:
         """(T, K): p(state t | rows up to t)."""
         prepared = self.prepare(data)
-        return prepared.data.wrap(_ask(prepared, prepared.engine.filter, prepared.trellis(self, False)), self.states)
+        return prepared.data.wrap(ask(prepared, prepared.engine.filter, prepared.trellis(self, False)), self.states)
 
     def smooth(self, data: Any) -> Any:
         """(T, K): p(state t | all rows)."""
         prepared = self.prepare(data)
-        return prepared.data.wrap(_ask(prepared, prepared.engine.smooth, prepared.trellis(self)), self.states)
+        return prepared.data.wrap(ask(prepared, prepared.engine.smooth, prepared.trellis(self)), self.states)
 
     def viterbi(self, data: Any) -> Any:
         """(T,): the most probable path."""
         prepared = self.prepare(data)
-        trellis = prepared.trellis(self)
-        return prepared.data.wrap(self._named(trellis, _ask(prepared, prepared.engine.viterbi, trellis)), ["state"])
+        return prepared.data.wrap(self.state_names(paths.viterbi(self, prepared)), ["state"])
 
     def path_logprob(self, path: Any, data: Any) -> float:
         """log p(path, data). A path holds names, numbers, or rows of probabilities whose largest is taken."""
-        prepared = self.prepare(data)
-        trellis = prepared.trellis(self)
-        given = state_term(trellis.graph, self._path_codes(path, prepared.data), np.eye(self.n_states))
-        return prepared.total(prepared.engine.logliks(trellis._replace(terms=[*trellis.terms, given])))
+        return paths.path_logprob(self, self.prepare(data), path)
 
     def best_paths(self, data: Any, count: int) -> list[Any]:
         """The `count` most probable paths, best first; fewer if fewer are possible. One such list per sequence."""
-        from hmmkit.engine import details
-
-        prepared, count = self.prepare(data), checked_count("count", count)
-        trellis = prepared.trellis(self)
-        found = []
-        for sequence, loglik in enumerate(prepared.engine.logliks(trellis)):
-            paths, logprobs = _ask(prepared, details.best_paths, trellis, sequence, count)
-            ranked = zip(self._named(trellis, paths), logprobs.tolist(), strict=True)
-            found.append([BestPath(path, logprob, float(np.exp(logprob - loglik))) for path, logprob in ranked])
-        return prepared.data.one_or_each(found)
+        prepared = self.prepare(data)
+        return prepared.data.one_or_each(paths.best_paths(self, prepared, checked_count("count", count)))
 
     def sample_paths(self, data: Any, count: int, *, rng: Seed = None) -> Any:
         """(count, T) paths drawn from p(path | data), or a list of such arrays for a list of sequences."""
         prepared, seed = self.prepare(data), int(np.random.default_rng(rng).integers(2**63))
         trellis, rows = prepared.trellis(self), prepared.data
-        paths = _ask(prepared, prepared.engine.sample_paths, trellis, checked_count("count", count), seed)
-        paths = rows.unsorted(self._named(trellis, paths).T).T
-        return paths if rows.form.lengths is None else [paths[:, begin:end] for begin, end in pairwise(rows.offsets)]
+        drawn = ask(prepared, prepared.engine.sample_paths, trellis, checked_count("count", count), seed)
+        drawn = rows.unsorted(self.state_names(paths.shown_path(trellis.graph, drawn)).T).T
+        return drawn if rows.form.lengths is None else np.split(drawn, np.cumsum(rows.form.lengths)[:-1], axis=1)
 
     def pair_probabilities(self, data: Any) -> Any:
         """(T - 1, K, K): p(state t, state t + 1 | all rows). One such array per sequence."""
         from hmmkit.engine import details
 
         prepared = self.prepare(data)
-        pairs = _ask(prepared, details.pair_probabilities, prepared.trellis(self))
+        pairs = ask(prepared, details.pair_probabilities, prepared.trellis(self))
         return prepared.data.one_or_each([pairs[begin + 1 : end] for begin, end in pairwise(prepared.data.offsets)])
 
     def messages(self, data: Any) -> Any:
         """The scaled recursions' alpha, beta and scale, for teaching. One such record per sequence."""
-        from hmmkit.engine import details
-
         prepared = self.prepare(data)
         trellis, sequences = prepared.trellis(self), range(len(prepared.data))
-        return prepared.data.one_or_each([Messages(*_ask(prepared, details.messages, trellis, s)) for s in sequences])
+        return prepared.data.one_or_each([paths.messages(prepared, trellis, sequence) for sequence in sequences])
 
-    def simulate(self, length: int, *, rng: Seed = None) -> Simulation:
-        """A path of states and the rows that it emits. Named columns come as a Polars table."""
-        from hmmkit.engine.walk import random_walk
+    def simulate(self, length: Any, *, rng: Seed = None) -> "Simulation":
+        """A path of states and the rows that it emits. Named columns come as a Polars table.
 
-        generator, graph = np.random.default_rng(rng), self.chain.graph(None)
-        states = graph.shown_as[random_walk(graph, np.array([0, checked_count("length", length)]), generator)]
-        rows = self.emission.draw_given(states, generator, None)
-        if isinstance(rows, dict):
-            import polars
+        In place of a length, give a table or Sequences with the covariates, actions or times that the model reads.
+        The observations are then that table with the simulated columns added; one with no name is called "y".
+        """
+        from hmmkit.models.simulation import simulate_along, simulate_length
 
-            rows = polars.DataFrame({str(name): column for name, column in rows.items()})
-        return Simulation(self.state_names(states), rows)
+        generator = np.random.default_rng(rng)
+        if length is None or np.isscalar(length):
+            return simulate_length(self, checked_count("length", length), generator)
+        return simulate_along(self, Sequences.of(length), generator)
 
     def residuals(self, data: Any, **options: Any) -> Any:
         """Pseudo-residuals, which are standard normal if the model is right. See `models.residuals.residuals`."""
@@ -189,19 +160,6 @@ class HMM(Part):
         """State numbers as names, if the states have names."""
         return states if self.chain.states is None else names_array(self.chain.states)[states]
 
-    def _named(self, trellis: Trellis, path: Ints) -> Any:
-        return self.state_names(path if trellis.graph.is_plain else trellis.graph.shown_as[path])
-
-    def _path_codes(self, path: Any, data: Sequences) -> Ints:
-        form = form_of(path)
-        values = form.values if form.names is None else np.stack([form.column(name) for name in form.names], 1)
-        if len(values) != data.n_rows:
-            raise DataError(f"the path has {len(values)} rows, but the data has {data.n_rows}")
-        if values.ndim == 2 and values.shape[1] == self.n_states and not isinstance(self.states[0], tuple):
-            values = np.array(values.argmax(1) if self.chain.states is None else self.state_names(values.argmax(1)))
-        values = values[:, 0] if values.shape[1:] == (1,) else values
-        return state_codes(self.chain, *factorise(data.sorted(values)), data)
-
     def expected(self, stats: Statistics) -> float:
         return float(self.chain.expected(stats["chain"]) + self.emission.expected(stats["emission"]))
 
@@ -213,11 +171,3 @@ class HMM(Part):
         return self.with_values(
             chain=self.chain.update(stats["chain"]), emission=self.emission.update(stats["emission"])
         )
-
-
-def _ask(prepared: Prepared, query: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return query(*arguments)
-    except ImpossibleRow as error:
-        place = prepared.data.where(error.row)
-        raise DataError(f"{place} is impossible under the model: no state that it can be in emits it") from None

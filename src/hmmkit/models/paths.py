@@ -1,0 +1,91 @@
+"""Queries about whole paths, and the recursions' messages, translated between the graph's states and the user's."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, ratio
+from hmmkit.core.errors import DataError, ImpossibleRow
+from hmmkit.core.forms import factorise, form_of
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.models.prepared import Prepared, state_codes, state_term
+
+if TYPE_CHECKING:
+    from hmmkit.models.hmm import HMM
+
+
+class BestPath(NamedTuple):
+    states: Any
+    logprob: float  # log p(path, data)
+    probability: float  # p(path | data)
+
+
+class Messages(NamedTuple):
+    """alpha * beta is the smoothed law, and the product of `scale` is the likelihood."""
+
+    alpha: Floats
+    beta: Floats
+    scale: Floats
+
+
+def ask(prepared: Prepared, query: Callable[..., Any], *arguments: Any) -> Any:
+    """Run an engine's query, and name an impossible row in the user's terms."""
+    try:
+        return query(*arguments)
+    except ImpossibleRow as error:
+        place = prepared.data.where(error.row)
+        raise DataError(f"{place} is impossible under the model: no state that it can be in emits it") from None
+
+
+def shown_path(graph: Graph, path: Ints) -> Ints:
+    return path if graph.is_plain else graph.shown_as[path]
+
+
+def viterbi(model: "HMM", prepared: Prepared) -> Ints:
+    trellis = prepared.trellis(model)
+    return shown_path(trellis.graph, ask(prepared, prepared.engine.viterbi, trellis))
+
+
+def best_paths(model: "HMM", prepared: Prepared, count: int) -> list[list[BestPath]]:
+    from hmmkit.engine import details
+
+    trellis, found = prepared.trellis(model), []
+    for sequence, loglik in enumerate(prepared.engine.logliks(trellis)):
+        paths, logprobs = ask(prepared, details.best_paths, trellis, sequence, count)
+        ranked = zip(model.state_names(shown_path(trellis.graph, paths)), logprobs.tolist(), strict=True)
+        found.append([BestPath(path, logprob, float(np.exp(logprob - loglik))) for path, logprob in ranked])
+    return found
+
+
+def path_logprob(model: "HMM", prepared: Prepared, path: Any) -> float:
+    """Evidence that rules out every other state sums over whatever else the graph's states hold."""
+    codes = _path_codes(model, path, prepared.data)
+    trellis = prepared.trellis(model)
+    given = state_term(trellis.graph, codes, np.eye(model.n_states))
+    return prepared.total(prepared.engine.logliks(trellis._replace(terms=[*trellis.terms, given])))
+
+
+def _path_codes(model: "HMM", path: Any, data: Sequences) -> Ints:
+    form = form_of(path)
+    values = form.values if form.names is None else np.stack([form.column(name) for name in form.names], 1)
+    if len(values) != data.n_rows:
+        raise DataError(f"the path has {len(values)} rows, but the data has {data.n_rows}")
+    if values.ndim == 2 and values.shape[1] == model.n_states and not isinstance(model.states[0], tuple):
+        values = model.state_names(values.argmax(1))
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    return state_codes(model.chain, *factorise(data.sorted(values)), data)
+
+
+def messages(prepared: Prepared, trellis: Trellis, sequence: int) -> Messages:
+    """Where several of the graph's states show as one, its beta is their average, weighted by alpha."""
+    from hmmkit.engine import details
+
+    graph = trellis.graph
+    alpha, beta, scale = ask(prepared, details.messages, trellis, sequence)
+    if graph.is_plain:
+        return Messages(alpha, beta, scale)
+    shown = graph.shown(alpha)
+    unweighted = graph.shown(beta) / np.bincount(graph.shown_as)
+    return Messages(shown, ratio(graph.shown(alpha * np.where(alpha > 0, beta, 0)), shown, unweighted), scale)
