@@ -20,9 +20,9 @@ from .core.formula import Formula as Formula
 from .core.priors import prior as prior
 from .emissions.autoregression import Autoregression as Autoregression
 from .emissions.autoregression import VectorAutoregression as VectorAutoregression
+from .emissions.words import Words as Words
 from .files.models import load as load
 from .files.models import save as save
-from .emissions.words import Words as Words
 from .learn.estimate import Estimate as Estimate
 from .core.formula import Formula as Formula
 from .chains.higher_order import HigherOrder as HigherOrder

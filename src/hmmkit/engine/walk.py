@@ -4,8 +4,8 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import kernel
+from hmmkit.core.term_values import term_values
 from hmmkit.core.trellis import Graph
-from hmmkit.engine.reference.terms import term_values
 
 
 def random_walk(graph: Graph, offsets: Ints, rng: np.random.Generator) -> Ints:

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, Vector, shuffled, widened
+from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, Vector, as_integers, shuffled, widened
 
 # The vector width of `load_run`: one AVX2 register, so that a kernel can hold eight sums at once.
 RUN = 4
@@ -73,7 +73,8 @@ def store(typing: Any, tile: Any, step: Any, column: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = _address(context, builder, tile, values[0], values[1], values[2], getattr(wanted, "width", 1))
-        builder.store(widened(context, builder, values[3], value, wanted), pointer, align=8)
+        cell = widened(context, builder, values[3], value, wanted)
+        builder.store(cell if tile.dtype == types.float64 else as_integers(builder, cell), pointer, align=8)
 
     return types.void(tile, _INDEX, _INDEX, value), emit
 
@@ -157,7 +158,7 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
 
 
 def _mover(columns: int, inward: bool) -> Any:
-    """An intrinsic that moves a few columns between a tile's cells and the rows of a matrix, by 4 x `columns` blocks."""
+    """An intrinsic that moves a few columns between a tile's cells and a matrix's rows, four lanes at a time."""
 
     @intrinsic
     def move(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any, column: Any, add: Any) -> Any:

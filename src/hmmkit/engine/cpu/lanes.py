@@ -6,7 +6,8 @@ lead-in steps, the body whose results count, and trailing steps. The table is it
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.engine.cpu.access import Tile, get, put, width
+from hmmkit.engine.cpu.access import Tile, get, load, put, store, width
+from hmmkit.engine.cpu.simd import maximum, minimum, where
 
 (
     BASE,  # the group's first step in the tile
@@ -27,21 +28,30 @@ def extent(lanes: Ints, group: int) -> tuple[int, int]:
     return get(lanes, group, BASE, 0), get(lanes, group, SPAN, 0)
 
 
+@inlined
+def interior(lanes: Ints, group: int, tile: Tile) -> tuple[int, int]:
+    """The tile's steps that are inside the body of every lane that has one. Masks are needed only outside them."""
+    base, high = extent(lanes, group)
+    low = 0
+    for lane in range(width(tile)):
+        if get(lanes, group, STEPS, lane):
+            low, high = max(low, get(lanes, group, LOW, lane)), min(high, get(lanes, group, HIGH, lane))
+    return base + low, base + high
+
+
 @kernel
 def fill_rows(lanes: Ints, rows: Tile, spare: int) -> None:
     """Each cell's data row. Cells past a lane's end repeat its last; with spare >= 0, all outside the body get that."""
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
+        first, last = load(lanes, group, FIRST), maximum(load(lanes, group, STEPS) - 1.0, 0.0)
         if spare < 0:
             for t in range(span):
-                for lane in range(width(rows)):
-                    last = max(get(lanes, group, STEPS, lane) - 1, 0)
-                    put(rows, base + t, 0, lane, get(lanes, group, FIRST, lane) + min(t, last))
+                store(rows, base + t, 0, first + minimum(last, t))
             continue
+        low, high = load(lanes, group, LOW), load(lanes, group, HIGH)
         for t in range(span):
-            for lane in range(width(rows)):
-                inside = (get(lanes, group, LOW, lane) <= t) & (t < get(lanes, group, HIGH, lane))
-                put(rows, base + t, 0, lane, get(lanes, group, FIRST, lane) + t if inside else spare)
+            store(rows, base + t, 0, where(low <= t, where(high > t, first + t, spare), spare))
 
 
 @inlined

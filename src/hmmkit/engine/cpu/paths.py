@@ -8,7 +8,7 @@ from numba.extending import overload
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import INLINE, inlined, kernel
 from hmmkit.engine.cpu.access import Tile, at, get, indices, like, load, put, scratch, store, take_rows, width
-from hmmkit.engine.cpu.lanes import FIRST, HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent
+from hmmkit.engine.cpu.lanes import FIRST, HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior
 from hmmkit.engine.cpu.moves import Dense, Sparse
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.simd import every, maximum, where
@@ -102,7 +102,7 @@ def trace(
     weights, points, ending = scratch(alpha, 1, size), scratch(alpha, 1, 1), scratch(alpha, 1, 1)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
-        steps = load(lanes, group, STEPS)
+        steps, (_, inner_high) = load(lanes, group, STEPS), interior(lanes, group, alpha)
         for draw in range(seams.before.shape[1]):
             for t in range(base + span - 1, base - 1, -1):
                 if not best:
@@ -110,7 +110,7 @@ def trace(
                         put(points, 0, 0, lane, uniform(seed, draw, get(lanes, group, FIRST, lane) + t - base))
                 if t + 1 < base + span:
                     _step_back(moves, alpha, t, path, points, weights, best)
-                if t + 1 == base + span or not every((steps < t - base + 1) | (steps > t - base + 1)):
+                if t + 1 >= inner_high and not every(where(steps == t - base + 1, 1.0, 0.0) == 0.0):
                     for i in range(size):
                         store(weights, 0, i, 0.0 if best else 1.0)
                     store(ending, 0, 0, _choose(weights, alpha, t, load(points, 0, 0), best))

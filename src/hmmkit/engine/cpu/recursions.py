@@ -4,14 +4,14 @@ e is the evidence, at most 1; u is the forward message, left unnormalised so tha
 path; c is its sum. With e' = e / (the c before): u = (u before @ A) * e', and beta before = A @ (e' * beta).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import inlined, kernel
 from hmmkit.engine.cpu.access import Tile, get, like, load, put, scratch, store, width
-from hmmkit.engine.cpu.lanes import HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, record_seams
+from hmmkit.engine.cpu.lanes import HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior, record_seams
 from hmmkit.engine.cpu.moves import Moves, product
 from hmmkit.engine.cpu.simd import LANES, TINY, exp, fraction, log, maximum, minimum, twos, where
 
@@ -64,6 +64,34 @@ def _report(lanes: Ints, group: int, values: Tile, results: Floats) -> None:
             results[get(lanes, group, PIECE, lane)] = get(values, 0, 0, lane)
 
 
+@inlined
+def _in_body(lanes: Ints, group: int, step: int, inside: Any, outside: float) -> Any:
+    return where(load(lanes, group, LOW) <= step, where(load(lanes, group, HIGH) > step, inside, outside), outside)
+
+
+@inlined
+def _piece_logliks(lanes: Ints, group: int, scale: Tile, shift: Tile, least: float) -> Any:
+    """One logarithm serves a whole piece, as the powers of two in the product of its c are counted apart."""
+    base, span = extent(lanes, group)
+    inner_low, inner_high = interior(lanes, group, scale)
+    running = lowest = like(scale, 1.0)
+    doublings = shifts = like(scale, 0.0)
+    for t in range(base, base + span):
+        c = load(scale, t, 0)
+        if not inner_low <= t < inner_high:
+            c = _in_body(lanes, group, t - base, c, 1.0)
+        lowest = minimum(lowest, c)
+        running *= c
+        doublings += twos(running)
+        running = fraction(running)
+    for t in range(base, base + span if len(shift) else base):
+        if inner_low <= t < inner_high:
+            shifts += load(shift, t, 0)
+        else:
+            shifts += _in_body(lanes, group, t - base, load(shift, t, 0), 0.0)
+    return where(lowest >= least, shifts + doublings * _LN2 + log(running), np.nan)
+
+
 @kernel
 def forward(
     lanes: Ints,
@@ -81,13 +109,13 @@ def forward(
     predicted = scratch(alpha, 1, size + LANES)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
-        low, high, steps = load(lanes, group, LOW), load(lanes, group, HIGH), load(lanes, group, STEPS)
         _enter(lanes, group, start, given, evidence, False)
         for j in range(size):
             store(predicted, 0, j, 1.0)
-        inverse = running = lowest = like(alpha, 1.0)
-        doublings = shifts = like(alpha, 0.0)
+        total = like(alpha, 1.0)
         for t in range(base, base + span):
+            # A lane that has died stays finite, and reports NaN below.
+            inverse = 1.0 / maximum(total, TINY)
             if t > base:
                 product(moves, alpha, t - 1, t, predicted, False)
             total = like(alpha, 0.0)
@@ -99,17 +127,7 @@ def forward(
                 store(alpha, t, j, value)
                 total += value
             store(scale, t, 0, total)
-            inverse = where((steps > t - base + 1) & (total > 0.0), 1.0 / total, 0.0)
-            inside = (low <= t - base) & (high > t - base)
-            total = where(inside, total, 1.0)
-            lowest = minimum(lowest, total)
-            # One logarithm serves the whole piece, as the powers of two are counted apart.
-            running *= total
-            doublings += twos(running)
-            running = fraction(running)
-            if len(shift):
-                shifts += where(inside, load(shift, t, 0), 0.0)
-        store(predicted, 0, 0, where(lowest >= least, shifts + doublings * _LN2 + log(running), np.nan))
+        store(predicted, 0, 0, _piece_logliks(lanes, group, scale, shift, least))
         _report(lanes, group, predicted, logliks)
         record_seams(lanes, group, alpha, -1, seams.before, seams.after)
 
@@ -125,24 +143,31 @@ def bound_losses(lanes: Ints, moves: Moves, tiles: tuple[Tile, Tile, Tile, Tile]
     doubt, carried, verdict = scratch(alpha, 1, size), scratch(alpha, 1, size + LANES), scratch(alpha, 1, 1)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
-        low, high = load(lanes, group, LOW), load(lanes, group, HIGH)
-        seam_step = where(load(lanes, group, SEAM_OUT) > 0.0, high - 1.0, -1.0)
+        inner_low, inner_high = interior(lanes, group, alpha)
         for j in range(size):
             store(carried, 0, j, 0.0)
         failed = like(alpha, 0.0)
         for t in range(base, base + span):
             if t > base:
                 product(moves, doubt, 0, t, carried, False)
-            c, total, excess = load(scale, t, 0), like(alpha, 0.0), like(alpha, 0.0)
-            leading, ended, assumed = low > t - base, high <= t - base, c * SEAM_DOUBT
+            total = like(alpha, 0.0)
             for j in range(size):
                 # A step can lose TINY in the evidence, in the message and in the bound, and a little in the product.
-                value = where(leading, assumed, (load(carried, 0, j) + 1e-25) * load(evidence, t, j) + 3.0)
+                value = (load(carried, 0, j) + 1e-25) * load(evidence, t, j) + 3.0
                 store(doubt, 0, j, value)
                 total += value
-                excess = maximum(value - load(alpha, t, j) * (10 * DOUBT_LIMIT), excess)
-            failed = where(leading | ended | (total <= c * DOUBT_LIMIT), failed, 1.0)
-            failed = where((seam_step == t - base) & (excess > 0.5 * assumed), 1.0, failed)
+            c = load(scale, t, 0)
+            failed += _in_body(lanes, group, t - base, where(total <= c * DOUBT_LIMIT, 0.0, 1.0), 0.0)
+            if t < inner_low:
+                for j in range(size):
+                    store(doubt, 0, j, where(load(lanes, group, LOW) > t - base, c * SEAM_DOUBT, load(doubt, 0, j)))
+            if t >= inner_high - 1:
+                # What the next piece does not assume must be lost in the rounding of the message itself.
+                excess = like(alpha, 0.0)
+                for j in range(size):
+                    excess = maximum(load(doubt, 0, j) - load(alpha, t, j) * (10 * DOUBT_LIMIT), excess)
+                seam = where(load(lanes, group, HIGH) == t - base + 1, load(lanes, group, SEAM_OUT), 0.0)
+                failed += where(excess > c * (SEAM_DOUBT / 2), seam, 0.0)
         store(verdict, 0, 0, failed)
         for lane in range(width(alpha)):
             if get(verdict, 0, 0, lane):
@@ -165,10 +190,10 @@ def backward(
     """
     evidence, _, alpha, scale = tiles
     size = alpha.shape[1]
-    beta, ending, message = scratch(alpha, 1, size + LANES), scratch(alpha, 1, size), scratch(alpha, 1, size)
+    beta, ending = scratch(alpha, 1, size + LANES), scratch(alpha, 1, size)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
-        low, high, steps = load(lanes, group, LOW), load(lanes, group, HIGH), load(lanes, group, STEPS)
+        inner_low, inner_high = interior(lanes, group, alpha)
         for lane in range(width(alpha)):
             last, seam = base + get(lanes, group, STEPS, lane) - 1, get(lanes, group, SEAM_OUT, lane)
             live = last >= base and get(scale, last, 0, lane) > 0
@@ -182,21 +207,21 @@ def backward(
         for j in range(size):
             store(beta, 0, j, 0.0)
         for t in range(base + span - 1, base - 1, -1):
-            is_last, counted = steps == t - base + 1, (low < t - base) & (high >= t - base)
-            # The step after the body keeps its posterior until the seams are recorded.
-            kept = (low <= t - base) & (high >= t - base)
-            for j in range(size):
-                value = where(is_last, load(ending, 0, j), load(beta, 0, j))
-                store(posterior, t, j, where(kept, value * load(alpha, t, j), 0.0))
-                value *= load(evidence, t, j)
-                store(message, 0, j, value)
-                store(evidence, t, j, where(counted, value, 0.0))
-            product(moves, message, 0, t, beta, False)
-        record_seams(lanes, group, posterior, 0, seams.before, seams.after)
-        for lane in range(width(alpha)):
-            if get(lanes, group, SEAM_OUT, lane):
+            if t >= inner_high - 1:
                 for j in range(size):
-                    put(posterior, base + get(lanes, group, HIGH, lane), j, lane, 0.0)
+                    is_last = load(lanes, group, STEPS) == t - base + 1
+                    store(beta, 0, j, where(is_last, load(ending, 0, j), load(beta, 0, j)))
+            for j in range(size):
+                value = load(beta, 0, j)
+                store(posterior, t, j, value * load(alpha, t, j))
+                store(evidence, t, j, value * load(evidence, t, j))
+            product(moves, evidence, t, t, beta, False)
+        record_seams(lanes, group, posterior, 0, seams.before, seams.after)
+        for t in range(base, base + span):
+            if not inner_low < t < inner_high:
+                for j in range(size):
+                    store(posterior, t, j, _in_body(lanes, group, t - base, load(posterior, t, j), 0.0))
+                    store(evidence, t, j, _in_body(lanes, group, t - base - 1, load(evidence, t, j), 0.0))
 
 
 @kernel
@@ -205,14 +230,15 @@ def forward_best(
 ) -> None:
     """Viterbi's recursion, in logs: turn the evidence into the best scores. A piece that is in doubt reports NaN."""
     size = len(start)
-    predicted = scratch(scores, 1, size + LANES)
+    predicted, largest = scratch(scores, 1, size + LANES), scratch(scores, 1, 1)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
-        low, high = load(lanes, group, LOW), load(lanes, group, HIGH)
+        inner_low, inner_high = interior(lanes, group, scores)
         _enter(lanes, group, start, given, scores, True)
         for j in range(size):
             store(predicted, 0, j, 0.0)
-        before = lowest = like(scores, 0.0)
+        before = like(scores, 0.0)
+        store(largest, 0, 0, 0.0)
         for t in range(base, base + span):
             if t > base:
                 product(moves, scores, t - 1, t, predicted, True)
@@ -221,8 +247,10 @@ def forward_best(
                 value = (load(scores, t, j) - before) + load(predicted, 0, j)
                 store(scores, t, j, value)
                 top = maximum(value, top)
-            lowest = minimum(lowest, where((low <= t - base) & (high > t - base), minimum(top, 0.0 - top), 0.0))
-            before = top
-        store(predicted, 0, 0, where(lowest > -SCORE_LIMIT, 0.0, np.nan))
+            before, top = top, maximum(top, 0.0 - top)
+            if not inner_low <= t < inner_high:
+                top = _in_body(lanes, group, t - base, top, 0.0)
+            store(largest, 0, 0, maximum(load(largest, 0, 0), top))
+        store(predicted, 0, 0, where(load(largest, 0, 0) < SCORE_LIMIT, 0.0, np.nan))
         _report(lanes, group, predicted, verdicts)
         record_seams(lanes, group, scores, -1, seams.before, seams.after)

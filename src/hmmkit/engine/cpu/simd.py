@@ -158,11 +158,20 @@ def _bits(builder: Any, value: Any) -> Any:
     return builder.bitcast(value, _constant(value, 0).type)
 
 
+def as_integers(builder: Any, x: Any) -> Any:
+    """Whole doubles under 2^51 as integers. AVX2 has no instruction for it."""
+    return builder.sub(_bits(builder, builder.fadd(x, _constant(x, _ROUNDER))), _bits(builder, _constant(x, _ROUNDER)))
+
+
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    total = _constant(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = _add(builder, _multiply(builder, total, x), _constant(x, coefficient))
-    return total
+    """The even and odd powers are summed side by side, which halves the chain of dependent operations."""
+    square, halves = builder.fmul(x, x), []
+    for half in (coefficients[::2], coefficients[1::2]):
+        total = _constant(x, half[-1])
+        for coefficient in half[-2::-1]:
+            total = _add(builder, _multiply(builder, total, square), _constant(x, coefficient))
+        halves.append(total)
+    return _add(builder, _multiply(builder, halves[1], x), halves[0])
 
 
 def _exp_series() -> list[float]:

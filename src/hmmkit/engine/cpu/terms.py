@@ -113,7 +113,9 @@ def _fill_gaussian(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
 @kernel
 def _sum_gaussian(term: Any, rows: Tile, weights: Tile, out: Floats) -> None:
     x, mean, _, _ = term
-    values, zero = scratch(weights, BLOCK_STEPS, x.shape[1]), like(weights, 0.0)
+    # An odd stride, and a state's weights side by side, keep a block's cells from evicting each other.
+    values, own = scratch(weights, BLOCK_STEPS, x.shape[1] | 1), scratch(weights, 1, BLOCK_STEPS)
+    zero = like(weights, 0.0)
     for begin in range(0, len(weights), BLOCK_STEPS):
         count, complete = min(BLOCK_STEPS, len(weights) - begin), True
         for t in range(count):
@@ -121,20 +123,21 @@ def _sum_gaussian(term: Any, rows: Tile, weights: Tile, out: Floats) -> None:
         for c in range(len(mean)):
             seen = zero
             for t in range(count):
-                seen += load(weights, begin + t, c)
+                store(own, 0, t, load(weights, begin + t, c))
+                seen += load(own, 0, t)
             whole = lane_sum(seen)
             for d in range(x.shape[1]):
                 centre, first, second = load(mean, c, d), zero, zero
                 if complete:
                     for t in range(count):
                         deviation = load(values, t, d) - centre
-                        weighted = load(weights, begin + t, c) * deviation
+                        weighted = load(own, 0, t) * deviation
                         first, second = first + weighted, fused(weighted, deviation, second)
                 else:
                     seen = zero
                     for t in range(count):
                         deviation = load(values, t, d) - centre
-                        weight = where(deviation == deviation, load(weights, begin + t, c), 0.0)
+                        weight = where(deviation == deviation, load(own, 0, t), 0.0)
                         deviation = where(deviation == deviation, deviation, 0.0)
                         weighted = weight * deviation
                         seen, first, second = seen + weight, first + weighted, fused(weighted, deviation, second)

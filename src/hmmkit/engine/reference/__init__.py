@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, add_statistics
+from hmmkit.core.term_values import term_sums
 from hmmkit.core.trellis import Expectation, Trellis, summed_by
 from hmmkit.engine.reference import recursions
 from hmmkit.engine.reference.blocks import Run, require_possible
-from hmmkit.engine.reference.terms import term_sums
 
 
 def logliks(trellis: Trellis, sequences: Ints | None = None) -> Floats:
@@ -73,7 +73,7 @@ def sample_paths(
 
 def expect_sampled(trellis: Trellis, seed: int, sequences: Ints | None = None) -> Expectation:
     """`expect` as if the path that `sample_paths` draws with this seed were known. The logliks stay marginal."""
-    graph, totals = trellis.graph, logliks(trellis, sequences)
+    totals = logliks(trellis, sequences)
     possible = (np.arange(len(totals)) if sequences is None else sequences)[np.isfinite(totals)]
     path = sample_paths(trellis, 1, seed, possible, np.zeros((1, trellis.offsets[-1]), np.int64))[0]
     return expect(trellis, sequences, path)._replace(logliks=totals)

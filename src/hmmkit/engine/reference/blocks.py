@@ -7,9 +7,9 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, log
 from hmmkit.core.errors import ImpossibleRow
+from hmmkit.core.term_values import term_values
 from hmmkit.core.trellis import Trellis
 from hmmkit.engine.reference import recursions
-from hmmkit.engine.reference.terms import term_values
 
 BLOCK_CELLS = 2**17
 
