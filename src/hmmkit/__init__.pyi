@@ -23,6 +23,7 @@ from .emissions.autoregression import VectorAutoregression as VectorAutoregressi
 from .emissions.words import Words as Words
 from .files.models import load as load
 from .files.models import save as save
+from .files.reading import read as read
 from .learn.estimate import Estimate as Estimate
 from .core.formula import Formula as Formula
 from .chains.higher_order import HigherOrder as HigherOrder

@@ -87,6 +87,16 @@ class Sequences:
     def __repr__(self) -> str:
         return f"<Sequences: {len(self):,} sequence{'s' * (len(self) != 1)}, {self.n_given:,} rows>"
 
+    @property
+    def table(self) -> Any:
+        """The table that the rows came from, in its own order."""
+        return self.form.table.to_native()  # type: ignore[attr-defined]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided in reading a file, such as rows left out, in plain words."""
+        return getattr(self.form, "notes", [])
+
     def has(self, name: Any) -> bool:
         return self.form.find(name) is not None
 

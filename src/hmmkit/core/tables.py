@@ -63,6 +63,8 @@ class TableForm(ArrayForm):
         series = self.series(name)
         if self._pandas and series.dtype == nw.Categorical:
             return run_starts(series.to_native().array.codes)
+        if series.implementation.is_polars() and series.dtype in (nw.Categorical, nw.Enum):
+            return run_starts(series.to_native().to_physical().to_numpy())
         if series.dtype not in TEXT or (self._pandas and series.to_native().dtype == object):
             return run_starts(series.to_numpy())
         if self._pandas:
@@ -125,6 +127,10 @@ def _factorised(series: nw.Series[Any]) -> tuple[list[Hashable], Ints]:
     if series.dtype not in TEXT:
         return factorise(_as_array(series))
     native = series.to_native()
+    if series.implementation.is_polars() and series.dtype == nw.Enum:
+        names = [*native.dtype.categories.to_list(), None]
+        used, codes = factorise(native.to_physical().fill_null(len(names) - 1).to_numpy())
+        return [names[code] for code in used], codes  # type: ignore[call-overload]
     if series.implementation.is_pandas_like():
         codes, values = native.factorize()
         distinct, codes = values.tolist(), np.where(codes < 0, len(values), codes)

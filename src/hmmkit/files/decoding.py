@@ -175,11 +175,18 @@ def _part(cls: Any, given: dict[str, Any]) -> Part:
     part.__post_init__()
     # Building a part holds its zeros, but one that fitting arrived at is free. The file says which are held.
     part.__dict__["constraints"] = constraints
-    # A copy works out again the parameters that follow from others, such as a stationary start.
-    copy = part.with_values()
     for name in cls.parameter_names():
+        _keep_saved_bits(part, name, given.get(name))
         part._check_constraint(name)
-        saved, implied = getattr(part, name), getattr(copy, name)
-        agree = saved is implied or not isinstance(saved, np.ndarray) or np.allclose(saved, implied, equal_nan=True)
-        _expect(agree, f"{name} does not follow from the other parameters, as it must")
     return part
+
+
+def _keep_saved_bits(part: Part, name: str, given: Any) -> None:
+    """Building a part works out again the parameters that follow from others, such as a stationary start."""
+    built = getattr(part, name)
+    if given is None or not isinstance(built, np.ndarray) or (saved := np.array(given, float)).shape != built.shape:
+        return
+    close = np.allclose(saved, built, 1e-4, 1e-9, equal_nan=True)
+    _expect(close, f"{name} does not follow from the other parameters, as it must")
+    if np.allclose(saved, built, 1e-9, 1e-15, equal_nan=True):
+        part.__setstate__({name: saved})

@@ -1,0 +1,159 @@
+"""Finding the table in a grid of text: its header, and which rows are not data."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from hmmkit.core.errors import DataError
+from hmmkit.files.cells import MISSING
+from hmmkit.files.form import Cells, folded
+
+# The header is looked for in this many rows, and the rest of the sample shows what the data look like.
+TOP_ROWS, SAMPLE_ROWS = 50, 200
+NUMERIC = re.compile(r"[-+−(]?[$€£¥]? ?[.,]?\d[-+\d.,:/eETZ\s']*[%)$€£¥]?")  # noqa: RUF001
+SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
+Row = tuple[str | None, ...]
+
+
+def tidied(column: pl.Series) -> pl.Series:
+    """Text as it looks: no padding, one form of each accent, no quote that only kept it from being a formula."""
+    if column.str.contains(r"^$|^[^!-&(-~]|[^ -~]| $").any():
+        column = (
+            column.str.replace_all(r"^[\s\x00]+|[\s\x00]+$", "").str.normalize("NFC").str.replace(r"^'([=+@-])", "$1")
+        )
+        return column.replace("", None)
+    return column
+
+
+def _is_numeric(cell: str | None) -> bool:
+    return cell is not None and NUMERIC.fullmatch(cell) is not None
+
+
+def _header_row(rows: list[Row], wanted: set[str]) -> tuple[int | None, int]:
+    """The row of column names, if there is one, and the first row below it."""
+    filled = [i for i, row in enumerate(rows) if any(row)]
+    later = [rows[i] for i in filled[len(filled) // 2 :]]
+    columns = [[cell for cell in column if cell and cell not in MISSING] for column in zip(*later, strict=True)]
+    used = [j for j, cells in enumerate(columns) if len(cells) > len(later) / 2]
+    numeric = [j for j, cells in enumerate(columns) if sum(map(_is_numeric, cells)) > len(cells) / 2]
+
+    def could_name(i: int) -> bool:
+        # pandas and R leave the column of row names without a name.
+        row = rows[i]
+        unnamed = [j for j in used if not row[j]]
+        wide = not unnamed or (len(used) > 1 and unnamed == [0]) or (len(used) > 2 and unnamed == used[-1:])
+        return wide and not any(_is_numeric(row[j]) for j in numeric) and not set(filter(None, row)) <= set(MISSING)
+
+    top = [i for i in filled if i < TOP_ROWS]
+    named = max(top, key=lambda i: len(wanted & {folded(cell) for cell in rows[i] if cell}), default=0)
+    if wanted & {folded(cell) for cell in rows[named] if cell} and (could_name(named) or named == filled[0]):
+        return named, named + 1
+    top = [i for i in top if not next(filter(None, rows[i])).startswith(("# ", "```")) or i + 1 == len(rows)] or filled
+    data = [i for i in top if any(_is_numeric(rows[i][j]) for j in numeric)]
+    candidates = [i for i in top if could_name(i)]
+    above = [i for i in candidates if not data or i < data[0]]
+    # Details of an export may hold numbers too, but then an empty row sets them off from the table.
+    set_off = [
+        i for i in candidates if i and not any(rows[i - 1]) and (i + 1 in data if numeric else i < 5 < len(used))
+    ]
+    if set_off or above:
+        header = (set_off or above)[0]
+        return header, header + 1
+    first = next(iter(data), top[0])
+    names = [cell for cell in rows[first] if cell]
+    # Names may be numbers: pandas' 0, 1, 2, or years beside a name in words.
+    counts_up = len(names) > 1 and names == list(map(str, range(len(names))))
+    worded = any(rows[first][j] and rows[first][j] not in MISSING and not _is_numeric(rows[first][j]) for j in numeric)
+    if counts_up or worded:
+        return first, first + 1
+    return (top[0], top[0] + 1) if first != top[0] and sum(map(bool, rows[top[0]])) > 1 else (None, first)
+
+
+def table_in(grid: pl.DataFrame, header_row: int | None, wanted: set[str], place: Callable[[int], str]) -> Cells:
+    """`header_row` counts from 1, and 0 means that there is none. `place` names a row of the grid, counted from 1."""
+    head = [tidied(column).to_list() for column in grid.head(max(SAMPLE_ROWS, header_row or 0))]
+    rows: list[Row] = list(zip(*head, strict=True))
+    if not any(map(any, rows)):
+        raise DataError(f"{place(1)}: there is no table; the first {SAMPLE_ROWS} rows are empty")
+    if header_row is not None and not 0 <= header_row <= len(rows):
+        raise DataError(f"the header cannot be at {place(header_row)}, since there are {len(rows)} rows")
+    header, first = (
+        _header_row(rows, wanted) if header_row is None else (header_row - 1 if header_row else None, header_row)
+    )
+    notes = []
+    if any(map(any, rows[: first if header is None else header])):
+        notes.append(f"the table was taken to begin at {place(first + (header is None))}, below a title")
+    body = pl.DataFrame([tidied(column) for column in grid.slice(first)])
+    lines = pl.int_range(first + 1, first + 1 + len(body), eager=True)
+    names = list(rows[header]) if header is not None else [None] * grid.width
+    keep = _data_rows(body, names, lambda row: place(lines[row]), notes)
+    if keep is not None:
+        body, lines = body.filter(keep), lines.filter(keep)
+    if header is not None:
+        names = _with_strays_refused(body, names, lambda row: place(lines[row]))
+    return Cells(_named(body, names, notes), lines, notes)
+
+
+def _data_rows(body: pl.DataFrame, names: list[Any], place: Callable[[int], str], notes: list[str]) -> Any:
+    """A mask without comments, repeated headers, a footer and totals, or None for all. Empty rows within are kept."""
+    filled = body.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+    width = max(sum(map(bool, names)), int(filled.max() or 0))  # type: ignore[arg-type]
+    if not filled.sum():
+        return pl.repeat(False, len(body), eager=True)
+    first = next(column for column in body if column.count())
+    drop = (first.str.starts_with("# ") & (filled == 1)) | first.str.starts_with("```")
+    if width > 1 and any(names):
+        drop |= body.select(pl.all_horizontal(pl.nth(j) == name for j, name in enumerate(names) if name)).to_series()
+    drop = drop.fill_null(False)
+    rows = ((filled > 0) & ~drop).arg_true()
+    tail = rows.tail(12).to_list()
+    # Notes below the table: lone cells of text that an empty row sets off.
+    lone = [row for row in tail if filled[row] == 1 < width and not any(map(_is_numeric, body.row(row)))]
+    footer = next(
+        (row for i, row in enumerate(lone) if row and not filled[row - 1] and lone[i:] == tail[i - len(lone) :]), None
+    )
+    if footer is not None:
+        notes.append(f"{place(footer)} and below are notes, and were left out")
+        tail = [row for row in tail if row < footer]
+    while len(tail) > 1 and _is_summary(body, tail[-1]):
+        notes.append(f"{place(tail.pop())} holds totals, and was left out")
+    keep = ~drop & (pl.int_range(len(body), eager=True) <= (tail[-1] if tail else -1))
+    return None if keep.all() else keep
+
+
+def _is_summary(body: pl.DataFrame, row: int) -> bool:
+    cells = [(j, cell) for j, cell in enumerate(body.row(row)) if cell]
+    (j, label), rest = cells[0], cells[1:]
+    summed = SUMMARY.fullmatch(label) and rest and all(_is_numeric(cell) for _, cell in rest)
+    return bool(summed and (body.to_series(j) == label).sum() == 1)
+
+
+def _with_strays_refused(body: pl.DataFrame, names: list[Any], place: Callable[[int], str]) -> list[Any]:
+    """Cells beyond the last name mean that a row has slipped, unless R wrote row numbers and gave them no name."""
+    named = max(j for j, name in enumerate([*names, None]) if name or not j) + 1
+    stray = next((column for column in body[:, named:] if column.count()), None)
+    if stray is None:
+        return names
+    if stray.count() == len(body) and body.to_series(0).equals(pl.int_range(1, len(body) + 1, eager=True).cast(str)):
+        return [None, *names[:-1]]
+    row = stray.is_not_null().arg_true()[0]
+    raise DataError(
+        f"{place(row)} has a cell, {stray[row]!r:.40}, beyond the {named} that the header names. "
+        "Name its column, or put quotes round cells that hold the separator"
+    )
+
+
+def _named(body: pl.DataFrame, names: list[Any], notes: list[str]) -> pl.DataFrame:
+    columns: dict[str, pl.Series] = {}
+    for name, column in zip(names, body, strict=True):
+        if name or column.count():
+            name = base = " ".join(unicodedata.normalize("NFC", name or f"column{len(columns) + 1}").split())
+            if name in columns:
+                while (name := f"{base}_{len(columns) + 1}" if name == base else name + "_") in columns:
+                    pass
+                notes.append(f"two columns are called {base!r}; the later one is now {name!r}")
+            columns[name] = column
+    return pl.DataFrame(columns)

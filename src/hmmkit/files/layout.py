@@ -1,0 +1,80 @@
+"""A file's time column, when the user names none. Ignoring it would hide holes, or run newest-first data backwards."""
+
+import re
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hmmkit.core.errors import DataError
+from hmmkit.core.sequences import Sequences
+from hmmkit.files.form import FileForm
+
+TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|year|quarter|month|week|day|hour|minute|second|frame|period")
+# Spreadsheets count days from this date.
+SERIAL_EPOCH = np.datetime64("1899-12-30")
+
+
+def numbered_dates(column: pl.Series) -> pl.Series:
+    """Spreadsheet serial numbers and Unix times as dates, in a column named as one. Weekends then show."""
+    if (
+        not column.dtype.is_numeric()
+        or not column.count()
+        or not re.search(r"(?i)dat[eu]|stamp|epoch|unix", column.name)
+    ):
+        return column
+    values = column.cast(pl.Float64).to_numpy()
+    low, high = np.nanmin(values), np.nanmax(values)
+    if 10_000 < low <= high < 80_000:
+        times = SERIAL_EPOCH + np.rint(values * 86_400_000).astype("m8[ms]")
+        return pl.Series(column.name, times if np.nansum(values % 1) else times.astype("M8[D]"))
+    per_second = next((unit for unit in (1, 10**3, 10**6, 10**9) if 1e8 * unit < low <= high < 4e9 * unit), None)
+    if per_second is None:
+        return column
+    return pl.Series(column.name, np.rint(values * (1e6 / per_second)).astype("M8[us]"))
+
+
+def with_time_found(form: FileForm, dated: set[str], options: dict[str, Any]) -> Sequences:
+    """The data timed by its column of dates or of numbers named like a time, if that plainly orders the rows."""
+    data, table = Sequences(form, **(options | {"step": None})), form.table.to_native()
+    free = data.names or ()
+    dates = [name for name in free if name in dated or table[name].dtype in (pl.Date, pl.Datetime)]
+    numbers = [name for name in free if TIME_NAME.fullmatch(name) and table[name].dtype.is_numeric()]
+    for name in (dates + numbers)[:3] if len(free) > 1 else ():
+        try:
+            timed = Sequences(form, time=name, **options)
+        except DataError as error:
+            if name in dates:
+                form.notes.append(f"rows were taken in the file's order, since {name!r} cannot order them: {error}")
+            continue
+        inner = np.ones(data.n_rows - 1, bool)
+        inner[data.offsets[1:-1] - 1] = False
+        given = data.sorted(timed.unsorted(timed.times))
+        rising, falling = (given[1:] > given[:-1])[inner], (given[1:] < given[:-1])[inner]
+        if (timed.times[1:] == timed.times[:-1])[inner].any() and not data.by:
+            _refuse_mixed_sequences(table, name, free, form.title)
+        ordered, regular = max(rising.sum(), falling.sum()) >= 0.95 * inner.sum(), timed.step is not None
+        if (ordered or regular) if name in dates else (ordered and regular and rising.sum() >= falling.sum()):
+            if timed.order is not None and not rising.all():
+                form.notes.append(
+                    f"rows were put in order of {name!r} (to keep the file's order: time=False, or --time none)"
+                )
+            return timed
+    return data if options["step"] in (None, False) else Sequences(form, **options)
+
+
+def _refuse_mixed_sequences(table: pl.DataFrame, time: str, names: tuple[str, ...], title: str) -> None:
+    if table[time].n_unique() > 0.75 * len(table):
+        return
+    for name in names:
+        names_things = table[name].dtype in (pl.String, pl.Categorical) or re.search(r"(?i)(\b|_)id$", name)
+        if (
+            name != time
+            and names_things
+            and table[name].n_unique() <= len(table) / 2 + 1
+            and table.select(name, time).n_unique() >= 0.99 * len(table)
+        ):
+            raise DataError(
+                f"{title} has a row for each {name!r} at each {time!r}, so it seems to hold several sequences. Say so "
+                f"(by={name!r}, or --by {name}), or take all rows as one sequence (time=False, or --time none)"
+            )

@@ -1,0 +1,73 @@
+"""Files of symbols that are not tables: FASTA, and plain text."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import polars as pl
+
+from hmmkit.core.errors import DataError
+from hmmkit.core.forms import factorise
+
+BASES, UNSURE_BASES = set("ACGTU"), set("NRYKMSWBDHVX-.?")
+UNSURE_RESIDUES = set("X-.?")
+
+
+def _spelled_out(names: list[str], texts: list[str], unknown: set[str]) -> pl.DataFrame:
+    """A row for each character. Text is held as codes, so that a row takes a few bytes."""
+    lengths = np.array(list(map(len, texts)))
+    distinct, codes = factorise(np.frombuffer("".join(texts).encode("utf-32-le"), "U1"))
+    known: list[Hashable] = [None if symbol in unknown else symbol for symbol in distinct]
+    starts = np.cumsum(lengths) - lengths
+    return pl.DataFrame(
+        {
+            "record": pl.Series(names, dtype=pl.Enum(names)).gather(
+                np.repeat(np.arange(len(names), dtype="u4"), lengths)
+            ),
+            "position": np.arange(1, len(codes) + 1) - np.repeat(starts, lengths),
+            "symbol": pl.Series(known, dtype=pl.Enum([s for s in known if s is not None])).gather(codes),  # type: ignore[misc]
+        }
+    )
+
+
+def fasta_table(text: str, title: str, notes: list[str]) -> pl.DataFrame:
+    """Letters in upper case. N and the other codes for an unsure base, X in a protein, and gaps are missing."""
+    if ";" in text:
+        text = "\n".join("" if line.startswith(";") else line for line in text.split("\n"))
+    _, *records = ("\n" + text).split("\n>")
+    if not records:
+        raise DataError(f"{title} is not FASTA: no line begins with '>'")
+    sequences: dict[str, str] = {}
+    for number, record in enumerate(records, 1):
+        header, _, body = record.partition("\n")
+        name, letters = next(iter(header.split()), str(number)), "".join(body.split()).upper().removesuffix("*")
+        if letters:
+            sequences[f"{name} ({number})" if name in sequences else name] = letters
+        else:
+            notes.append(f"record {name!r} is empty, and was left out")
+    if not sequences:
+        raise DataError(f"{title} has no rows: its records are empty")
+    sample = "".join(letters[:: len(letters) // 997 + 1] for letters in list(sequences.values())[:1000]).replace(
+        "N", ""
+    )
+    nucleic = sum(map(sample.count, BASES | {"-"})) >= 0.8 * len(sample)
+    table = _spelled_out(list(sequences), list(sequences.values()), UNSURE_BASES if nucleic else UNSURE_RESIDUES)
+    for symbol in table["symbol"].dtype.categories:  # type: ignore[attr-defined]
+        if symbol not in BASES if nucleic else not ("A" <= symbol <= "Z" or symbol == "*"):
+            record, position, _ = table.filter(pl.col("symbol") == symbol).row(0)
+            kind = "a base" if nucleic else "a residue"
+            raise DataError(f"position {position} of record {record!r} in {title}: {symbol!r} is not {kind}")
+    return table
+
+
+def character_table(text: str) -> pl.DataFrame:
+    """The whole text is one sequence, with its line breaks but for those at the end."""
+    return _spelled_out(["1"], [text.rstrip("\n")], set()).drop("record")
+
+
+def word_table(text: str) -> pl.DataFrame:
+    """Each line is a sequence of words, which spaces separate. With one word on each line, all are one sequence."""
+    lines = pl.DataFrame({"symbol": text.split("\n")}).with_row_index("record", 1)
+    words = lines.with_columns(pl.col("symbol").str.extract_all(r"\S+")).explode("symbol").drop_nulls()
+    if words["record"].is_unique().all():
+        return words.select(position=pl.int_range(1, pl.len() + 1), symbol="symbol")
+    return words.select("record", position=pl.int_range(1, pl.len() + 1).over("record"), symbol="symbol")
