@@ -11,11 +11,12 @@ from .emissions.multinormal import MultiNormal as MultiNormal
 from .emissions.normal import Normal as Normal
 from .emissions.poisson import Poisson as Poisson
 from .emissions.scalar import Scalar as Scalar
-from .learn.fit import Fit as Fit
 from .learn.fit import fit as fit
+from .learn.result import Fit as Fit
 from .models.hmm import HMM as HMM
 
 __version__: str
+from .chains.higher_order import HigherOrder as HigherOrder
 from .core.formula import Formula as Formula
 from .core.priors import prior as prior
 from .emissions.autoregression import Autoregression as Autoregression
@@ -25,5 +26,5 @@ from .files.models import load as load
 from .files.models import save as save
 from .files.reading import read as read
 from .learn.estimate import Estimate as Estimate
-from .core.formula import Formula as Formula
-from .chains.higher_order import HigherOrder as HigherOrder
+from .learn.selection import Selection as Selection
+from .learn.selection import select as select

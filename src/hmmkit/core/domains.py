@@ -16,7 +16,10 @@ StateName: TypeAlias = Callable[[int], str]
 
 
 class Coordinates(Protocol):
-    """The free numbers of one parameter. A value on its boundary has an infinite coordinate."""
+    """The free numbers of one parameter. A value on its boundary has an infinite coordinate.
+
+    Those of `Real` parameters are in the data's units. All others must be free of units, as logarithms are.
+    """
 
     size: int
 
@@ -39,6 +42,10 @@ class Domain:
     def filled(self, given: Floats, guess: Floats) -> Floats:
         """The given entries, and the guess where they are open."""
         return np.where(np.isnan(given), guess, given)
+
+    def loosened(self, value: Any, constraint: Constraint, share: float) -> Any:
+        """The value drawn about `share` of the way in from its boundary, which EM can never leave."""
+        return value
 
 
 def entry_name(name: str, index: Any) -> str:
@@ -64,6 +71,15 @@ class Interval(Domain):
 
     def coordinates(self, value: Floats, constraint: Constraint) -> Coordinates:
         return _IntervalCoordinates(self, value, constraint)
+
+    def loosened(self, value: Floats, constraint: Constraint, share: float) -> Floats:
+        if self is PROBABILITY:
+            inside = np.clip(value, share / 2, 1 - share / 2)
+        elif self is NON_NEGATIVE:
+            inside = np.where(value < 1e-6 * share * value.max(), share * value.max(), value)
+        else:
+            return value
+        return np.where(constraint.held(value.shape), value, inside)
 
 
 def _tied_entries(shape: tuple[int, ...], constraint: Constraint) -> Ints:
@@ -140,6 +156,17 @@ class Laws(Domain):
         left = np.maximum(1 - np.nansum(given, -1, keepdims=True), 0)
         return np.where(open_, ratio(share * left, share.sum(-1, keepdims=True)), given)
 
+    def loosened(self, value: Any, constraint: Constraint, share: float) -> Any:
+        entries, rows = stored_entries(value)
+        free = ~constraint.held(value.shape if isinstance(value, np.ndarray) else entries.shape).ravel()
+        even = ratio(np.bincount(rows, entries * free), np.bincount(rows, free))[rows]
+        mixed = with_entries(value, np.where(free, entries + share * (even - entries), entries))
+        if type(self) is Laws:
+            return mixed
+        # A narrower domain may not hold the mixture, but its coordinates lead only to values that it does.
+        coordinates = self.coordinates(mixed, constraint)
+        return coordinates.decode(coordinates.encode(mixed)) if coordinates.size else value
+
 
 class _LawCoordinates:
     """Log-odds of each free entry against its row's largest. The free entries share what the fixed ones leave."""
@@ -160,8 +187,8 @@ class _LawCoordinates:
 
     def encode(self, value: Any) -> Floats:
         entries = flat_entries(value)
-        with np.errstate(invalid="ignore"):
-            return log(entries[self.leading]) - log(entries[self.base])
+        with np.errstate(divide="ignore"):
+            return np.log(entries[self.leading]) - np.log(np.maximum(entries[self.base], 1e-300))
 
     def decode(self, vector: Floats) -> Any:
         entries = flat_entries(self.anchor).copy()
@@ -177,6 +204,13 @@ class _LawCoordinates:
         weighted = probs * flat_entries(gradient)[self.free]
         centred = weighted - probs * ratio(np.bincount(self.row, weighted), self.mass)[self.row]
         return np.bincount(self.slot, centred[self.moving], self.size).astype(float)
+
+    def curvature(self, value: Any, gradient: Any) -> Floats:
+        """Minus the second derivative in each coordinate, of a sum of counts x log(entries) with this gradient."""
+        probs = flat_entries(value)[self.free]
+        totals = np.bincount(self.row, np.abs(probs * flat_entries(gradient)[self.free]))[self.row]
+        share = ratio(probs, self.mass[self.row])
+        return np.bincount(self.slot, (totals * share * (1 - share))[self.moving], self.size)
 
 
 def flat_entries(value: Any) -> Floats:

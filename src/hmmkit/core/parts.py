@@ -121,7 +121,7 @@ class Part:
     def with_paths(self, values: Mapping[Path, Any]) -> Self:
         """`with_values` at any depth."""
         changes: dict[str, Any] = {str(path[0]): value for path, value in values.items() if len(path) == 1}
-        for prefix, child in self.children():
+        for prefix, child in self.children() if len(changes) < len(values) else ():
             name, depth = str(prefix[0]), len(prefix)
             below = {path[depth:]: value for path, value in values.items() if path[:depth] == prefix != path}
             if below and depth == 1:
@@ -145,6 +145,24 @@ class Part:
             values[name] = guess if given is None else self.domain(name).filled(given, guess)
             check_prior(name, values[name], self.domain(name), constraint)
         return self.with_values(**values)
+
+    def opened(self) -> Self:
+        """The template that this part would fill: every entry that is not held is left open."""
+        values: dict[Path, Any] = {}
+        for path, owner, name in self.parameters():
+            value = getattr(owner, name)
+            if isinstance(value, np.ndarray):
+                values[path] = np.where(owner.constraint(name).held(value.shape), value, np.nan)
+        return self.with_paths(values)
+
+    def loosened(self, share: float) -> Self:
+        """A copy whose free parameters are drawn a little way in from their boundaries, which EM can never leave."""
+        values = {
+            path: owner.domain(name).loosened(value, owner.constraint(name), share)
+            for path, owner, name in self.parameters()
+            if (value := getattr(owner, name)) is not None
+        }
+        return self.with_paths(values)
 
     def hold_zeros(self, name: str) -> None:
         """Make the zeros that the user gave structural. For use in `settle`."""

@@ -1,71 +1,124 @@
 """The `fit` function."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from hmmkit.chains.markov import Markov
-from hmmkit.core.arrays import Floats, Seed
-from hmmkit.core.protocols import Chain
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.space import Space
-from hmmkit.emissions.by_column import as_emission
-from hmmkit.learn.em import climb
-from hmmkit.models.hmm import HMM
-from hmmkit.models.prepared import Prepared, modelled_columns
+from hmmkit.core.arrays import Bools, Seed
+from hmmkit.core.errors import FitWarning, ModelError
+from hmmkit.learn.em import Climb, collapsed_states
+from hmmkit.learn.flaws import rows_in_states, state_warnings
+from hmmkit.learn.problem import Problem, pose
+from hmmkit.learn.progress import Monitor, Step
+from hmmkit.learn.result import Fit
+from hmmkit.learn.search import Options, Outcome, Search
+from hmmkit.models.hmm import checked_count
 
-
-@dataclass(frozen=True)
-class Fit:
-    model: Any
-    loglik: float
-    n_rows: int
-    converged: bool
-    history: Floats
-
-    @property
-    def n_params(self) -> int:
-        return Space(self.model).size
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.n_params - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.n_rows) * self.n_params - 2 * self.loglik)
+METHODS = ("auto", "em", "direct")
+MAX_ITER = 2000
 
 
 def fit(
     data: Any,
-    model: Any,
+    model: Any = None,
     *,
     emission: Any = None,
     columns: Any = None,
-    method: str = "em",
-    restarts: int = 10,
-    max_iter: int = 1000,
+    method: str = "auto",
+    restarts: int | None = None,
+    max_iter: int | None = None,
     tol: float = 1e-8,
     rng: Seed = None,
+    progress: bool | None = None,
+    callback: Callable[[Step], Any] | None = None,
+    lag: int = 1,
+    stride: int = 1,
 ) -> Fit:
-    """Fit by maximum likelihood. `model` is a number of states, a chain, or a whole model to start from."""
-    data, generator = Sequences.of(data), np.random.default_rng(0 if rng is None else rng)
-    if isinstance(model, HMM):
-        prepared, starts = model.prepare(data), [model]
-    else:
-        chain = (model if isinstance(model, Chain) else Markov(model)).adapted(data)
-        emission = as_emission(emission).for_chain(chain)
-        modelled = modelled_columns(data, chain, emission, columns)
-        emission, names = emission.adapted(modelled), modelled.keys
-        prepared = Prepared(data, chain, emission, names)
-        size, rows = chain.n_states, np.arange(data.n_rows)
-        features = np.nan_to_num(emission.features(prepared.for_emission, rows))
-        starts = []
-        for _ in range(restarts):
-            centres = features[generator.choice(rows, size)]
-            weights = np.eye(size)[((features[:, None] - centres) ** 2).sum(2).argmin(1)] + 0.05
-            moves = chain.guess(prepared.for_chain, 0.8 * np.eye(size) + 0.2 / size)
-            starts.append(HMM(moves, emission.guess(prepared.for_emission, rows, weights), names))
-    best = max((climb(prepared.expect, start, max_iter, tol) for start in starts), key=lambda c: c.history[-1])
-    return Fit(best.model, best.history[-1], data.n_rows, best.converged, np.array(best.history))
+    """Fit by maximum likelihood, or find the posterior mode if any parameter has a prior.
+
+    `model` is a number of states, a chain, or a whole model to start from. Labelled data can do without it.
+    `emission` is a family or a dict of them by column; left out, one is chosen for each of `columns`.
+
+    Parameters left open are searched for from many starts: as many as the problem seems to need, or `restarts`. A
+    complete model is the only start, unless `restarts` asks for more. Without `rng` every run gives the same result.
+
+    `method` is "auto" (accelerated EM and quasi-Newton steps), "em" (plain Baum-Welch) or "direct" (quasi-Newton steps
+    alone). A climb ends when less than `tol` of log-likelihood is left to gain, or after `max_iter` updates, which
+    does not count as converged.
+
+    `progress` turns the bar on or off; by default it shows on long fits in a terminal. `callback(step)` sees the best
+    model so far as `step.model`, which can be saved, and passed back to `fit` to resume. With `lag`, one step of the
+    chain spans that many rows, and every `stride`-th of the interleaved sequences is used.
+    """
+    options = checked_options(method, restarts, max_iter, tol)
+    result = solve(pose(data, model, emission, columns, lag, stride), options, rng, Monitor(progress, callback))
+    for message in result.warnings:
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return result
+
+
+def checked_options(method: Any = "auto", restarts: Any = None, max_iter: Any = None, tol: Any = 1e-8) -> Options:
+    if method not in METHODS:
+        raise ModelError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r:.80}")
+    if max_iter is not None and (not isinstance(max_iter, int | np.integer) or max_iter < 0):
+        raise ModelError(f"max_iter must be a whole number, 0 or more, not {max_iter!r:.80}")
+    if not isinstance(tol, float | int | Real) or not 0 <= float(tol) < np.inf:
+        raise ModelError(f"tol must be a number, 0 or more, not {tol!r:.80}")
+    # Only plain EM has a use for updates that gain nothing.
+    least = 0.0 if method == "em" else 1e-300
+    restarts = None if restarts is None else checked_count("restarts", restarts)
+    return Options(method, restarts, MAX_ITER if max_iter is None else int(max_iter), max(float(tol), least))
+
+
+def solve(problem: Problem, options: Options, rng: Seed, monitor: Monitor, with_warnings: bool = True) -> Fit:
+    """`fit`, for a problem that is already posed. Warnings are recorded but not raised."""
+    try:
+        # Speculative steps overflow harmlessly, and are judged by the likelihood that they give.
+        with np.errstate(all="ignore"):
+            outcome = Search(problem, options, rng, monitor).run()
+            model, order = _in_order(problem, outcome)
+            climb = outcome.climb
+            degenerate, notes = None, None
+            # With `tol=0` or `max_iter=0` the caller has asked for a number of updates, and for nothing else.
+            if with_warnings and options.tol and options.max_iter:
+                degenerate = None if (collapsed := collapsed_states(climb.point)) is None else collapsed[order]
+                notes = tuple(_warnings(problem, climb, model, degenerate))
+    finally:
+        monitor.close()
+    return Fit(
+        model=model,
+        loglik=climb.point.loglik,
+        converged=climb.converged,
+        history=np.array(climb.history),
+        data=problem.data,
+        n_starts=outcome.n_starts,
+        n_finished=outcome.n_finished,
+        n_agreed=outcome.n_agreed,
+        warnings=notes or (),
+        choice=problem.choice,
+        degenerate=() if degenerate is None else tuple(np.flatnonzero(degenerate).tolist()),
+    )
+
+
+def _in_order(problem: Problem, outcome: Outcome) -> tuple[Any, Any]:
+    """The model with its states sorted, if nothing that the caller gave tells them apart, and the order used."""
+    model, template = outcome.climb.point.model, problem.template
+    if problem.is_complete or not problem.has_states or model.chain.states or problem.data.labels is not None:
+        return model, slice(None)
+    if (key := model.emission.sort_key()) is None:
+        return model, slice(None)
+    order = np.argsort(key, kind="stable")
+    if template.permuted(order) != template.permuted(np.arange(len(order))):
+        return model, slice(None)
+    return model.permuted(order), order
+
+
+def _warnings(problem: Problem, climb: Climb, model: Any, degenerate: Bools | None) -> Iterator[str]:
+    if not climb.converged:
+        reason = f"it reached max_iter={climb.max_iter}" if not climb.can_go_on else "EM could find no way up"
+        yield f"the fit has not converged: {reason}; pass its model to fit() to go on"
+    if problem.has_states:
+        yield from state_warnings(model, degenerate, rows_in_states(problem, model))

@@ -1,0 +1,110 @@
+"""What `fit` was asked to do, in one form: a template, and data that is checked and packed for it."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hmmkit.chains.markov import Markov
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.names import sorted_names
+from hmmkit.core.parts import Part
+from hmmkit.core.protocols import Chain, Emission
+from hmmkit.core.sequences import Sequences
+from hmmkit.emissions.by_column import as_emission
+from hmmkit.models.hmm import HMM
+from hmmkit.models.prepared import modelled_columns
+
+
+@dataclass(frozen=True)
+class Problem:
+    template: Any  # an HMM that may have open parameters, or any other part that can prepare data
+    data: Sequences
+    choice: Any = None  # how the families were chosen, if the caller gave none
+
+    @cached_property
+    def prepared(self) -> Any:
+        return self.template.prepare(self.data)
+
+    @cached_property
+    def is_complete(self) -> bool:
+        return not self.template.open_parameters()
+
+    @property
+    def has_states(self) -> bool:
+        return isinstance(self.template, HMM)
+
+    @cached_property
+    def is_supervised(self) -> bool:
+        """Whether every row's state is known."""
+        labels = getattr(self.prepared, "labels", None) if self.has_states else None
+        return labels is not None and bool(labels.max() < self.template.n_states)
+
+    def on(self, data: Sequences) -> "Problem":
+        return self if data is self.data else Problem(self.template, data, self.choice)
+
+
+def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, stride: int = 1) -> Problem:
+    columns = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+    if isinstance(model, Part) and not isinstance(model, HMM | Chain | Emission):
+        return _pose_other(data, model, emission, columns, lag, stride)
+    if isinstance(model, HMM):
+        if emission is not None:
+            raise ModelError("a whole model brings its own emission; to use another, pass model.chain with it")
+        model, emission, columns = model.chain, model.emission, columns or model.columns
+    data = Sequences.of(data, model if isinstance(model, Chain) else None)
+    chain, choice = _chain_for(model, data), None
+    if lag != 1 or stride != 1:
+        from hmmkit.learn.lagged import at_lag
+
+        data, chain = at_lag(data, chain, lag, stride)
+    chain = chain.adapted(data)
+    if emission is None:
+        from hmmkit.emissions.choice import choose_emission
+
+        choice = choose_emission(data, columns, exclude=chain.covariate_names())
+        emission = choice.emission
+    emission = as_emission(emission).for_chain(chain)
+    if emission.n_states not in (None, chain.n_states):
+        raise ModelError(f"the chain has {chain.n_states} states, but the emission has {emission.n_states}")
+    modelled = modelled_columns(data, chain, emission, columns)
+    # The constructor admits complete models only.
+    template = object.__new__(HMM)
+    template.__setstate__(
+        {"chain": chain, "emission": emission.adapted(modelled), "columns": modelled.keys or columns, "constraints": {}}
+    )
+    return Problem(template, data, choice)
+
+
+def _pose_other(data: Any, model: Any, emission: Any, columns: Any, lag: int, stride: int) -> Problem:
+    kind = type(model).__name__
+    if not hasattr(model, "prepare"):
+        raise ModelError(f"a {kind} cannot be fitted")
+    if emission is not None or lag != 1 or stride != 1:
+        raise ModelError(f"emission, lag and stride are for hidden Markov models, not for a {kind}")
+    return Problem(model if columns is None else model.with_values(columns=columns), Sequences.of(data))
+
+
+def _chain_for(model: Any, data: Sequences) -> Any:
+    seen = () if data.labels is None else sorted_names(data.labels[0])
+    if model is None and not seen:
+        raise ModelError("give a number of states, a chain or a model; only labelled data can do without")
+    if isinstance(model, Emission):
+        raise ModelError(f"give a number of states or a chain, and the family as emission={type(model).__name__}(...)")
+    if not isinstance(model, Chain | int | np.integer | None) or isinstance(model, bool):
+        raise ModelError(f"model must be a number of states, a chain or a model, not {model!r:.80}")
+    if isinstance(model, int | np.integer) and model > max(data.n_rows, 64):
+        raise ModelError(f"{model:,} states are too many for {data.n_rows:,} rows")
+    chain = model if isinstance(model, Chain) else Markov(len(seen) if model is None else model)
+    if chain.states is not None or set(seen) <= set(range(chain.n_states)):
+        return chain
+    return chain.with_values(states=_names_from(seen, chain.n_states))
+
+
+def _names_from(labels: tuple[Hashable, ...], n_states: int) -> tuple[Hashable, ...]:
+    if len(labels) > n_states:
+        raise DataError(f"the labels name {len(labels)} states, {labels!r:.200}, but the model has {n_states}")
+    spare = (name for number in range(2 * n_states) if (name := f"unlabelled {number + 1}") not in labels)
+    return (*labels, *(next(spare) for _ in range(n_states - len(labels))))

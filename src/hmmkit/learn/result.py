@@ -1,0 +1,113 @@
+"""What a fit knows about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Seed
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.space import Space
+from hmmkit.learn.estimate import Estimate
+from hmmkit.models.hmm import HMM
+
+if TYPE_CHECKING:
+    from hmmkit.learn.bootstrap import Bootstrap
+    from hmmkit.learn.summary import Summary
+    from hmmkit.learn.uncertainty import Uncertainty
+
+BLOCK_ROWS = 2**16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model, and how it was reached. `loglik` is the log-likelihood of `model` on `data`.
+
+    `history` is the winning start's objective, at first and after each update: the log-likelihood, plus the
+    log-density of any priors. Of `n_starts` starts, `n_finished` were run to the end, and `n_agreed` of those reached
+    this maximum. `choice` tells how the families were chosen, if they were, and `degenerate` numbers the states that
+    have collapsed onto a point or a plane.
+    """
+
+    model: Any
+    loglik: float
+    converged: bool
+    history: Floats
+    data: Sequences
+    n_starts: int = 1
+    n_finished: int = 1
+    n_agreed: int = 1
+    warnings: tuple[str, ...] = ()
+    choice: Any = None
+    degenerate: tuple[int, ...] = ()
+
+    @cached_property
+    def n_params(self) -> int:
+        """The number of free parameters. Fixed entries and structural zeros do not count, and tied ones count once."""
+        return Space(self.model).size
+
+    @cached_property
+    def n_rows(self) -> float:
+        """The number of rows that give evidence, each counted with its sequence's weight. BIC uses it."""
+        data = self.data
+        counts = np.diff(data.offsets)
+        if isinstance(self.model, HMM):
+            emission, packed, blank = self.model.emission, self.model.prepare(data).for_emission, []
+            for begin in range(0, data.n_rows, BLOCK_ROWS):
+                rows = np.arange(begin, min(begin + BLOCK_ROWS, data.n_rows))
+                features = np.asarray(emission.features(packed, rows), float)
+                blank.append(rows[np.isnan(features).all(1) & bool(features.shape[1])])
+            missing = np.concatenate(blank)
+            sequence = data.offsets.searchsorted(missing, "right") - 1
+            later = sequence[missing - data.offsets[sequence] >= emission.look_back]
+            counts = np.maximum(counts - emission.look_back, 0) - np.bincount(later, minlength=len(data))
+        return int(counts.sum()) if data.weights is None else float(counts @ data.weights)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(max(self.n_rows, 1)) * self.n_params - 2 * self.loglik)
+
+    @cached_property
+    def uncertainty(self) -> "Uncertainty":
+        """The observed information, worked out on first use."""
+        from hmmkit.learn.uncertainty import Uncertainty
+
+        return Uncertainty(self.model, self.data, self.loglik)
+
+    def stat(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
+        """Any function of the model, with its standard error and an interval that stays within its range.
+
+        The last three are NaN where the value rests on a parameter that is on its boundary or not identified.
+        """
+        return self.uncertainty.stat(function, level).estimate
+
+    def summary(self, level: float = 0.95) -> "Summary":
+        """Every parameter with its standard error and interval. `.table` is a Polars table."""
+        from hmmkit.learn.summary import summarise
+
+        return summarise(self, level)
+
+    def bootstrap(self, draws: int = 200, *, rng: Seed = None) -> "Bootstrap":
+        """Refit to `draws` data sets simulated from the model. The result has `.stat` and `.models`."""
+        from hmmkit.learn.bootstrap import bootstrap
+
+        return bootstrap(self, draws, rng)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __repr__(self) -> str:
+        from hmmkit.learn.describe import fit_page, page_text
+
+        return page_text(*fit_page(self))
+
+    def _repr_html_(self) -> str:
+        from hmmkit.learn.describe import fit_page, page_html
+
+        return page_html(*fit_page(self))

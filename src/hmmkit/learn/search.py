@@ -1,0 +1,195 @@
+"""The search for the highest maximum: many starts, short runs that drop the poor ones, and the rest run to the end."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Seed
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.learn.em import Climb, Objective, has_collapsed
+from hmmkit.learn.flaws import best_of
+from hmmkit.learn.portion import portion_of
+from hmmkit.learn.problem import Problem
+from hmmkit.learn.progress import Monitor
+from hmmkit.learn.starts import Starts, posterior
+
+ROUND = 12
+# Each heat: how many more updates its runners get, and the share of them that go through.
+HEATS = ((3, 2 / 3), (6, 1 / 2))
+# Enough to rank maxima, and to tell that two climbs found the same one.
+ROUGH_TOL, SAME = 1e-4, 1e-2
+ROUGH_UPDATES = 150
+MOST_ROUNDS = 16
+PATIENCE = 6
+# For all rounds together, in passes over a small data set.
+BUDGET = 30_000
+
+
+class Options(NamedTuple):
+    method: str
+    restarts: int | None
+    max_iter: int
+    tol: float
+
+
+class Outcome(NamedTuple):
+    climb: Climb
+    portion: Problem  # where the search ran
+    n_starts: int = 1
+    n_finished: int = 1
+    n_agreed: int = 1
+
+
+class Search:
+    def __init__(self, problem: Problem, options: Options, seed: Seed, monitor: Monitor) -> None:
+        self.problem, self.options, self.seed, self.monitor = problem, options, seed, monitor
+        self.portion = problem
+        self.whole = self.objective = Objective(problem.prepared, problem.template, monitor.on_pass)
+        self.finished: list[Climb] = []
+        self.n_starts = 0
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(0 if self.seed is None else self.seed)
+
+    def run(self) -> Outcome:
+        problem, restarts = self.problem, self.options.restarts
+        if problem.is_complete and restarts in (None, 1):
+            return Outcome(self._finish(self._from_given()), problem)
+        if problem.has_states:
+            self.portion = problem.on(portion_of(problem.data, problem.template.chain, self.rng))
+            self.objective = Objective(self.portion.prepared, problem.template, self.monitor.on_pass)
+        if problem.is_supervised and restarts in (None, 1):
+            return Outcome(self._finish(self._begin(Starts(self.portion, self.rng).fresh())), self.portion)
+        best = self._among_states() if problem.has_states else self._among_own_starts()
+        agreed = sum(abs(climb.value - best.value) < SAME for climb in self.finished)
+        climb = self._finish(best if self.portion is problem else self._on_whole(best))
+        return Outcome(climb, self.portion, self.n_starts, len(self.finished), agreed)
+
+    def _begin(self, model: Any) -> Climb:
+        climb = Climb(self.whole, model, self.options.max_iter)
+        if climb.value == -np.inf:
+            self._refuse(model)
+        return climb
+
+    def _refuse(self, model: Any) -> None:
+        if self.problem.has_states and self.whole.at(model, False).loglik == -np.inf:
+            model.viterbi(self.problem.data)  # raises an error that names the row
+        if self.whole.priors:
+            raise ModelError("the starting values are impossible under their own priors")
+        raise DataError("the data is impossible under the starting values")
+
+    def _from_given(self) -> Climb:
+        """EM cannot leave a boundary, so other methods start just inside any that is not structural."""
+        model = self.problem.template
+        if self.options.method == "em" or not self.options.max_iter or self.whole.smoothed:
+            return self._begin(model)
+        return self._begin(model.loosened(1e-8))
+
+    def _among_own_starts(self) -> Climb:
+        template, wanted = self.problem.template, self.options.restarts
+        starts = [template] if self.problem.is_complete else []
+        while not starts or len(starts) < (wanted or 1):
+            starts += (template.opened() if self.problem.is_complete else template).starts(self.problem.data, self.rng)
+        self.n_starts = len(starts := starts[:wanted])
+        self._race(starts)
+        return self._best()
+
+    def _among_states(self) -> Climb:
+        portion, restarts = self.portion, self.options.restarts
+        given = [portion.template] if portion.is_complete else []
+        starts = Starts(Problem(portion.template.opened(), portion.data) if given else portion, self.rng)
+        first = given + self._special_starts(starts)
+        n_states = portion.template.n_states
+        size = restarts or (1 if n_states == 1 and not any(portion.template.emission.children()) else ROUND)
+        self._race(first[: size - 1 or len(given)], size, starts.fresh)
+        best, idle = self._best(), 0
+        for _ in range(0 if restarts or n_states == 1 else MOST_ROUNDS):
+            if self._is_plain() or idle >= PATIENCE or self.objective.passes * self._pass_cost() > BUDGET:
+                break
+            weights = posterior(portion, best.point.model)
+            nearby = [starts.near(weights) for _ in range(ROUND // 2)]
+            self._race([best.point.model.loosened(0.1), *nearby], ROUND, starts.fresh)
+            leader, best = best, self._best()
+            idle = 0 if abs(best.value - leader.value) > SAME else idle + 1
+        return best
+
+    def _special_starts(self, starts: Starts) -> list[Any]:
+        return [starts.from_labels()] if (starts.labels < starts.size).any() else []
+
+    def _is_plain(self) -> bool:
+        """Whether every finished climb went quickly to one maximum."""
+        values = [climb.value for climb in self.finished]
+        return max(values) - min(values) < SAME and np.median([len(c.history) for c in self.finished]) < 25
+
+    def _pass_cost(self) -> float:
+        model, rows = self.finished[0].point.model, self.portion.data.n_rows
+        return 1 + rows * model.n_states * (model.n_states + 8 + len(model.columns or ())) / 4e5
+
+    def _race(self, models: list[Any], size: int = 0, more: Callable[[], Any] | None = None) -> None:
+        """Run these starts, and `more` up to `size`, and keep those that reach the end."""
+        if more is not None:
+            models = models + [more() for _ in range(size - len(models))]
+            self.n_starts += len(models)
+        self.monitor.stage(f"searching, {self.n_starts} starts")
+        runners = [Climb(self.objective, model, self.options.max_iter) for model in models]
+        runners = [climb for climb in runners if climb.value > -np.inf]
+        if not runners and not self.finished:
+            self._refuse(models[0])
+        rough = max(self.options.tol, ROUGH_TOL)
+        for updates, share in HEATS if len(runners) > 4 else ():
+            for climb in runners:
+                if not climb.converged:
+                    climb.em(rough, updates)
+            runners = _leading(runners, round(share * len(runners)))
+        for climb in runners:
+            climb.max_iter = min(self.options.max_iter, ROUGH_UPDATES)
+            if not climb.converged:
+                self._carry_on(climb, rough)
+        self.finished += runners
+
+    def _best(self) -> Climb:
+        if not self.problem.has_states:
+            return max(self.finished, key=lambda climb: climb.value)
+        best = best_of(self.portion, self.finished)
+        self.monitor.report(best, "search")
+        return best
+
+    def _on_whole(self, best: Climb) -> Climb:
+        """Maxima that the portion cannot tell apart get a few updates on all the data."""
+        rivals = [best]
+        for climb in sorted(self.finished, key=lambda climb: -climb.value):
+            distinct = all(abs(climb.value - rival.value) > SAME for rival in rivals)
+            if len(rivals) < 3 and distinct and climb.value > best.value - 20 and not has_collapsed(climb.point):
+                rivals.append(climb)
+        # A symbol or a move that the portion lacks must not stay impossible.
+        climbs = [self._begin(rival.point.model.loosened(1e-4)) for rival in rivals]
+        for climb in climbs if len(climbs) > 1 else ():
+            self._carry_on(climb, max(self.options.tol, 0.1))
+        return max(climbs, key=lambda climb: (has_collapsed(best.point) or not has_collapsed(climb.point), climb.value))
+
+    def _carry_on(self, climb: Climb, tol: float) -> None:
+        climb.converged = False
+        {"em": climb.em, "direct": climb.direct, "auto": climb.accelerated}[self.options.method](tol)
+
+    def _finish(self, climb: Climb) -> Climb:
+        method, _, max_iter, tol = self.options
+        self.monitor.stage("finishing")
+        climb.max_iter, climb.converged, climb.on_update = max_iter, False, self.monitor.on_update
+        if method == "auto" and self.problem.is_supervised and not self.whole.priors:
+            climb.supervised(tol)
+        if not climb.converged:
+            self._carry_on(climb, tol)
+            if method == "auto":
+                climb.confirm(tol, always=not self.problem.has_states)
+        return climb
+
+
+def _leading(runners: list[Climb], count: int) -> list[Climb]:
+    """Collapsing states soar, so they race apart from the others, and only their best goes through beside them."""
+    ranked = sorted(runners, key=lambda climb: -climb.value)
+    collapsed = [climb for climb in ranked if has_collapsed(climb.point)]
+    sound = [climb for climb in ranked if climb not in collapsed][:count]
+    return sound + collapsed[: max(1, count - len(sound))]

@@ -1,0 +1,91 @@
+"""Every parameter of a fit, with its standard error and interval."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats
+from hmmkit.core.domains import flat_entries
+from hmmkit.learn.describe import Grid, axis_labels, choice_lines, headline, page_html, page_text, parameter_name
+from hmmkit.learn.estimate import checked_level
+from hmmkit.learn.uncertainty import MOST_PARAMETERS
+
+if TYPE_CHECKING:
+    from hmmkit.learn.result import Fit
+
+MOST_SHOWN = 200
+
+
+class Row(NamedTuple):
+    parameter: str
+    estimate: float
+    se: float | None
+    low: float | None
+    high: float | None
+    note: str  # "fixed", "shared", "boundary", "not identified" or nothing
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """`rows` and `table` hold the same: parameter, estimate, se, low, high and note."""
+
+    heading: list[str]
+    rows: list[Row]
+    notes: list[str]
+    level: float
+
+    @cached_property
+    def table(self) -> Any:
+        import polars
+
+        schema = {name: str if name in ("parameter", "note") else float for name in Row._fields}
+        return polars.DataFrame(self.rows, schema=schema, orient="row")
+
+    def _page(self) -> tuple[list[str], list[Grid], list[str]]:
+        header = ["parameter", "estimate", "se", f"{self.level:.4g} low", f"{self.level:.4g} high", "note"]
+        more = [f"{len(self.rows) - MOST_SHOWN:,} more rows are in .table"] * (len(self.rows) > MOST_SHOWN)
+        return self.heading, [Grid("", header, self.rows[:MOST_SHOWN])], more + self.notes
+
+    def __repr__(self) -> str:
+        return page_text(*self._page())
+
+    def _repr_html_(self) -> str:
+        return page_html(*self._page())
+
+
+def summarise(fit: "Fit", level: float) -> Summary:
+    model, level = fit.model, checked_level(level)
+    found = [(path, owner, name) for path, owner, name in model.parameters() if getattr(owner, name) is not None]
+    names: list[str] = []
+    marks: list[str] = []
+    for path, owner, name in found:
+        value, title, labels = getattr(owner, name), parameter_name(model, path), axis_labels(model, path, owner, name)
+        dense = isinstance(value, np.ndarray)
+        for index in np.ndindex(value.shape) if dense else zip(*value.tocoo().coords, strict=True):
+            place = ", ".join(str(axis[i]) for axis, i in zip(labels, index, strict=True))
+            names.append(f"{title}[{place}]" if index else title)
+        constraint = owner.constraint(name)
+        held = constraint.held(value.shape if dense else value.data.shape).ravel()
+        marks += np.where(held, "fixed", "shared" * (constraint.groups is not None)).tolist()
+
+    def entries(model: Any) -> Floats:
+        return np.concatenate([np.empty(0), *(flat_entries(model.at(path)) for path, _, _ in found)])
+
+    notes = [f"Warning: {message}" for message in fit.warnings]
+    values, errors = entries(model), np.full((3, len(names)), np.nan)
+    if fit.n_params > MOST_PARAMETERS:
+        notes.append(f"Standard errors are left out above {MOST_PARAMETERS:,} parameters; use fit.bootstrap()")
+    else:
+        estimate, boundary, unidentified = fit.uncertainty.stat(entries, level)
+        # A stationary start is held only in that it follows from the transitions, and so it has an error.
+        fixed = (np.array(marks, str) == "fixed") & (estimate.sd == 0)
+        marks = ["" if mark == "fixed" else mark for mark in marks]
+        marks = np.select([fixed, boundary, unidentified], ["fixed", "boundary", "not identified"], marks).tolist()
+        errors = np.where(fixed, np.nan, estimate[1:])
+        if boundary.any():
+            notes.append("A parameter on its boundary has no standard error; the others take it as known")
+    se, low, high = np.where(np.isnan(errors), None, errors).tolist()
+    rows = [Row(*row) for row in zip(names, values.tolist(), se, low, high, marks, strict=True)]
+    return Summary(headline(fit) + choice_lines(fit.choice), rows, notes, level)
