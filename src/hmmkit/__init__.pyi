@@ -28,3 +28,9 @@ from .files.reading import read as read
 from .learn.estimate import Estimate as Estimate
 from .learn.selection import Selection as Selection
 from .learn.selection import select as select
+from .core.formula import Formula as Formula
+from .chains.higher_order import HigherOrder as HigherOrder
+from .models.forecast import Forecast as Forecast
+from .models.forecast import Forecasts as Forecasts
+from .models.stream import Stream as Stream
+from .models.stream import Streams as Streams
