@@ -1,0 +1,84 @@
+"""One small model of every kind, each with simulated rows, for the tests of streams, forecasts and pictures."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+import hmmkit as hk
+
+P2 = [[0.9, 0.1], [0.25, 0.75]]
+P3 = [[0.8, 0.15, 0.05], [0.1, 0.8, 0.1], [0.05, 0.15, 0.8]]
+ONWARD = [[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]]
+ROWS = 60
+
+
+def normal(size=2):
+    return hk.Normal(np.arange(size) * 1.5, 1.0)
+
+
+def table(seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(0.7, 1.3, ROWS)
+    y[[7, 30]] = np.nan
+    return pl.DataFrame(
+        {
+            "y": y,
+            "x": rng.normal(size=ROWS),
+            "n": rng.poisson(3, ROWS),
+            "word": rng.choice(["a", "b"], ROWS),
+            "close": np.exp(rng.normal(size=ROWS).cumsum()),
+            "t": rng.exponential(size=ROWS).cumsum(),
+        }
+    )
+
+
+def simulated(chain, emission):
+    model = hk.HMM(chain, emission)
+    return model, model.simulate(ROWS, rng=0).observations
+
+
+def on_table(chain, emission, columns=("y",)):
+    return hk.HMM(chain, emission, columns), table()
+
+
+def mixed():
+    words = hk.Categorical([[0.7, 0.3], [0.2, 0.8]], symbols=["a", "b"])
+    return {"y": normal(), "n": hk.Poisson([2, 4]), "word": words}
+
+
+def autoregression(**options):
+    return hk.Autoregression(2, [0, 1], [[0.5, -0.2], [0.1, 0.3]], [1, 0.7], **options)
+
+
+CASES = {
+    "normal": lambda: simulated(hk.Markov(P3, states=["low", "middle", "high"]), normal(3)),
+    "columns": lambda: simulated(hk.Markov(P2), hk.Normal([[0, 1], [2, 0]], [[1, 2], [1, 0.5]])),
+    "correlated": lambda: simulated(
+        hk.Markov(P2), hk.MultiNormal([[0, 1], [2, 0]], [[[1, 0.5], [0.5, 2]], [[1, -0.3], [-0.3, 1]]])
+    ),
+    "counts": lambda: simulated(hk.Markov(P2, "stationary"), hk.Poisson([2, 7])),
+    "symbols": lambda: simulated(hk.Markov(P2), mixed()["word"]),
+    "mixed": lambda: on_table(hk.Markov(P2), mixed(), None),
+    "left to right": lambda: simulated(hk.Markov(ONWARD, [1, 0, 0], final=[2]), normal(3)),
+    "sparse": lambda: simulated(hk.Markov(csr_array(ONWARD), [1, 0, 0]), normal(3)),
+    "returns": lambda: on_table(hk.Markov(P2), normal(), ("log_return(close)",)),
+    "autoregression": lambda: (hk.HMM(hk.Markov(P2), autoregression()), table()["y"].to_numpy()),
+    "hamilton": lambda: on_table(hk.Markov(P2), autoregression(deviations=True)),
+}
+
+
+@cache
+def case(name):
+    """The model, its rows, and the name of their time column if the chain reads one."""
+    model, rows = CASES[name]()
+    return model, rows, "t" if getattr(model.chain, "uses_times", False) else None
+
+
+def whole(rows, time):
+    return rows if time is None else hk.Sequences(rows, time=time)
+
+
+def one_by_one(rows):
+    return rows.to_dicts() if isinstance(rows, pl.DataFrame) else list(rows)
