@@ -63,6 +63,7 @@ CASES = {
     "mixed": lambda: on_table(hk.Markov(P2), mixed(), None),
     "left to right": lambda: simulated(hk.Markov(ONWARD, [1, 0, 0], final=[2]), normal(3)),
     "sparse": lambda: simulated(hk.Markov(csr_array(ONWARD), [1, 0, 0]), normal(3)),
+    "second order": lambda: simulated(hk.HigherOrder([P2, P2[::-1]], order=2), normal()),
     "returns": lambda: on_table(hk.Markov(P2), normal(), ("log_return(close)",)),
     "autoregression": lambda: (hk.HMM(hk.Markov(P2), autoregression()), table()["y"].to_numpy()),
     "hamilton": lambda: on_table(hk.Markov(P2), autoregression(deviations=True)),

@@ -1,5 +1,6 @@
 import copy
 import datetime
+import gc
 import json
 import pickle
 import tracemalloc
@@ -174,7 +175,9 @@ def test_partly_missing_rows_and_the_forms_of_a_row():
     model = hk.HMM(case("correlated")[0].chain, case("correlated")[0].emission, ("a", "b"))
     rows = [[1.0, 2.0], (0, 1), np.array([np.nan, 1.0]), {"b": None, "a": 2, "note": "x"}, pd.Series({"b": 1, "a": 3})]
     live = model.stream()
-    close([live.update(row) for row in rows], model.filter(np.array([[1, 2], [0, 1], [np.nan, 1], [2, np.nan], [3, 1]])))
+    close(
+        [live.update(row) for row in rows], model.filter(np.array([[1, 2], [0, 1], [np.nan, 1], [2, np.nan], [3, 1]]))
+    )
 
 
 def test_tables_come_back_as_tables():
@@ -223,8 +226,10 @@ def test_memory_stays_constant():
     follow(range(50))
     tracemalloc.start()
     follow(range(50, 150))
+    gc.collect()
     early = tracemalloc.get_traced_memory()[0]
     follow(range(150, 750))
+    gc.collect()
     grown = tracemalloc.get_traced_memory()[0] - early
     tracemalloc.stop()
     assert grown < 20_000

@@ -9,11 +9,13 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints, Seed
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.names import names_array
+from hmmkit.core.sequences import Sequences
+from hmmkit.engine import engine_on
 from hmmkit.models.forecast_law import Outlook, Piece, is_numeric, symbols_of
 from hmmkit.models.forecast_rows import future_cells, given_times, horizon_of, past_cells
-from hmmkit.models.hmm import HMM, Simulation, checked_count
-from hmmkit.models.prepared import Prepared
-from hmmkit.models.stream_rows import TIMES, Cells, as_sequences
+from hmmkit.models.hmm import HMM, checked_count
+from hmmkit.models.simulation import Simulation
+from hmmkit.models.stream_rows import TIMES, Cells, as_sequences, lowered, uses_times
 from hmmkit.models.stream_steps import PackedGraph, take_rows
 
 if TYPE_CHECKING:
@@ -127,7 +129,9 @@ class Forecast:
 
         table: dict[str, Any] = {"step": np.resize(np.arange(1, self.steps + 1), len(self.states))}
         if self.times is not None:
-            table["time"] = self.times.astype("M8[us]") if self.times.dtype in ("M8[s]", "M8[m]", "M8[h]") else self.times
+            table["time"] = (
+                self.times.astype("M8[us]") if self.times.dtype in ("M8[s]", "M8[m]", "M8[h]") else self.times
+            )
         table |= {f"p({state})": self.states[:, k] for k, state in enumerate(self.model.states)}
         numeric = any(is_numeric(piece.family) for piece in self._pieces())
         summaries = {"mean": self.mean} | {f"{100 * q:g}%": self.quantile(q) for q in quantiles} if numeric else {}
@@ -182,14 +186,13 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     table with the data's column of ids. `times` are their times, which are otherwise taken from `future` or continue
     the data's regular ones.
     """
-    prepared = model.prepare(data)
-    rows = prepared.data
+    rows = model.prepare(data).data
     steps, ids = _checked_steps(model, steps, len(rows)), rows.ids or list(range(len(rows)))
     coming = future_cells(model, future, ids if len(ids) > 1 or rows.ids else [None], rows.by, rows.time, steps)
     if times is None and TIMES not in coming and rows.step is not None:
         coming[TIMES] = np.concatenate([rows.times_after(sequence, steps) for sequence in range(len(rows))])
     past = past_cells(model, rows) | ({} if rows.times is None else {TIMES: rows.times})
-    outlook, times = _outlook(model, _last_laws(model, prepared), past, rows.offsets, steps, coming, times)
+    outlook, times = _outlook(model, _last_laws(model, rows), past, rows.offsets, steps, coming, times)
     return Forecasts(outlook, ids, rows.by, times) if rows.one_or_each([None]) else Forecast(outlook, None, times)
 
 
@@ -223,9 +226,9 @@ def _outlook(
     count = len(offsets) - 1
     listed = coming.pop(TIMES, None)
     times = listed if times is None else given_times(times, count, steps)
-    if model.chain.uses_times:
+    if uses_times(model.chain):
         if times is None:
-            raise DataError("the chain runs in continuous time, so the forecast needs times=, the times to forecast for")
+            raise DataError("the chain runs in continuous time, so the forecast needs times=, the future times")
         if TIMES in past:
             _require_later(past[TIMES][offsets[1:] - 1], times.reshape(count, steps))
         coming[TIMES] = times
@@ -242,13 +245,12 @@ def _require_later(last: Any, times: Any) -> None:
         raise DataError(f"the forecast's time {times[backwards][0]} comes before {before[backwards][0]}")
 
 
-def _last_laws(model: HMM, prepared: Prepared) -> Floats:
+def _last_laws(model: HMM, data: Sequences) -> Floats:
     """(S, N): the law of the graph's state at the last row of each sequence."""
-    trellis, data = prepared.trellis(model, False), prepared.data
+    trellis = lowered(model, data)
     try:
         if trellis.graph.is_plain:
-            last = prepared.engine.filter(trellis)[data.offsets[1:] - 1]
-            return np.asarray(last.get() if hasattr(last, "get") else last)
+            return engine_on("cpu").filter(trellis)[data.offsets[1:] - 1]
         packed = PackedGraph(trellis.graph, 0)
         carried = np.zeros((len(data), packed.width))
         take_rows(packed, trellis, np.arange(data.n_rows), np.arange(len(data)).repeat(np.diff(data.offsets)), carried)

@@ -14,14 +14,14 @@ from hmmkit.core.arrays import Floats, Ints, ratio, read_only
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.sequences import Sequences
+from hmmkit.core.term_values import term_values
 from hmmkit.core.terms import Computed
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.emissions.autoregression import Autoregression, VectorAutoregression
 from hmmkit.emissions.by_column import ByColumn
-from hmmkit.engine.reference.terms import term_values
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.forecast_rows import Horizon
-from hmmkit.models.stream_rows import TIMES, UNNAMED, Cells, as_sequences
+from hmmkit.models.stream_rows import TIMES, UNNAMED, Cells, as_sequences, lowered, uses_times
 from hmmkit.models.stream_steps import COUNT, PackedGraph, take_rows
 
 if TYPE_CHECKING:
@@ -61,13 +61,9 @@ class Outlook:
         return Outlook(self.model, self.horizon.of(sequence, self._begins[sequence]), laws)
 
     def _rows(self, cells: Cells) -> Sequences:
-        data, lengths = as_sequences(cells, self.horizon.lengths, self.model.chain.uses_times), self.horizon.lengths
-
-        def place(row: int) -> str:
-            step = row + 1 - int(np.cumsum(lengths)[np.searchsorted(np.cumsum(lengths), row, "right")])
-            return f"step {step + self.horizon.steps} of the forecast"
-
-        data.place = place
+        data = as_sequences(cells, self.horizon.lengths, uses_times(self.model.chain))
+        ends, steps = data.offsets[1:], self.horizon.steps
+        data.place = lambda row: f"step {row + 1 + steps - ends[np.searchsorted(ends, row, 'right')]} of the forecast"
         return data
 
     @cached_property
@@ -76,7 +72,7 @@ class Outlook:
 
     @cached_property
     def _trellis(self) -> Any:
-        return self.model.prepare(self._data).trellis(self.model, False)._replace(terms=[])
+        return lowered(self.model, self._data, observed=False)
 
     @cached_property
     def weights(self) -> Floats:
@@ -86,7 +82,8 @@ class Outlook:
         if self.laws is not None:
             packed.set_laws(carried, self.laws)
             carried[:, COUNT] = 1
-        return take_rows(packed, self._trellis, self.ahead, np.arange(count).repeat(self.horizon.steps), carried)[0][:, 0]
+        owners = np.arange(count).repeat(self.horizon.steps)
+        return take_rows(packed, self._trellis, self.ahead, owners, carried)[0][:, 0]
 
     @cached_property
     def states(self) -> Floats:
@@ -154,7 +151,9 @@ class Outlook:
             exact = self._mixture_quantile(piece, q)
         except NotImplementedError:
             exact = self._unknown(piece)
-        return self._completed(exact, piece, lambda drawn: np.quantile(drawn.astype(float), q, 0, method="inverted_cdf"))
+        return self._completed(
+            exact, piece, lambda drawn: np.quantile(drawn.astype(float), q, 0, method="inverted_cdf")
+        )
 
     def _unknown(self, piece: Piece) -> Floats:
         return np.full((len(self.ahead), piece.positions.stop - piece.positions.start), np.nan)
@@ -221,7 +220,9 @@ class Outlook:
         if graph.varies:
             moves = Edges(*moves[:2], Computed(lambda rows: self._moves(rows % (steps + lead) - lead)))
         start = graph.start if self.laws is None else self.laws[0] / self.laws[0].sum()
-        paths = random_walk(Graph(start, moves), np.arange(count + 1) * (steps + lead), rng).reshape(count, -1)[:, lead:]
+        paths = random_walk(Graph(start, moves), np.arange(count + 1) * (steps + lead), rng).reshape(count, -1)[
+            :, lead:
+        ]
         cells = {name: values for name, values in self.horizon.cells.items() if name != TIMES}
         past = as_sequences({name: values[: max(kept, 1)] for name, values in cells.items()})
         past.place = lambda row: f"the row {kept - row} before the forecast"

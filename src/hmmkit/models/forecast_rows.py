@@ -1,4 +1,4 @@
-"""The rows that a forecast runs through: the end of each sequence, then rows with covariates and times but no values."""
+"""The rows that a forecast runs through: the end of each sequence, then blank rows with covariates."""
 
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple

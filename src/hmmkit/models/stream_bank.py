@@ -13,7 +13,18 @@ from hmmkit.core.forms import ArrayForm, factorise, is_missing, rows_as_array
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.models.stream_quick import QuickRow
-from hmmkit.models.stream_rows import TIMES, Cells, Tails, as_sequences, cells_of, covariates_of, rows_needed, with_blanks
+from hmmkit.models.stream_rows import (
+    TIMES,
+    Cells,
+    Tails,
+    as_sequences,
+    cells_of,
+    covariates_of,
+    lowered,
+    rows_needed,
+    uses_times,
+    with_blanks,
+)
 from hmmkit.models.stream_steps import COUNT, PackedGraph, take_long_block, take_rows
 
 if TYPE_CHECKING:
@@ -69,8 +80,8 @@ class Bank:
         return self.tails.of(self.slots[id_], self.count(id_)) if id_ in self.slots else {}
 
     def trellis_of_tail(self, id_: Hashable) -> Trellis:
-        data = as_sequences(self.tail(id_), timed=self.model.chain.uses_times)
-        return self.model.prepare(data).trellis(self.model, False)
+        data = as_sequences(self.tail(id_), timed=uses_times(self.model.chain))
+        return lowered(self.model, data)
 
     def slot_for(self, id_: Hashable) -> int:
         """The stream's row of `carried`, which is made if it is new."""
@@ -103,15 +114,16 @@ class Bank:
         counts = np.bincount(owners)
         kept = np.minimum(seen, self.tails.depth) * self.looks_back
         joined, fresh = self.tails.in_front(cells, slots, kept, counts)
-        data = as_sequences(joined, None if len(ids) == 1 else kept + counts, self.model.chain.uses_times)
+        data = as_sequences(joined, None if len(ids) == 1 else kept + counts, uses_times(self.model.chain))
+
+        offsets = data.offsets
 
         def place(row: int) -> str:
-            owner = int(np.searchsorted(data.offsets, row, side="right")) - 1
-            return _place(ids[owner], seen[owner] + row - data.offsets[owner] - kept[owner])
+            owner = int(np.searchsorted(offsets, row, side="right")) - 1
+            return _place(ids[owner], seen[owner] + row - offsets[owner] - kept[owner])
 
         data.place = place
-        prepared = self.model.prepare(data)
-        trellis = prepared.trellis(self.model, False)
+        trellis = lowered(self.model, data)
         packed = self.packing(trellis.graph)
         carried = np.zeros((len(ids), packed.width))
         if seen.any():
@@ -138,7 +150,7 @@ class Bank:
             named = given.times is None and self.time is not None
             times = given.sorted(given.form.times(given.require(self.time))) if named else given.times
         if times is None:
-            if self.model.chain.uses_times or TIMES in self.tails.cells:
+            if uses_times(self.model.chain) or TIMES in self.tails.cells:
                 raise DataError("this stream needs each row's time: name its column with stream(time=), or pass time=")
             return None
         if TIMES not in self.tails.cells and any(map(self.count, self.slots)):
@@ -154,7 +166,7 @@ class Bank:
 
     def _step_for(self, given: Sequences, times: Any, owners: Ints) -> Any:
         """The time between rows: as declared, or else as the first block shows it. False where there is none."""
-        if self.step is not None or self.model.chain.uses_times:
+        if self.step is not None or uses_times(self.model.chain):
             return given_step(self.step, times) if self.step else False
         if given.times is not None:
             return given.step or False
@@ -187,7 +199,7 @@ class Bank:
         if (times < earlier).any():
             row = np.argmax(times < earlier)
             raise refuse(row, f"comes before that of the last row, {earlier[row]}")
-        if step is False or self.model.chain.uses_times:
+        if step is False or uses_times(self.model.chain):
             return cells, owners, slice(None)
         spans = step.count(earlier, times)
         if spans.max() == 1:

@@ -11,11 +11,11 @@ from hmmkit.core.errors import DataError
 from hmmkit.core.forms import ArrayForm, rows_as_array
 from hmmkit.core.protocols import Emission
 from hmmkit.core.sequences import Sequences
+from hmmkit.core.term_values import term_values
 from hmmkit.core.terms import Table
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.multinormal import MultiNormal, Vectors
 from hmmkit.emissions.normal import Normal
-from hmmkit.engine.reference.terms import term_values
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM

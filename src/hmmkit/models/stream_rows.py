@@ -10,6 +10,9 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.forms import ArrayForm, rows_as_array
 from hmmkit.core.sequences import Sequences
+from hmmkit.core.trellis import Trellis
+from hmmkit.models.memory import widened, with_histories
+from hmmkit.models.prepared import modelled_columns, state_codes, state_term
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -61,6 +64,10 @@ def _has_names(series: Any) -> bool:
     return all(isinstance(name, str) for name in series.index)
 
 
+def uses_times(chain: Any) -> bool:
+    return getattr(chain, "uses_times", False)
+
+
 def covariates_of(model: "HMM") -> tuple[str, ...]:
     return tuple(dict.fromkeys([*model.chain.covariate_names(), *model.emission.covariate_names()]))
 
@@ -68,13 +75,34 @@ def covariates_of(model: "HMM") -> tuple[str, ...]:
 def rows_needed(model: "HMM") -> int:
     """How many earlier rows the model reads in order to weigh a new one."""
     chain, names = model.chain, (*(model.emission.column_names or model.columns or ()), *covariates_of(model))
-    moves_vary = bool(chain.covariate_names()) or chain.uses_times
+    moves_vary = bool(chain.covariate_names()) or uses_times(chain)
     differenced = any(map(changes.parse, names))
     return max(model.emission.look_back, chain.look_back + moves_vary) + differenced
 
 
+def lowered(model: "HMM", data: Sequences, observed: bool = True) -> Trellis:
+    """The model on some rows, with a graph whose states do not depend on them, so that messages carry over.
+
+    Future rows are not `observed`: they give no evidence, and nothing follows from their being blank.
+    """
+    chain, emission = model.chain, model.emission
+    columns = modelled_columns(data, chain, emission, model.columns)
+    for_chain = None
+    if chain.covariate_names() or uses_times(chain):
+        for_chain = chain.prepare(data)
+        if hasattr(chain, "observing"):
+            for_chain = chain.observing(for_chain, columns if observed else None)
+    graph, terms = chain.graph(for_chain), emission.terms(emission.prepare(columns)) if observed else []
+    if emission.memory:
+        graph = with_histories(graph, emission.memory)
+        terms = [widened(term, graph.n_columns) for term in terms]
+    if data.labels is not None:
+        terms = [*terms, state_term(graph, state_codes(chain, *data.labels, data), np.eye(model.n_states))]
+    return Trellis(graph, terms, data.offsets)
+
+
 def cells_of(model: "HMM", data: Sequences, roles: tuple[Any, ...] = ()) -> Cells:
-    """The columns that the model reads, in the data's sorted order. A change is read from its level, if that is there."""
+    """The columns that the model reads, in sorted order. For a change, that is the column of levels."""
     names, covariates = model.emission.column_names or model.columns, covariates_of(model)
     if data.names is None:
         for name in covariates:

@@ -17,9 +17,9 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints, log, read_only
 from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.errors import ImpossibleRow
+from hmmkit.core.term_values import term_values
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine import engine_on
-from hmmkit.engine.reference.terms import term_values
 
 LOGLIK, ROUNDING, COUNT, SURPRISE, LOGS = range(5)
 # A sum above this has lost nothing that matters to underflow. Below it, the sum is taken again from the logs.
@@ -71,7 +71,12 @@ def take_long_block(
         trellis = trellis._replace(graph=Graph(read_only(packed.laws(carried)[0] @ graph.moves), graph.moves))
     laws, gain = engine.filter(trellis), engine.step_logliks(trellis)
     packed.set_laws(carried, laws[-1:])
-    carried[0, :LOGS] = carried[0, LOGLIK] + (gain.sum() - carried[0, ROUNDING]), 0, carried[0, COUNT] + len(rows), -gain[-1]
+    carried[0, :LOGS] = (
+        carried[0, LOGLIK] + (gain.sum() - carried[0, ROUNDING]),
+        0,
+        carried[0, COUNT] + len(rows),
+        -gain[-1],
+    )
     return laws[:, None], gain
 
 
