@@ -34,3 +34,6 @@ from .models.forecast import Forecast as Forecast
 from .models.forecast import Forecasts as Forecasts
 from .models.stream import Stream as Stream
 from .models.stream import Streams as Streams
+from .learn.metastable import metastable_start as metastable_start
+from .learn.observed import ChainFit as ChainFit
+from .learn.observed import fit_chain as fit_chain

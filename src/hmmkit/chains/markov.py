@@ -14,12 +14,15 @@ from hmmkit.core.domains import SIMPLEX, Domain, Simplex, with_entries
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import checked_names
 from hmmkit.core.parts import Path
+from hmmkit.core.priors import pseudo_counts
 from hmmkit.core.protocols import Chain
 from hmmkit.core.trellis import Edges, Graph
-from hmmkit.kinetics.matrices import flat, is_dense, mirrored, positions, submatrix
+from hmmkit.kinetics.matrices import flat, is_dense, mirrored, positions
 from hmmkit.kinetics.reversible import BALANCED, best_reversible
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
 from hmmkit.kinetics.stationary_start import best_stationary, start_potential
+
+MOST_TEMPLATE_STATES = 20_000
 
 
 @dataclass(frozen=True, init=False)
@@ -53,14 +56,10 @@ class Markov(Analysis, Chain):
         reversible: bool = False,
         lag: int = 1,
     ) -> None:
-        if isinstance(transitions, int | np.integer):
-            if transitions < 1:
-                raise ModelError(f"a chain needs at least one state, not {transitions}")
-            transitions = np.full((transitions, transitions), np.nan)
         stationary = isinstance(start, str)
         if stationary and start != "stationary":
             raise ModelError(f'start must be a list of probabilities or "stationary", not {start!r}')
-        self.__dict__.update(transitions=_without_stored_zeros(transitions), start=None if stationary else start)
+        self.__dict__.update(transitions=_as_matrix(transitions), start=None if stationary else start)
         self.__dict__.update(states=states, stationary_start=stationary, final=None, reversible=reversible, lag=lag)
         self.__post_init__()
         if reversible:
@@ -197,19 +196,20 @@ class Markov(Analysis, Chain):
         if marks.fixed is not None and marks.fixed.all():
             return current
         # Two states are in balance whatever their moves.
-        if self.reversible and self.n_states > 2:
+        balanced = self.reversible and self.n_states > 2
+        if not balanced and firsts is None:
+            return self.best_law("transitions", moves)
+        if marks.prior is not None:
+            moves = moves + pseudo_counts(marks) * ~self._held.reshape(moves.shape)
+        if balanced:
             source, counts = positions(current)[0], moves.ravel()
             # A row with too few counts borrows some from its present values, which cannot lower the likelihood.
             needed = 1e-9 if firsts is None else 1e-9 + 1.0001 * firsts
             borrowed = np.maximum(needed - np.bincount(source, counts), 0)[source] * flat(current)
             return best_reversible(with_entries(current, counts + borrowed), firsts)
-        if firsts is not None:
-            plain = is_dense(current) and marks.groups is None
-            return best_stationary(current, ~marks.held(current.shape), moves, firsts) if plain else None
-        if is_dense(current):
-            return self.best_law("transitions", moves)
-        source = positions(current)[0]
-        return with_entries(current, ratio(moves, np.bincount(source, moves)[source], current.data))
+        if firsts is None or not is_dense(current) or marks.groups is not None:
+            return None
+        return best_stationary(current, marks.fixed, moves, firsts)
 
     def guess(self, prepared: None, transitions: Floats) -> Self:
         chain = self.filled(start=np.full(self.n_states, 1 / self.n_states))
@@ -228,7 +228,6 @@ class Markov(Analysis, Chain):
     def permuted(self, order: Ints) -> Self:
         moved = super().permuted(order)
         return moved.with_values(
-            transitions=moved.transitions if is_dense(self.transitions) else submatrix(self.transitions, order),
             states=None if self.states is None else tuple(self.states[old] for old in order),
             final=None if self.final is None else tuple(np.flatnonzero(np.isin(order, self.final)).tolist()),
         )
@@ -240,11 +239,17 @@ class Markov(Analysis, Chain):
         return shown
 
 
-def _without_stored_zeros(transitions: Any) -> Any:
-    """In a sparse matrix the stored entries are the free ones, and a zero that the user gives is not free."""
+def _as_matrix(transitions: Any) -> Any:
     if isinstance(transitions, Marked):
-        return replace(transitions, value=_without_stored_zeros(transitions.value))
+        return replace(transitions, value=_as_matrix(transitions.value))
+    if isinstance(transitions, int | np.integer):
+        if not 1 <= transitions <= MOST_TEMPLATE_STATES:
+            raise ModelError(
+                f"a chain needs from 1 to {MOST_TEMPLATE_STATES:,} states, or a sparse matrix, not {transitions}"
+            )
+        return np.full((transitions, transitions), np.nan)
     if hasattr(transitions, "tocsr"):
+        # The stored entries are the free ones, and a zero that the user gives is not free.
         transitions = transitions.tocsr(copy=True)
         transitions.eliminate_zeros()
     return transitions

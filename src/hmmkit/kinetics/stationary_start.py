@@ -14,10 +14,10 @@ def start_potential(transitions: Matrix, law: Floats, by_start: Floats) -> Float
     return sum_until(transitions, np.arange(len(law)) == np.argmax(law), by_start - by_start @ law)
 
 
-def best_stationary(transitions: Floats, free: Bools, moves: Floats, firsts: Floats) -> Floats | None:
-    """Climb from dense `transitions`, changing only the `free` entries. None if some state never reaches the last."""
+def best_stationary(transitions: Floats, held: Bools | None, moves: Floats, firsts: Floats) -> Floats | None:
+    """Climb from dense `transitions`, but for the `held` entries. None if some state never reaches the last."""
     best, size = np.array(transitions), len(firsts)
-    counts = np.where(free, moves, -1.0)
+    counts = np.array(moves if held is None else np.where(held, -1.0, moves), float, order="C")
     return best if _climb(best, counts, np.array(firsts), np.empty((3, size, size)), np.empty((4, size))) else None
 
 
