@@ -1,16 +1,17 @@
 """A family for each named column, independent given the state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Chain, Emission
+from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Term
 
 
@@ -24,6 +25,11 @@ def as_emission(emission: Any) -> Emission:
     if not isinstance(emission, Emission):
         raise ModelError(f"emission must be a family, such as Normal(), or a dict of them by column, not {emission!r}")
     return emission
+
+
+def any_collapsed(verdicts: Iterable[Bools | None]) -> Bools | None:
+    known = [verdict for verdict in verdicts if verdict is not None]
+    return np.logical_or.reduce(known) if known else None
 
 
 @dataclass(frozen=True)
@@ -122,8 +128,24 @@ class ByColumn(Emission):
         keys = [family.sort_key() for family in self.families]
         return None if any(key is None for key in keys) else keys[0]
 
+    def collapsed(self, stats: list[Statistics]) -> Bools | None:
+        return any_collapsed(family.collapsed(own) for family, own in self._paired(stats))
+
+    def average(self) -> Floats:
+        """(K, D), in the order of `column_names`."""
+        return np.column_stack([family.average() for family in self.families])
+
+    def cumulative(self, prepared: list[Any], rows: Ints) -> tuple[Floats, Floats]:
+        below, through = zip(*(family.cumulative(own, rows) for family, own in self._paired(prepared)), strict=True)
+        return np.concatenate(below, 2), np.concatenate(through, 2)
+
     def draw(self, states: Ints, rng: np.random.Generator) -> dict[Any, Any]:
+        return self.draw_given(states, rng, None)
+
+    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> dict[Any, Any]:
         drawn: dict[Any, Any] = {}
         for key, family in self.items():
-            drawn.update(zip(_names(key), np.reshape(family.draw(states, rng), (len(states), -1)).T, strict=True))
+            values = family.draw_given(states, rng, data)
+            columns = values.values() if isinstance(values, dict) else np.reshape(values, (len(states), -1)).T
+            drawn.update(zip(_names(key), columns, strict=True))
         return drawn

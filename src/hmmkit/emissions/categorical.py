@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from numbers import Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,11 +23,16 @@ from hmmkit.core.terms import Table, Term
 class Categorical(Emission):
     """`probs[k, m]` is the probability that state k emits `symbols[m]`.
 
-    Symbols are any hashable values. They default to 0..M-1, or in a template to those seen in the data.
+    Symbols are any hashable values. They default to 0..M-1, or in a template to those seen in the data. Any other
+    value is an error that names it and its row, unless `unknown` names the symbol that stands for all such values.
+    Data without them gives that symbol no probability, so hold its entries with `fixed`, or give a prior.
     """
 
     probs: Simplex = None
     symbols: Any = None
+    unknown: Any = None
+
+    discrete: ClassVar[bool] = True
 
     def settle(self) -> None:
         if self.probs is not None and self.probs.ndim != 2:
@@ -38,6 +44,10 @@ class Categorical(Emission):
             self.__dict__["symbols"] = checked_names("symbols", self.symbols, count)
         elif count is not None:
             self.__dict__["symbols"] = tuple(range(count))
+        if self.unknown is not None:
+            self.__dict__["unknown"] = checked_names("unknown", [self.unknown], None)[0]
+            if self.symbols is not None and self.unknown not in self.symbols:
+                raise ModelError(f"unknown is {self.unknown!r}, which is not one of the symbols")
 
     def adapted(self, columns: Columns) -> Self:
         if self.symbols is not None:
@@ -45,6 +55,8 @@ class Categorical(Emission):
         symbols = sorted_names(columns.symbols()[0])
         if not symbols:
             raise DataError("every value is missing, so there are no symbols to model")
+        if self.unknown is not None and self.unknown not in symbols:
+            symbols = (*symbols, self.unknown)
         return self.with_values(symbols=symbols)
 
     @cached_property
@@ -63,7 +75,8 @@ class Categorical(Emission):
         if columns.width > 1 and not isinstance(self.symbols[0], tuple):
             columns.expect_width(1)
         distinct, codes = columns.symbols()
-        known = np.array([self._code_of.get(value, missing if is_missing(value) else -1) for value in distinct])
+        other = -1 if self.unknown is None else self._code_of[self.unknown]
+        known = np.array([self._code_of.get(value, missing if is_missing(value) else other) for value in distinct])
         if (known < 0).any():
             shown = ", ".join(map(repr, self.symbols[:8])) + ", ..." * (missing > 8)
             columns.refuse((known < 0)[codes], f"is not one of the model's symbols ({shown})")
@@ -103,6 +116,22 @@ class Categorical(Emission):
         # EM cannot revive a zero, so every symbol starts with some probability in every state.
         counts += (0.01 * counts.sum(1, keepdims=True) + 0.5) / size
         return self.filled(probs=counts / counts.sum(1, keepdims=True))
+
+    @cached_property
+    def _numbers(self) -> Floats | None:
+        return np.array(self.symbols, float) if all(isinstance(symbol, Real) for symbol in self.symbols) else None
+
+    def average(self) -> Floats:
+        """NaN unless the symbols are numbers."""
+        return np.full(len(self.probs), np.nan) if self._numbers is None else self.probs @ self._numbers
+
+    def cumulative(self, prepared: Ints, rows: Ints) -> tuple[Floats, Floats]:
+        """Numbers are taken in order of size, and other symbols in the order of `symbols`."""
+        order = np.arange(len(self.symbols)) if self._numbers is None else np.argsort(self._numbers)
+        sums = np.pad(self.probs.T[order].cumsum(0), ((1, 0), (0, 0)))
+        bounds = np.full((2, len(order) + 1, len(self.probs), 1), np.nan)
+        bounds[0, order, :, 0], bounds[1, order, :, 0] = sums[:-1], np.minimum(sums[1:], 1)
+        return bounds[0, prepared[rows]], bounds[1, prepared[rows]]
 
     def sort_key(self) -> Floats:
         return self.probs @ np.arange(len(self.symbols))

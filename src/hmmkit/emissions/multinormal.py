@@ -9,13 +9,15 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
 from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Covariance, Real
+from hmmkit.core.domains import Covariance, Covariances, Domain, Real
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Quadratic, Term
-from hmmkit.emissions.normal import LOG_ROOT_TWO_PI
-from hmmkit.emissions.spread import floored_covariance, rough_moments, variance_floor
+from hmmkit.emissions.normal import Normal
+from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
+from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
+from hmmkit.emissions.spread import floored_covariance, on_a_plane, on_a_point, rough_moments, variance_floor
 
 
 class Vectors(NamedTuple):
@@ -33,12 +35,25 @@ def whitening(cov: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class MultiNormal(Emission):
-    """`mean` is (K, D) and `cov` is (K, D, D). A partly missing row gives the density of the values that it has."""
+    """Correlated columns: `mean` is (K, D) and `cov` is (K, D, D).
+
+    `structure` is "full", "diagonal" or "spherical", and `cov=shared()` gives every state one matrix. A partly missing
+    row gives the density of the values that it has.
+    """
 
     mean: Real = None
     cov: Covariance = None
+    structure: str = "full"
+
+    def domain(self, name: str) -> Domain:
+        return Covariances(self.structure) if name == "cov" else super().domain(name)
 
     def settle(self) -> None:
+        if self.structure not in ("full", "diagonal", "spherical"):
+            raise ModelError(
+                f'structure must be "full", "diagonal" or "spherical", not {self.structure!r:.80}; '
+                "for one matrix in every state, write cov=shared()"
+            )
         if self.mean is not None and (self.mean.ndim != 2 or 0 in self.mean.shape):
             raise ModelError(f"mean has shape {self.mean.shape}; it must be states x columns")
         if self.cov is not None and self.cov.ndim != 3:
@@ -126,21 +141,77 @@ class MultiNormal(Emission):
             ("cov",): 0.5 * (precision @ second @ precision - weight[:, :, None] * precision),
         }
 
-    def closed_form(self, stats: Statistics) -> Self | None:
-        if self.constraints:
-            return None
+    def _own_moments(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
+        """Each state's (K, 1) weight, its rows' mean less the state's, and their covariance."""
         weight, first, second = self._about_mean(stats)
         shift = ratio(first, weight)
         cov = ratio((second + second.mT) / 2, weight[:, :, None], self.cov) - shift[:, :, None] * shift[:, None, :]
-        floor = variance_floor(weight, self.mean + shift, cov.diagonal(0, 1, 2))
-        return self.with_values(mean=self.mean + shift, cov=floored_covariance(cov, floor))
+        return weight, shift, cov
+
+    def _best_mean(self, weight: Floats, shift: Floats) -> Floats:
+        """For the present covariances. Each group of tied states solves for its free entries."""
+        constraint = self.constraint("mean")
+        if "mean" not in self.constraints:
+            return self.mean + shift
+        whiten, free = self._coefficients[1], ~constraint.held(shift.shape)
+        precision = weight[:, :, None] * (whiten.mT @ whiten)
+        system, right = pooled(self, "mean", precision), pooled(self, "mean", precision @ shift[:, :, None])
+        free = free & (system.diagonal(0, 1, 2) > 1e-280)
+        unit = np.sqrt(np.where(free, system.diagonal(0, 1, 2), 1.0))[:, :, None]
+        system = np.where(free[:, :, None] & free[:, None, :], system / unit / unit.mT, np.eye(shift.shape[1]))
+        return self.mean + free * (np.linalg.solve(system, right / unit) / unit)[:, :, 0]
+
+    def _structured(self, cov: Floats) -> Floats:
+        if self.structure == "full":
+            return cov
+        variances = cov.diagonal(0, 1, 2)
+        if self.structure == "spherical":
+            variances = variances.mean(1, keepdims=True)
+        return variances[:, :, None] * np.eye(cov.shape[1])
+
+    def _floor(self, weight: Floats, shift: Floats, cov: Floats) -> Floats:
+        floor = tied_maximum(self, "cov", variance_floor(weight, self.mean + shift, cov.diagonal(0, 1, 2)))
+        return np.broadcast_to(floor.max(1, keepdims=True), floor.shape) if self.structure == "spherical" else floor
+
+    def closed_form(self, stats: Statistics) -> Self:
+        """With constrained means, the best means for the present covariances and then the best covariances."""
+        weight, shift, cov = self._own_moments(stats)
+        mean, floor = self._best_mean(weight, shift), self._floor(weight, shift, cov)
+        if self.constraints:
+            apart = shift - (mean - self.mean)
+            scatter = weight[:, :, None] * (cov + apart[:, :, None] * apart[:, None, :])
+            cov = ratio(pooled(self, "cov", scatter), pooled(self, "cov", weight)[:, :, None], self.cov)
+        cov = floored_covariance(self._structured(cov), floor)
+        return self.with_values(mean=mean, cov=unless_fixed(self, "cov", cov))
+
+    def collapsed(self, stats: Statistics) -> Bools:
+        weight, shift, cov = self._own_moments(stats)
+        mean, fitted = self.mean + shift, self.cov.diagonal(0, 1, 2)
+        narrow = on_a_point(weight, mean, cov.diagonal(0, 1, 2), fitted).any(1)
+        flat = on_a_plane(weight, mean, self.cov, self._floor(weight, shift, cov))
+        return (narrow | flat) & ~self.constraint("cov").held(self.cov.shape).any((1, 2))
+
+    def average(self) -> Floats:
+        return self.mean
+
+    @cached_property
+    def _margins(self) -> Normal:
+        return Normal(self.mean, np.sqrt(self.cov.diagonal(0, 1, 2)))
+
+    def cumulative(self, prepared: Vectors, rows: Ints) -> tuple[Floats, Floats]:
+        """Of each column by itself."""
+        return self._margins.cumulative(prepared.x, rows)
+
+    def quantile(self, q: Any) -> Floats:
+        """(K, D), of each column by itself."""
+        return self._margins.quantile(q)
 
     def features(self, prepared: Vectors, rows: Ints) -> Floats:
         return prepared.x[rows]
 
     def guess(self, prepared: Vectors, rows: Ints, weights: Floats) -> Self:
         mean, variance = rough_moments(prepared.x[rows], weights)
-        return self.filled(mean=mean, cov=variance[:, :, None] * np.eye(mean.shape[1]))
+        return self.filled(mean=mean, cov=self._structured(variance[:, :, None] * np.eye(mean.shape[1])))
 
     def sort_key(self) -> Floats:
         return self.mean[:, 0]

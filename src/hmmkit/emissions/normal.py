@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Positive, Real
 from hmmkit.core.parts import Path
 from hmmkit.core.terms import Gaussian, Term
 from hmmkit.emissions.scalar import Scalar, same_shapes
-from hmmkit.emissions.spread import rough_moments, variance_floor
-
-LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+from hmmkit.emissions.links import Derivatives, analytic
+from hmmkit.emissions.spread import on_a_point, rough_moments, variance_floor
+from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
+from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,29 @@ class Normal(Scalar):
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
         return rng.normal(self.mean[states], self.sd[states])
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        return ndtr((x - self.mean) / self.sd)
+
+    def quantile(self, q: Any) -> Floats:
+        from scipy.special import ndtri
+
+        return self.mean + self.sd * ndtri(q)
+
+    def average(self) -> Floats:
+        return self.mean
+
+    def cumulative(self, prepared: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        mean, sd = self._by_column
+        through = self.with_values(mean=mean, sd=sd).cdf(prepared[rows, None])
+        return through, through
+
+    def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
+        z = (x - self.mean) / self.sd
+        hessian = {("mean", "mean"): -(self.sd**-2), ("mean", "sd"): -2 * z / self.sd, ("sd", "sd"): -2 * z * z}
+        return analytic(self.logpdf(x), {"mean": z / self.sd, "sd": z * z - 1}, hessian, names)
 
     def _given_shape(self) -> tuple[int, ...] | None:
         return next((value.shape for value in (self.mean, self.sd) if value is not None and value.ndim), None)
@@ -71,18 +95,33 @@ class Normal(Scalar):
         sd, shape = self._by_column[1], self.mean.shape
         return {("mean",): (first / sd**2).reshape(shape), ("sd",): ((second / sd**2 - weight) / sd).reshape(shape)}
 
-    def closed_form(self, stats: Statistics) -> Self | None:
-        if self.constraints:
-            return None
+    def _own_moments(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
+        """Each state's weight, its rows' mean less the state's, and their variance."""
         weight, first, second = self._about_mean(stats)
-        mean, sd = self._by_column
         shift = ratio(first, weight)
-        variance = ratio(second, weight, sd**2) - shift**2
-        variance = np.maximum(variance, variance_floor(weight, mean + shift, variance))
-        shape = self.mean.shape
-        return self.with_values(mean=(mean + shift).reshape(shape), sd=np.sqrt(variance).reshape(shape))
+        return weight, shift, np.maximum(ratio(second, weight, self._by_column[1] ** 2) - shift**2, 0)
 
-    def features(self, prepared: Floats, rows: Ints) -> Floats:
+    def closed_form(self, stats: Statistics) -> Self:
+        """With a shared mean, the best mean for the present sds and then the best sds for that mean."""
+        (weight, shift, variance), (mean, sd) = self._own_moments(stats), self._by_column
+        floor = variance_floor(weight, mean + shift, variance)
+        if not self.constraints:
+            best, sd = mean + shift, np.sqrt(np.maximum(variance, floor))
+            return self.with_values(mean=best.reshape(self.mean.shape), sd=sd.reshape(self.mean.shape))
+        precision = weight * (sd.min(0) / sd) ** 2
+        step = ratio(pooled(self, "mean", precision * shift), pooled(self, "mean", precision))
+        best = unless_fixed(self, "mean", mean + step)
+        squares = weight * (variance + (shift - (best.reshape(mean.shape) - mean)) ** 2)
+        variance = ratio(pooled(self, "sd", squares), pooled(self, "sd", weight), sd**2)
+        sd = np.sqrt(np.maximum(variance, tied_maximum(self, "sd", floor)))
+        return self.with_values(mean=best, sd=unless_fixed(self, "sd", sd))
+
+    def collapsed(self, stats: Statistics) -> Bools:
+        (weight, shift, variance), (mean, sd) = self._own_moments(stats), self._by_column
+        free = ~self.constraint("sd").held(self.sd.shape).reshape(sd.shape)
+        return (on_a_point(weight, mean + shift, variance, sd**2) & free).any(1)
+
+    def values_at(self, prepared: Floats, rows: Ints) -> Floats:
         return prepared[rows]
 
     def guess(self, prepared: Floats, rows: Ints, weights: Floats) -> Self:

@@ -1,0 +1,182 @@
+"""Successes in one trial, or in several."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Probability
+from hmmkit.core.errors import ModelError
+from hmmkit.core.parts import Path
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.terms import Table, Term
+from hmmkit.emissions.links import Derivatives, analytic
+from hmmkit.emissions.scalar import Scalar, same_shapes
+from hmmkit.emissions.stirling import split_logpdf
+from hmmkit.emissions.support import Support, Tabulated, tabulated_counts
+from hmmkit.emissions.ties import best_ratio
+
+
+def checked_trials(trials: Any) -> Any:
+    """A number of trials, the name of the column that holds it, or None."""
+    if trials is None or isinstance(trials, str):
+        return trials
+    if isinstance(trials, bool) or not isinstance(trials, int | np.integer) or trials < 1:
+        raise ModelError(f"trials must be a whole number, 1 or more, or the name of a column, not {trials!r:.80}")
+    return int(trials)
+
+
+def trials_to_draw(family: Any, data: Sequences | None) -> Any:
+    """The number of trials in each row of a simulation."""
+    if isinstance(family.trials, int):
+        return family.trials
+    if family.trials is None or data is None:
+        raise ModelError(f"{type(family).__name__} can only simulate with a number of trials, or data that holds them")
+    columns = Columns(data, (family.trials,))
+    trials = columns.counts()[:, 0]
+    columns.refuse(np.isnan(trials), "is missing; a simulation needs the number of trials in every row")
+    return trials.astype(np.int64)
+
+
+class _Successes(Scalar):
+    """What the two families have in common. Their statistics are each state's successes and failures."""
+
+    p: Any
+    trials: Any
+    discrete: ClassVar[bool] = True
+
+    def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
+        mean = self.average()
+        return analytic(self.logpdf(x), {"p": x - mean}, {("p", "p"): -mean * (1 - self.p)}, names)
+
+    def _trials_of(self, prepared: Any) -> Any:
+        """For each entry of the table."""
+        return np.full(len(prepared.values), self.trials)
+
+    def guess(self, prepared: Any, rows: Ints, weights: Floats) -> Self:
+        codes = prepared.codes[rows]
+        x, trials = prepared.values[codes], self._trials_of(prepared)[codes]
+        seen = ~np.isnan(x)
+        # EM cannot leave 0 or 1, so every state starts with some of both outcomes.
+        p = (x[seen] @ weights[seen] + 0.1) / (trials[seen] @ weights[seen] + 0.2)
+        return self.filled(p=0.98 * p + 0.02 * (x[seen].sum() + 0.5) / (trials[seen].sum() + 1))
+
+    def statistics(self, prepared: Any, sums: list[Statistics]) -> Statistics:
+        x, weights = prepared.values[:-1], sums[0][:-1]
+        return {"successes": x @ weights, "failures": (self._trials_of(prepared)[:-1] - x) @ weights}
+
+    def expected(self, stats: Statistics) -> float:
+        return weighted_log_sum(stats["successes"], self.p) + weighted_log_sum(stats["failures"], 1 - self.p)
+
+    def gradient(self, stats: Statistics) -> dict[Path, Any]:
+        return {("p",): ratio(stats["successes"], self.p) - ratio(stats["failures"], 1 - self.p)}
+
+    def closed_form(self, stats: Statistics) -> Self:
+        return self.with_values(p=best_ratio(self, "p", stats["successes"], stats["successes"] + stats["failures"]))
+
+    def sort_key(self) -> Floats:
+        return self.p
+
+
+@dataclass(frozen=True)
+class Bernoulli(_Successes):
+    """1 (or True) with probability `p`, and otherwise 0."""
+
+    p: Probability = None
+
+    trials: ClassVar[int] = 1  # type: ignore[misc]
+    support: ClassVar[Support] = Support(lambda x: x > 1, "is not 0 or 1")
+
+    def logpdf(self, x: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.where(x == 1, log(self.p), np.where(x == 0, np.log1p(-self.p), -np.inf))
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
+        return (rng.random(len(states)) < self.p[states]).astype(np.int64)
+
+    def cdf(self, x: Floats) -> Floats:
+        return np.where(np.less(x, 0), 0.0, np.where(np.less(x, 1), 1 - self.p, 1.0))
+
+    def average(self) -> Floats:
+        return self.p
+
+
+class _Outcomes(NamedTuple):
+    """A `Tabulated` whose entries each have their own number of trials."""
+
+    codes: Ints
+    values: Floats
+    trials: Floats
+
+
+@dataclass(frozen=True)
+class Binomial(_Successes):
+    """Successes with probability `p` in `trials` trials, which is a number or the name of a column."""
+
+    p: Probability = None
+    trials: Any = None
+
+    def settle(self) -> None:
+        same_shapes(self)
+        if self.trials is None:
+            raise ModelError("Binomial needs trials=, a number or the name of the column that holds it")
+        self.__dict__["trials"] = checked_trials(self.trials)
+
+    def covariate_names(self) -> tuple[str, ...]:
+        return (self.trials,) if isinstance(self.trials, str) else ()
+
+    @property
+    def _count(self) -> Any:
+        if isinstance(self.trials, str):
+            raise ModelError(f"the number of trials differs by row (column {self.trials!r}); this needs one number")
+        return self.trials
+
+    def logpdf(self, x: Floats) -> Floats:
+        failures = self._count - x
+        return np.where(failures < 0, -np.inf, split_logpdf(x, np.maximum(failures, 0), self.p, 1 - self.p))
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
+        return self.draw_given(states, rng, None)
+
+    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Ints:
+        return rng.binomial(trials_to_draw(self, data), self.p[states])
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import betaincc
+
+        inside = betaincc(np.floor(x) + 1, self._count - np.floor(x), self.p)
+        return np.where(np.less(x, 0), 0.0, np.where(np.greater_equal(x, self._count), 1.0, inside))
+
+    def average(self) -> Floats:
+        return self._count * self.p
+
+    def prepare(self, columns: Columns) -> Tabulated | _Outcomes:
+        if not isinstance(self.trials, str):
+            table = tabulated_counts(columns)
+            columns.refuse((table.values > self.trials)[table.codes], f"is more than the {self.trials} trials")
+            return table
+        counted = Columns(columns.data, (self.trials,))
+        x, trials = columns.counts()[:, 0], counted.counts()[:, 0]
+        counted.refuse(np.isnan(trials) & ~np.isnan(x), "is missing; a count of successes needs its number of trials")
+        columns.refuse(x > trials, f"is more than the number of trials in column {self.trials!r}")
+        pairs, codes = np.unique(np.append(x + 1j * trials, np.nan), return_inverse=True)
+        return _Outcomes(read_only(codes[:-1], np.int64), pairs.real, pairs.imag)
+
+    def _trials_of(self, prepared: Any) -> Any:
+        return prepared.trials if isinstance(prepared, _Outcomes) else super()._trials_of(prepared)
+
+    def terms(self, prepared: Any) -> list[Term]:
+        if not isinstance(prepared, _Outcomes):
+            return super().terms(prepared)
+        table = self.with_values(trials=prepared.trials[:, None]).evidence(prepared.values)
+        return [Table(prepared.codes, read_only(table))]
+
+    def features(self, prepared: Any, rows: Ints) -> Floats:
+        return ratio(prepared.values, self._trials_of(prepared), np.nan)[prepared.codes[rows], None]
+
+    def cumulative(self, prepared: Any, rows: Ints) -> tuple[Floats, Floats]:
+        x = self.values_at(prepared, rows)
+        family = self.with_values(trials=self._trials_of(prepared)[prepared.codes[rows], None])
+        return family.cdf(x - 1)[:, :, None], family.cdf(x)[:, :, None]

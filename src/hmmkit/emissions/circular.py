@@ -1,0 +1,124 @@
+"""Angles, in radians. Distribution functions and quantiles run from -pi to pi."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio
+from hmmkit.core.domains import PROBABILITY, Interval, NonNegative, Real
+from hmmkit.emissions.natural import NARROWEST, Natural
+from hmmkit.emissions.scalar import Scalar
+from hmmkit.emissions.support import RADIANS, Support
+from hmmkit.emissions.ties import pooled, unless_fixed
+
+BELOW_ONE = Interval("in [0, 1)", lambda v: (v >= 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope)
+
+
+def wrapped(angle: Floats) -> Floats:
+    """The same direction in [-pi, pi]. An angle that is already there keeps every bit."""
+    return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
+
+
+def _resultant(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Each state's mean direction, and the length of its mean vector, kept away from 0 and 1."""
+    vector = np.exp(1j * x[:, 0]) @ weights / weights.sum(0)
+    return np.angle(vector), np.clip(np.abs(vector), 0.01, 1 - 1e-6)
+
+
+class _Circular(Scalar):
+    mean: Any
+    concentration: Any
+    support: ClassVar[Support] = RADIANS
+
+    def _centred_cdf(self, angle: Floats) -> Floats:
+        """The probability between the mean and an angle within pi of it, negative for a negative angle."""
+        raise NotImplementedError
+
+    def cdf(self, x: Floats) -> Floats:
+        def unwound(angle: Floats) -> Floats:
+            return self._centred_cdf(wrapped(angle)) + np.round(angle / (2 * np.pi))
+
+        return np.clip(unwound(np.clip(x, -np.pi, np.pi) - self.mean) - unwound(-np.pi - self.mean), 0, 1)
+
+    def average(self) -> Floats:
+        """The mean direction."""
+        return wrapped(self.mean)
+
+    def cumulative(self, prepared: Any, rows: Ints) -> tuple[Floats, Floats]:
+        through = self.cdf(wrapped(self.values_at(prepared, rows)))[:, :, None]
+        return through, through
+
+    def features(self, prepared: Any, rows: Ints) -> Floats:
+        x = self.values_at(prepared, rows)
+        return np.hstack([np.cos(x), np.sin(x)])
+
+
+def _mean_length(concentration: Floats) -> Floats:
+    from scipy.special import i0e, i1e
+
+    return i1e(concentration) / i0e(concentration)
+
+
+def _concentration(length: Floats) -> Floats:
+    """The inverse of `_mean_length`, by Newton's method from the approximation of Banerjee and others (2005)."""
+    length = np.clip(length, 1e-12, 1 - 0.5 / NARROWEST)
+    value = length * (2 - length**2) / (1 - length**2)
+    for _ in range(5):
+        found = _mean_length(value)
+        slope = np.where(value < 1e3, 1 - found / value - found**2, 0.5 / value**2)
+        value = value - (found - length) / slope
+    return value
+
+
+@dataclass(frozen=True)
+class VonMises(_Circular, Natural):
+    """Angles in radians around `mean`. A `concentration` of zero is uniform, and a large one is nearly Normal."""
+
+    mean: Real = None
+    concentration: NonNegative = None
+
+    def sharpness(self) -> Floats:
+        return self.concentration
+
+    def logpdf(self, x: Floats) -> Floats:
+        from scipy.special import i0e
+
+        return -2 * self.concentration * np.sin((x - self.mean) / 2) ** 2 - np.log(2 * np.pi * i0e(self.concentration))
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
+        return rng.vonmises(self.mean[states], self.concentration[states])
+
+    def _centred_cdf(self, angle: Floats) -> Floats:
+        # Beyond nine standard deviations there is no mass left, so one Gauss rule serves every concentration.
+        reach = 2 * np.arcsin(np.minimum(4.5 / np.sqrt(self.concentration + 1e-300), 1))
+        half, centred = np.clip(angle, -reach, reach) / 2, self.with_values(mean=0.0)
+        rule = zip(*np.polynomial.legendre.leggauss(28), strict=True)
+        return half * sum(weight * np.exp(centred.logpdf(half * (1 + node))) for node, weight in rule)
+
+    def sufficient(self, x: Floats) -> list[Floats]:
+        return [np.cos(x), np.sin(x)]
+
+    def coefficients(self) -> list[Floats]:
+        size = self.concentration
+        return [self.logpdf(self.mean) - size, size * np.cos(self.mean), size * np.sin(self.mean)]
+
+    def slopes(self, *sums: Floats) -> dict[str, Floats]:
+        turned = (sums[1] + 1j * sums[2]) * np.exp(-1j * self.mean)
+        return {
+            "mean": self.concentration * turned.imag,
+            "concentration": turned.real - sums[0] * _mean_length(self.concentration),
+        }
+
+    def closed_form(self, stats: Floats) -> Self:
+        """The best means for the present concentrations, and then the best concentrations for those means."""
+        pull = pooled(self, "mean", stats[:, 1:] * (self.concentration[:, None] + 1e-300))
+        mean = unless_fixed(self, "mean", np.where(pull.any(1), np.arctan2(pull[:, 1], pull[:, 0]), self.mean))
+        along = stats[:, 1] * np.cos(mean) + stats[:, 2] * np.sin(mean)
+        along, weight = pooled(self, "concentration", along), pooled(self, "concentration", stats[:, 0])
+        best = np.where(weight > 0, _concentration(ratio(along, weight)), self.concentration)
+        return self.with_values(mean=mean, concentration=unless_fixed(self, "concentration", best))
+
+    def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
+        mean, length = _resultant(x, weights)
+        return {"mean": mean, "concentration": _concentration(length)}

@@ -1,0 +1,63 @@
+"""Counts that vary more than Poisson counts do."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints
+from hmmkit.core.domains import NonNegative, Positive
+from hmmkit.emissions.links import Derivatives, analytic
+from hmmkit.emissions.poisson import rough_count
+from hmmkit.emissions.scalar import Scalar
+from hmmkit.emissions.spread import rough_moments
+from hmmkit.emissions.stirling import log_minus_digamma, log_minus_digamma_slope, split_logpdf
+from hmmkit.emissions.support import FROM_ZERO, Support
+
+# With `size` this many times the mean the law is Poisson's for every purpose, and a fit goes no further.
+POISSON_LIMIT = 1e8
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Scalar):
+    """Counts with variance `mean + mean**2 / size`. As `size` grows they become Poisson counts."""
+
+    mean: NonNegative = None
+    size: Positive = None
+
+    discrete: ClassVar[bool] = True
+    support: ClassVar[Support] = FROM_ZERO
+
+    def logpdf(self, x: Floats) -> Floats:
+        total = self.size + self.mean
+        return split_logpdf(self.size, x, self.size / total, self.mean / total) - np.log1p(x / self.size)
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
+        return rng.poisson(rng.gamma(self.size[states], (self.mean / self.size)[states]))
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import betaincc
+
+        return np.where(np.less(x, 0), 0.0, betaincc(np.floor(x) + 1, self.size, self.mean / (self.size + self.mean)))
+
+    def average(self) -> Floats:
+        return self.mean
+
+    def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
+        mean, size = self.mean, self.size
+        excess, share = (x - mean) / (size + mean), mean / (size + mean)
+        by_size = size * (np.log1p(excess) - excess + log_minus_digamma(size) - log_minus_digamma(size + x))
+        bend = excess**2 / (size + x) + log_minus_digamma_slope(size) - log_minus_digamma_slope(size + x)
+        hessian = {
+            ("mean", "mean"): -size * share * (1 + excess),
+            ("mean", "size"): size * share * excess,
+            ("size", "size"): by_size + size**2 * bend,
+        }
+        return analytic(self.logpdf(x), {"mean": size * excess, "size": by_size}, hessian, names)
+
+    def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
+        mean, variance = rough_count(x, weights), rough_moments(x, weights)[1][:, 0]
+        return {"mean": mean, "size": mean**2 / np.maximum(variance - mean, 0.1 * mean)}
+
+    def at_limit(self, slope: Floats) -> Bools:
+        return (slope > 0) & np.stack([np.zeros(len(slope), bool), self.size > POISSON_LIMIT * (1 + self.mean)], 1)

@@ -1,0 +1,61 @@
+"""Pieces of log-densities that keep full precision where the plain formulas cancel (Loader, 2000)."""
+
+import math
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats
+
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_SERIES_FROM = 16
+_AT_OWN_RATE = np.array([n * math.log(max(n, 1)) - n - math.lgamma(n + 1) for n in range(_SERIES_FROM)])
+
+
+def _series(x: Floats) -> Floats:
+    large = np.fmax(x, _SERIES_FROM)
+    r = large**-2.0
+    remainder = (1 / 12 - (1 / 360 - (1 / 1260 - (1 / 1680 - r / 1188) * r) * r) * r) / large
+    return -0.5 * np.log(large) - LOG_ROOT_TWO_PI - remainder
+
+
+def count_peak(x: Floats) -> Floats:
+    """`peak` for whole numbers, which needs no SciPy."""
+    return np.where(x < _SERIES_FROM, _AT_OWN_RATE[np.fmax(np.fmin(x, _SERIES_FROM - 1), 0).astype(int)], _series(x))
+
+
+def peak(x: Floats) -> Floats:
+    """x log x - x - log x!, the log-probability of x under a Poisson law whose rate is x."""
+    from scipy.special import gammaln, xlogy
+
+    return np.where(x < _SERIES_FROM, xlogy(x, x) - x - gammaln(x + 1), _series(x))
+
+
+def half_deviance(x: Floats, mean: Floats) -> Floats:
+    """x log(x / mean) - (x - mean), to full precision when both are huge and close."""
+    with np.errstate(all="ignore"):
+        plain = np.where(x > 0, x * (np.log(x) - np.log(mean)), 0.0) - (x - mean)
+        if np.fmax.reduce(x, None, initial=0) < 1024:
+            return plain
+        v = (x - mean) / (x + mean)
+        series = (x - mean) * v + 2 * x * v**3 * np.polynomial.polynomial.polyval(v * v, 1 / np.arange(3, 23, 2))
+    return np.where(np.abs(v) < 0.1, series, plain)
+
+
+def split_logpdf(a: Floats, b: Floats, p: Floats, q: Floats) -> Floats:
+    """log((a + b)! / a! / b! p^a q^b), for real a and b, and p + q = 1."""
+    total = a + b
+    return peak(a) + peak(b) - peak(total) - half_deviance(a, total * p) - half_deviance(b, total * q)
+
+
+def log_minus_digamma(a: Floats) -> Floats:
+    from scipy.special import digamma
+
+    r = 1 / np.fmax(a, 100)
+    return np.where(a < 100, np.log(a) - digamma(a), r / 2 + r * r * (1 / 12 - r * r * (1 / 120 - r * r / 252)))
+
+
+def log_minus_digamma_slope(a: Floats) -> Floats:
+    from scipy.special import zeta
+
+    r = 1 / np.fmax(a, 100)
+    return np.where(a < 100, 1 / a - zeta(2, a), -r * r * (1 / 2 + r * (1 / 6 - r * r * (1 / 30 - r * r / 42))))
