@@ -17,11 +17,22 @@ from .models.hmm import HMM as HMM
 
 __version__: str
 from .chains.higher_order import HigherOrder as HigherOrder
+from .core.domains import NonNegative as NonNegative
+from .core.domains import Positive as Positive
+from .core.domains import Probability as Probability
+from .core.domains import Real as Real
 from .core.formula import Formula as Formula
 from .core.priors import prior as prior
 from .emissions.autoregression import Autoregression as Autoregression
 from .emissions.autoregression import VectorAutoregression as VectorAutoregression
+from .emissions.binomial import Bernoulli as Bernoulli
+from .emissions.binomial import Binomial as Binomial
+from .emissions.circular import VonMises as VonMises
+from .emissions.gamma import Exponential as Exponential
+from .emissions.gamma import Gamma as Gamma
+from .emissions.negative_binomial import NegativeBinomial as NegativeBinomial
 from .emissions.words import Words as Words
+from .emissions.zero_inflated import ZeroInflated as ZeroInflated
 from .files.models import load as load
 from .files.models import save as save
 from .files.reading import read as read

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics
-from hmmkit.core.terms import Computed, Gaussian, Linear, Quadratic, Table, Term
+from hmmkit.core.terms import Computed, Gaussian, Linear, Mixed, Quadratic, Table, Term
 
 
 def term_values(term: Term, rows: Ints) -> Floats:
@@ -20,6 +20,8 @@ def term_values(term: Term, rows: Ints) -> Floats:
             return np.where(np.isnan(x[rows]).any(1, keepdims=True), 0.0, values)
         case Linear(features, coefficients):
             return np.where(np.isnan(features[rows, :1]), 0.0, features[rows] @ coefficients.T)
+        case Mixed():
+            return np.logaddexp.reduce(_branch_values(term, rows))
         case Computed(function, _):
             return function(rows)
 
@@ -42,5 +44,17 @@ def term_sums(term: Term, rows: Ints, weights: Floats) -> Statistics:
         case Linear(features, _):
             seen = ~np.isnan(features[rows, 0])
             return weights[seen].T @ features[rows[seen]]
+        case Mixed(branches, _):
+            values = _branch_values(term, rows)
+            total = np.logaddexp.reduce(values)
+            shares = weights * np.exp(values - np.where(total > -np.inf, total, 0))
+            paired = zip(branches, shares, strict=True)
+            return shares.sum(1).T, [[term_sums(inner, rows, share) for inner in branch] for branch, share in paired]
         case Computed(_, function):
             return None if function is None else function(rows, weights)
+
+
+def _branch_values(term: Mixed, rows: Ints) -> Floats:
+    """(M, n, C), with the weights."""
+    values = np.array([sum(term_values(inner, rows) for inner in branch) for branch in term.branches])
+    return values + term.log_weights.T[:, None]

@@ -6,7 +6,7 @@ columns and D variables.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from hmmkit.core.arrays import Floats, Ints, Statistics
 
@@ -57,4 +57,14 @@ class Computed(NamedTuple):
     sums: Callable[[Ints, Floats], Statistics] | None = None  # rows (n,), weights (n, C) -> anything that adds
 
 
-Term: TypeAlias = Table | Gaussian | Quadratic | Linear | Computed
+class Mixed(NamedTuple):
+    """The log of the sum over branches m of exp(log_weights[c, m] + the terms of branch m).
+
+    Sums: the (C, M) weight that each branch takes, and for each branch its terms' sums under that share of the weight.
+    """
+
+    branches: tuple[list[Any], ...]  # M lists of terms
+    log_weights: Floats  # (C, M)
+
+
+Term: TypeAlias = Mixed | Table | Gaussian | Quadratic | Linear | Computed

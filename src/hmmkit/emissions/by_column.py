@@ -45,6 +45,7 @@ class ByColumn(Emission):
         self.__dict__["families"] = tuple(map(as_emission, self.families))
         if len(set(self.column_names)) != len(self.column_names):
             raise ModelError(f"emission models a column twice: {self.column_names}")
+        self.__dict__["families"] = tuple(family.among(self.column_names, _names(key)) for key, family in self.items())
         sizes = {key: family.n_states for key, family in self.items() if family.n_states is not None}
         if len(set(sizes.values())) > 1:
             raise ModelError(f"the columns' families differ in their number of states: {sizes}")
@@ -75,7 +76,8 @@ class ByColumn(Emission):
         return tuple(name for key in self.names for name in _names(key))
 
     def covariate_names(self) -> tuple[str, ...]:
-        return tuple(name for family in self.families for name in family.covariate_names())
+        names = (name for family in self.families for name in family.covariate_names())
+        return tuple(name for name in dict.fromkeys(names) if name not in self.column_names)
 
     def _split(self, columns: Columns) -> Iterator[tuple[Emission, Columns]]:
         for key, family in self.items():
@@ -135,9 +137,18 @@ class ByColumn(Emission):
         """(K, D), in the order of `column_names`."""
         return np.column_stack([family.average() for family in self.families])
 
+    def _side_by_side(self, blocks: Iterable[Floats]) -> Floats:
+        """Join (n, C, D) blocks. A family that remembers fewer states is repeated for the older ones."""
+        blocks = list(blocks)
+        size = max(block.shape[1] for block in blocks)
+        return np.concatenate([np.tile(block, (1, size // block.shape[1], 1)) for block in blocks], 2)
+
+    def average_given(self, prepared: list[Any], rows: Ints) -> Floats:
+        return self._side_by_side(family.average_given(own, rows) for family, own in self._paired(prepared))
+
     def cumulative(self, prepared: list[Any], rows: Ints) -> tuple[Floats, Floats]:
         below, through = zip(*(family.cumulative(own, rows) for family, own in self._paired(prepared)), strict=True)
-        return np.concatenate(below, 2), np.concatenate(through, 2)
+        return self._side_by_side(below), self._side_by_side(through)
 
     def draw(self, states: Ints, rng: np.random.Generator) -> dict[Any, Any]:
         return self.draw_given(states, rng, None)
@@ -145,7 +156,17 @@ class ByColumn(Emission):
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> dict[Any, Any]:
         drawn: dict[Any, Any] = {}
         for key, family in self.items():
-            values = family.draw_given(states, rng, data)
-            columns = values.values() if isinstance(values, dict) else np.reshape(values, (len(states), -1)).T
-            drawn.update(zip(_names(key), columns, strict=True))
+            drawn |= _by_name(key, family.draw_given(states, rng, data), states.shape)
         return drawn
+
+    def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Any:
+        drawn: dict[Any, Any] = {}
+        for key, (family, own) in zip(self.names, self._split(past), strict=True):
+            histories = states % (self.n_states or 0) ** (family.memory + 1)
+            drawn |= _by_name(key, family.draw_ahead(histories, rng, own, future), states.shape)
+        return drawn
+
+
+def _by_name(key: Any, values: Any, shape: tuple[int, ...]) -> dict[Any, Any]:
+    columns = values.values() if isinstance(values, dict) else np.moveaxis(np.reshape(values, (*shape, -1)), -1, 0)
+    return dict(zip(_names(key), columns, strict=True))

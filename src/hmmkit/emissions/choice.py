@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats
+from hmmkit.core.changes import default_name
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.protocols import Emission
@@ -51,7 +52,7 @@ FAMILY_NAMES = tuple(name.lower() for name in _NAMED)
 
 class Choice(NamedTuple):
     emission: Emission  # a template
-    reasons: dict[Any, str]  # for each modelled column, its family and why
+    reasons: dict[Any, str]  # for each modelled column, why it has its family
     left_out: dict[Any, str]  # for each other column, why
 
 
@@ -87,6 +88,8 @@ def choose_emission(data: Sequences, names: tuple[Any, ...] | None = None, exclu
         column = profile(columns)
         if names is None and (why := bookkeeping(key, column, data, alone=len(keys) == 1)):
             left_out[key] = why
+        elif names is None and (changes := default_name(data, key)) != key:
+            chosen[changes] = Normal(), "the returns of a price, whose level only wanders"
         else:
             chosen[key] = _family(key, column, columns)
     if not chosen:

@@ -1,11 +1,11 @@
 """Angles, in radians. Distribution functions and quantiles run from -pi to pi."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio
+from hmmkit.core.arrays import Floats, Ints, ratio
 from hmmkit.core.domains import PROBABILITY, Interval, NonNegative, Real
 from hmmkit.emissions.natural import NARROWEST, Natural
 from hmmkit.emissions.scalar import Scalar

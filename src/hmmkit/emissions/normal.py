@@ -11,8 +11,8 @@ from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Positive, Real
 from hmmkit.core.parts import Path
 from hmmkit.core.terms import Gaussian, Term
-from hmmkit.emissions.scalar import Scalar, same_shapes
 from hmmkit.emissions.links import Derivatives, analytic
+from hmmkit.emissions.scalar import Scalar, same_shapes
 from hmmkit.emissions.spread import on_a_point, rough_moments, variance_floor
 from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
 from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed

@@ -1,0 +1,151 @@
+"""Any family, with extra probability on exact zeros."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Probability
+from hmmkit.core.errors import ModelError
+from hmmkit.core.parts import Path
+from hmmkit.core.terms import Mixed, Table, Term
+from hmmkit.emissions.scalar import same_shapes
+from hmmkit.emissions.ties import best_ratio
+from hmmkit.emissions.wrapper import Wrapper, along_states, checked_family
+
+ZERO, OTHER, MISSING = range(3)
+
+
+class Inflated(NamedTuple):
+    kinds: Ints  # (T,), each ZERO, OTHER or MISSING
+    inner: Any
+
+
+class _WithoutZeros(Columns):
+    """The same columns, with the rows of zeros missing."""
+
+    def __init__(self, columns: Columns, values: Floats) -> None:
+        super().__init__(columns.data, columns.keys)
+        self.values = values[:, 0] if self.width == 1 else values
+
+    def raw(self) -> Floats:
+        return self.values
+
+
+@dataclass(frozen=True)
+class ZeroInflated(Wrapper):
+    """A row is zero with probability `zero`, and otherwise comes from `family`, which may itself give zeros."""
+
+    family: Any
+    zero: Probability = None
+
+    def settle(self) -> None:
+        size = checked_family("ZeroInflated", self.family).n_states
+        if size and self.zero is not None and self.zero.ndim == 0:
+            self.__dict__["zero"] = np.full(size, self.zero)
+        same_shapes(self)
+        if size and self.zero is not None and len(self.zero) != size:
+            raise ModelError(f"zero has {len(self.zero)} values, but the family has {size} states")
+
+    def with_inner(self, families: list[Any]) -> Self:
+        return self.with_values(family=families[0])
+
+    def _split(self, columns: Columns) -> tuple[Ints, Columns]:
+        x = columns.numbers()
+        missing = np.isnan(x).all(1)
+        zero = ~(np.abs(x) > 0).any(1) & ~missing
+        kinds = read_only(np.where(missing, MISSING, np.where(zero, ZERO, OTHER)), np.int64)
+        return kinds, columns if self.discrete else _WithoutZeros(columns, np.where(zero[:, None], np.nan, x))
+
+    def adapted(self, columns: Columns) -> Self:
+        return super().adapted(self._split(columns)[1])
+
+    def prepare(self, columns: Columns) -> Inflated:
+        kinds, own = self._split(columns)
+        inner = self.family.prepare(own)
+        if self.look_back:
+            kinds = read_only(np.where(self.family.usable(inner), kinds, MISSING), np.int64)
+        return Inflated(kinds, inner)
+
+    @cached_property
+    def _logs(self) -> Floats:
+        """(3, K), for each kind of row."""
+        return read_only(log(np.stack([self.zero, 1 - self.zero, np.ones(len(self.zero))])))
+
+    def terms(self, prepared: Inflated) -> list[Term]:
+        inner = self.family.terms(prepared.inner)
+        if not self.discrete:
+            return [Table(prepared.kinds, self._logs), *inner]
+        only_zero = Table(prepared.kinds, read_only(np.repeat([[0], [-np.inf], [0]], len(self.zero), 1)))
+        return [Mixed(([only_zero], inner), read_only(self._logs[:2].T))]
+
+    def statistics(self, prepared: Inflated, sums: list[Statistics]) -> Statistics:
+        counts, inner = (sums[0][0], sums[0][1][1]) if self.discrete else (sums[0][:2].T, sums[1:])
+        return {"counts": counts, "inner": [self.family.statistics(prepared.inner, inner)]}
+
+    def own_expected(self, counts: Floats) -> float:
+        return weighted_log_sum(counts, np.stack([self.zero, 1 - self.zero], 1))
+
+    def own_gradient(self, counts: Floats) -> dict[Path, Any]:
+        return {("zero",): ratio(counts[:, 0], self.zero) - ratio(counts[:, 1], 1 - self.zero)}
+
+    def own_update(self, counts: Floats) -> Self:
+        return self.with_values(zero=best_ratio(self, "zero", counts[:, 0], counts.sum(1)))
+
+    def features(self, prepared: Inflated, rows: Ints) -> Floats:
+        """A zero counts as the smallest of the other values."""
+        inner = self.family.features(prepared.inner, rows)
+        return np.where((prepared.kinds[rows, None] == ZERO) & np.isnan(inner), np.fmin.reduce(inner), inner)
+
+    def guess(self, prepared: Inflated, rows: Ints, weights: Floats) -> Self:
+        kinds = prepared.kinds[rows]
+        # Where the family gives zeros too, it starts with half of them.
+        extra = (kinds == ZERO) * (0.5 if self.discrete else 1.0)
+        overall = (extra.sum() + 0.1) / ((kinds != MISSING).sum() + 1)
+        zero = 0.9 * (extra @ weights + overall) / ((kinds != MISSING) @ weights + 1) + 0.1 * overall
+        family = self.family.guess(prepared.inner, rows, weights * (1 - extra * self.discrete)[:, None])
+        return self.filled(zero=zero).with_values(family=family)
+
+    def logpdf(self, x: Floats) -> Floats:
+        """(n, K) for (n, 1) values. At zero it is the log of a probability, not of a density."""
+        with np.errstate(all="ignore"):
+            inner = self._logs[OTHER] + self.family.logpdf(x)
+            return np.where(x != 0, inner, np.logaddexp(self._logs[ZERO], inner if self.discrete else -np.inf))
+
+    def cdf(self, x: Floats) -> Floats:
+        return self.zero * np.greater_equal(x, 0) + (1 - self.zero) * self.family.cdf(x)
+
+    def quantile(self, q: Any) -> Floats:
+        below = (1 - self.zero) * self.family.cdf(np.array([[-1e-300]]))[0]
+        inner = ratio(np.where(q < below, q, np.maximum(q - self.zero, 0)), 1 - self.zero)
+        return np.where((q >= below) & (q <= below + self.zero), 0.0, self.family.quantile(np.minimum(inner, 1)))
+
+    def average(self) -> Floats:
+        inner = self.family.average()
+        return along_states(1 - self.zero, inner) * inner
+
+    def average_given(self, prepared: Inflated, rows: Ints) -> Floats:
+        return (1 - self.zero)[:, None] * self.family.average_given(prepared.inner, rows)
+
+    def cumulative(self, prepared: Inflated, rows: Ints) -> tuple[Floats, Floats]:
+        below, through = self.family.cumulative(prepared.inner, rows)
+        kinds, zero = prepared.kinds[rows, None, None], self.zero[:, None]
+        # Families that can be negative are Scalars, whose share below zero is known. The others have none.
+        signed = hasattr(self.family, "cdf") and not self.discrete and through.shape[2] == 1
+        negative = self.family.cdf(np.zeros((1, 1))).reshape(-1, 1) if signed else 0.0
+        if not self.discrete:
+            below = through = np.where(kinds == ZERO, negative, through)
+        passed = np.where(kinds == MISSING, np.nan, (kinds == ZERO) | (through >= negative))
+        return (1 - zero) * below + zero * passed * (kinds != ZERO), (1 - zero) * through + zero * passed
+
+    def sort_key(self) -> Floats | None:
+        inner = self.family.sort_key()
+        return None if inner is None else (1 - self.zero) * inner
+
+    def blend(self, rng: np.random.Generator, states: Ints, draws: list[Any]) -> Any:
+        rows = np.array(draws[0])
+        rows[rng.random(states.shape) < self.zero[states]] = 0
+        return rows
