@@ -48,3 +48,12 @@ from .models.stream import Streams as Streams
 from .learn.metastable import metastable_start as metastable_start
 from .learn.observed import ChainFit as ChainFit
 from .learn.observed import fit_chain as fit_chain
+from .program.choices import condition as condition
+from .program.choices import draw_from as draw_from
+from .program.choices import factor as factor
+from .program.choices import flip as flip
+from .program.choices import fold as fold
+from .program.choices import seeded as seeded
+from .program.law import Law as Law
+from .program.law import infer as infer
+from .program.lowering import from_program as from_program

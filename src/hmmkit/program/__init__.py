@@ -1,0 +1,1 @@
+"""Models written as ordinary Python functions that make random choices."""
