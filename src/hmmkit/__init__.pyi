@@ -57,3 +57,7 @@ from .program.choices import seeded as seeded
 from .program.law import Law as Law
 from .program.law import infer as infer
 from .program.lowering import from_program as from_program
+from .chains.continuous_time import ContinuousTime as ContinuousTime
+from .chains.controlled import Controlled as Controlled
+from .chains.input_driven import InputDriven as InputDriven
+from .chains.semi_markov import SemiMarkov as SemiMarkov

@@ -148,6 +148,10 @@ class Chain(Part):
         """What the moves need from the data, whatever the parameter values. None if they need nothing."""
         return None
 
+    def observing(self, prepared: Any, columns: Columns | None) -> Any:
+        """`prepared`, told the modelled columns, for moves that depend on a row being blank. None: every row is."""
+        return prepared
+
     def graph(self, prepared: Any) -> Graph:
         raise NotImplementedError
 

@@ -61,7 +61,7 @@ class HMM(Part):
         return self.chain.states or range(self.n_states)
 
     def prepare(self, data: Any) -> Prepared:
-        return Prepared(Sequences.of(data), self.chain, self.emission, self.columns)
+        return Prepared(Sequences.of(data, self.chain), self.chain, self.emission, self.columns)
 
     def loglik(self, data: Any, *, per: str | None = None) -> Any:
         """log p(data), or an array of its terms with per="sequence" or per="step"."""
@@ -131,7 +131,7 @@ class HMM(Part):
         generator = np.random.default_rng(rng)
         if length is None or np.isscalar(length):
             return simulate_length(self, checked_count("length", length), generator)
-        return simulate_along(self, Sequences.of(length), generator)
+        return simulate_along(self, Sequences.of(length, self.chain), generator)
 
     def residuals(self, data: Any, **options: Any) -> Any:
         """Pseudo-residuals, which are standard normal if the model is right. See `models.residuals.residuals`."""

@@ -1,16 +1,19 @@
 """Queries about whole paths, and the recursions' messages, translated between the graph's states and the user's."""
 
 from collections.abc import Callable
+from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, ratio
+from hmmkit.core.arrays import Floats, Ints, ratio, read_only
 from hmmkit.core.errors import DataError, ImpossibleRow
 from hmmkit.core.forms import factorise, form_of
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Graph, Trellis
-from hmmkit.models.prepared import Prepared, state_codes, state_term
+from hmmkit.models.cut import exact_best
+from hmmkit.models.prepared import Prepared, state_codes
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -44,38 +47,57 @@ def shown_path(graph: Graph, path: Ints) -> Ints:
 
 
 def viterbi(model: "HMM", prepared: Prepared) -> Ints:
-    trellis = prepared.trellis(model)
-    return shown_path(trellis.graph, ask(prepared, prepared.engine.viterbi, trellis))
+    def search(trial: Prepared) -> tuple[Ints, Ints]:
+        trellis = trial.trellis(model)
+        path = shown_path(trellis.graph, ask(trial, trial.engine.viterbi, trellis))
+        return path[None], path
+
+    return exact_best(model.chain, prepared, search, prepared.data.offsets)
 
 
 def best_paths(model: "HMM", prepared: Prepared, count: int) -> list[list[BestPath]]:
     from hmmkit.engine import details
 
-    trellis, found = prepared.trellis(model), []
-    for sequence, loglik in enumerate(prepared.engine.logliks(trellis)):
-        paths, logprobs = ask(prepared, details.best_paths, trellis, sequence, count)
-        ranked = zip(model.state_names(shown_path(trellis.graph, paths)), logprobs.tolist(), strict=True)
+    whole, found = prepared.trellis(model), []
+
+    def search(sequence: int, trial: Prepared) -> tuple[Ints, Any]:
+        trellis = whole if trial is prepared else trial.trellis(model)
+        paths, logprobs = ask(trial, details.best_paths, trellis, sequence, count)
+        paths = shown_path(trellis.graph, paths)
+        return paths, zip(model.state_names(paths), logprobs.tolist(), strict=True)
+
+    for sequence, (loglik, length) in enumerate(
+        zip(prepared.engine.logliks(whole), np.diff(whole.offsets), strict=True)
+    ):
+        ranked = exact_best(model.chain, prepared, partial(search, sequence), np.array([0, length]))
         found.append([BestPath(path, logprob, float(np.exp(logprob - loglik))) for path, logprob in ranked])
     return found
 
 
 def path_logprob(model: "HMM", prepared: Prepared, path: Any) -> float:
-    """Evidence that rules out every other state sums over whatever else the graph's states hold."""
-    codes = _path_codes(model, path, prepared.data)
-    trellis = prepared.trellis(model)
-    given = state_term(trellis.graph, codes, np.eye(model.n_states))
-    return prepared.total(prepared.engine.logliks(trellis._replace(terms=[*trellis.terms, given])))
+    """As labels, the path rules out every other state, and whatever else the graph's states hold is summed over."""
+    codes, labels, unknown = _path_codes(model, path, prepared.data), prepared.labels, model.n_states
+    if labels is not None:
+        if ((codes != labels) & (codes != unknown) & (labels != unknown)).any():
+            return -np.inf
+        codes = read_only(np.minimum(codes, labels), np.int64)
+    labelled = copy(prepared)
+    labelled.labels = codes
+    return labelled.loglik(model)
 
 
 def _path_codes(model: "HMM", path: Any, data: Sequences) -> Ints:
     form = form_of(path)
     values = form.values if form.names is None else np.stack([form.column(name) for name in form.names], 1)
-    if len(values) != data.n_rows:
-        raise DataError(f"the path has {len(values)} rows, but the data has {data.n_rows}")
+    if len(values) not in (data.n_given, data.n_rows):
+        raise DataError(f"the path has {len(values)} rows, but the data has {data.n_given}")
     if values.ndim == 2 and values.shape[1] == model.n_states and not isinstance(model.states[0], tuple):
         values = model.state_names(values.argmax(1))
     values = values[:, 0] if values.shape[1:] == (1,) else values
-    return state_codes(model.chain, *factorise(data.sorted(values)), data)
+    distinct, codes = factorise(values)
+    # A path as long as the rows with their holes filled, as `best_paths` gives, is in sorted order already.
+    known = data.sorted_codes(distinct, codes) if len(values) == data.n_given else (distinct, codes)
+    return state_codes(model.chain, *known, data)
 
 
 def messages(prepared: Prepared, trellis: Trellis, sequence: int) -> Messages:

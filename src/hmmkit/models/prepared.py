@@ -14,6 +14,7 @@ from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine import engine_on
+from hmmkit.models.cut import exact_graph
 from hmmkit.models.memory import folded, widened, with_histories
 
 if TYPE_CHECKING:
@@ -56,12 +57,16 @@ class Prepared:
         self.columns = modelled_columns(data, chain, emission, names)
         self.for_emission = emission.prepare(self.columns)
         self.memory = emission.memory
-        self.for_chain = chain.prepare(data)
+        self.for_chain = chain.observing(chain.prepare(data), self.columns)
         self.labels = None if data.labels is None else state_codes(chain, *data.labels, data)
 
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
-        return self._lowered(model, model.chain.graph(self.for_chain), model.emission.terms(self.for_emission), ending)
+        terms = model.emission.terms(self.for_emission)
+        return self._lowered(model, self._graph(model, terms, ending), terms, ending)
+
+    def _graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
+        return exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
 
     def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
         if self.memory:
@@ -86,7 +91,8 @@ class Prepared:
 
     def expect(self, model: "HMM") -> tuple[float, Statistics]:
         """The E-step: the log-likelihood, and statistics that add across any split of the sequences."""
-        graph, terms = model.chain.graph(self.for_chain), model.emission.terms(self.for_emission)
+        terms = model.emission.terms(self.for_emission)
+        graph = self._graph(model, terms, True)
         found = self.engine.expect(self._lowered(model, graph, terms, True))
         if self.memory:
             found = folded(found, graph, terms, self.memory)

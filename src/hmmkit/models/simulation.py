@@ -37,7 +37,7 @@ def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> S
     chain, modelled = model.chain, model.emission.column_names or model.columns or ()
     if fed_back := [name for name in chain.covariate_names() if name in modelled]:
         raise ModelError(f"the transitions read the modelled column {fed_back[0]!r}, so the model cannot simulate")
-    states = _draw_states(model, chain.graph(chain.prepare(data)), data.offsets, rng)
+    states = _draw_states(model, chain.graph(chain.observing(chain.prepare(data), None)), data.offsets, rng)
     rows = model.emission.draw_given(states, rng, data)
     if data.names is not None:
         width = 1 if isinstance(rows, dict) or np.ndim(rows) == 1 else np.shape(rows)[1]
@@ -47,6 +47,8 @@ def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> S
     named = model.state_names(states)
     if not isinstance(rows, dict):
         return Simulation(data.wrap(named, ["state"]), data.wrap(rows, range(np.size(rows[0]))))
+    if getattr(chain, "exact", None) and (clock := data.time or chain.time) is not None:
+        rows[clock] = chain.entry_times(states, data, rng)
     table = _with_columns(data, rows)
     return Simulation(_per_sequence(data, data.unsorted(named)), table)
 

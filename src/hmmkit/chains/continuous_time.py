@@ -1,0 +1,322 @@
+"""A chain that runs in continuous time and is seen at irregular times.
+
+An absorbing state whose entry is timed exactly is two states of the graph: entered and reported, and entered during
+blank rows. The second can never be reported later, since its report would have come at the time of entry.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from hmmkit.chains.exponential import Exponentials
+from hmmkit.chains.lowered import LoweredChain, is_stationary, renumbered, square_size, template_size, with_marks_of
+from hmmkit.chains.varying import Drivers
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, weighted_log_sum
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import NonNegative, Simplex
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.forms import is_missing
+from hmmkit.core.parts import Path
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.trellis import Edges, Graph
+from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
+from hmmkit.kinetics.stationary_start import start_potential
+
+MAX_STATES = 256
+UNITS = {"weeks": "W", "days": "D", "hours": "h", "minutes": "m", "seconds": "s"}
+
+
+class Gaps(NamedTuple):
+    lengths: Floats  # (T,), the time since the row before
+    drivers: Drivers  # of each gap's length, and of whether the row that ends it is blank
+
+
+def _blank_rows(columns: Columns) -> Bools:
+    data, blank = columns.data, np.ones(columns.data.n_rows, bool)
+    for key in range(columns.width) if columns.keys is None else columns.keys:
+        if blank.any():
+            own = Columns(data, (key,))
+            if (values := own.raw()).dtype.kind in "biuf":
+                blank &= np.isnan(values)
+            else:
+                distinct, codes = own.symbols()
+                blank &= np.array(list(map(is_missing, distinct)))[codes]
+    if data.labels is not None:
+        blank &= np.array(list(map(is_missing, data.labels[0])))[data.labels[1]]
+    return blank
+
+
+@dataclass(frozen=True, init=False)
+class ContinuousTime(LoweredChain):
+    """`rates[i, j]` is the rate of jumping from state i to state j. A number of states makes a template.
+
+    The diagonal may be zero or minus the row's sum, and is kept as zero. Zeros stay zero when the chain is fitted.
+    Gaps come from the data's time column, or else from the column named `time`; dates are measured in `unit`.
+    `exact` lists absorbing states, such as death, that are recorded at the very time they are entered.
+    `start` is the law of the first state, or "stationary", and `final` lists the states that a sequence may end in.
+    """
+
+    rates: NonNegative
+    start: Simplex
+    exact: tuple[int, ...] | None
+    time: str | None
+    unit: str
+    states: Any
+    final: tuple[int, ...] | None
+    stationary_start: bool
+
+    state_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"rates": (0, 1)}
+    uses_times: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        rates: Any,
+        start: Any = None,
+        *,
+        exact: Any = None,
+        time: str | None = None,
+        unit: str = "days",
+        states: Any = None,
+        final: Any = None,
+    ) -> None:
+        blank = template_size(rates)
+        if blank:
+            rates = with_marks_of(rates, np.full((blank, blank), np.nan))
+        stationary = is_stationary(start)
+        settings = {"exact": None, "time": time, "unit": unit, "states": states, "stationary_start": stationary}
+        self.build(final, rates=rates, start=None if stationary else start, **settings)
+        if exact is not None:
+            absorbing = np.unique(self.state_numbers(exact, "exact"))
+            rates = np.array(self.rates)
+            rates[absorbing] = np.nan_to_num(rates[absorbing])
+            self.__dict__.update(exact=tuple(absorbing.tolist()), rates=rates)
+            self.settle()
+            self.rates.setflags(write=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.stationary_start and not np.isnan(self.rates).any():
+            self.__dict__["start"] = self.stationary
+            self.start.setflags(write=False)
+
+    def settle(self) -> None:
+        size = square_size("rates", self.rates)
+        if size > MAX_STATES:
+            raise ModelError(f"rates has {size:,} states; the limit in continuous time is {MAX_STATES}")
+        if self.constraint("rates").groups is not None:
+            raise ModelError("rates cannot be shared between states, whose rows have their zeros in different places")
+        diagonal, rates = self.rates.diagonal(), np.where(np.eye(size, dtype=bool), 0.0, self.rates)
+        wrong = (diagonal != 0) & (np.abs(diagonal + rates.sum(1)) > 1e-6 * np.abs(diagonal))
+        if wrong.any():
+            state = int(wrong.argmax())
+            raise ModelError(
+                f"rates[{state}, {state}] is {diagonal[state]:g}; it must be 0, or minus the sum of the row's other "
+                f"rates ({-rates[state].sum():g}). Rates are not probabilities"
+            )
+        self.__dict__["rates"] = rates
+        self.hold_zeros("rates")
+        if not isinstance(self.time, str | None):
+            raise ModelError(f"time must name a column, not {self.time!r:.80}")
+        if not isinstance(self.unit, str) or self.unit not in (*UNITS, "years"):
+            raise ModelError(f"unit must be one of years, {', '.join(UNITS)}, not {self.unit!r:.80}")
+        self.settle_ends(not np.isnan(rates).any(), ("start",) if self.stationary_start else ())
+        self.settle_state_list("exact")
+        for state in self.exact or ():
+            if rates[state].any():
+                raise ModelError(f"exact holds state {self.state_name(state)}, which can be left; it must be absorbing")
+
+    @property
+    def n_states(self) -> int:
+        return len(self.rates)
+
+    @property
+    def generator(self) -> Floats:
+        """The rates, with minus each row's sum on the diagonal."""
+        return self.rates - np.diag(self.rates.sum(1))
+
+    @property
+    def lifetimes(self) -> Floats:
+        """(K,): the mean length of a stay in each state."""
+        return ratio(1.0, self.rates.sum(1), np.inf)
+
+    @property
+    def _pace(self) -> float:
+        return float(2 * self.rates.sum(1).max() or 1.0)
+
+    @property
+    def _jumps(self) -> Floats:
+        """A chain in discrete time with the same stationary law."""
+        return np.eye(self.n_states) + self.generator / self._pace
+
+    @property
+    def stationary(self) -> Floats:
+        """(K,): the long-run share of time in each state."""
+        return stationary_law(self._jumps, self.state_name)
+
+    def transitions_over(self, gap: Any) -> Floats:
+        """The (K, K) transition matrix over a length of time, or one for each of several."""
+        gaps = np.asarray(gap, float)
+        if not (np.isfinite(gaps) & (gaps >= 0)).all():
+            raise ModelError(f"gap must be a length of time, 0 or more, not {gap!r:.80}")
+        return Exponentials(self.rates, gaps.ravel()).matrices.reshape(gaps.shape + self.rates.shape)
+
+    def with_values(self, **changes: Any) -> Self:
+        copy = super().with_values(**changes)
+        if not copy.stationary_start or np.isnan(copy.rates).any():
+            return copy
+        return super(ContinuousTime, copy).with_values(start=some_stationary_law(copy._jumps))
+
+    def covariate_names(self) -> tuple[str, ...]:
+        return () if self.time is None else (self.time,)
+
+    def adapted(self, data: Sequences) -> Self:
+        return self if self.time else self.with_values(time=data.time)
+
+    def _times(self, data: Sequences) -> Any:
+        if data.times is not None and (self.time in (None, data.time) or self.time not in (data.names or ())):
+            return data.times
+        if self.time is None or data.names is None:
+            raise DataError("a continuous-time chain needs each row's time: give Sequences(data, time=...)")
+        times = data.column(self.time)
+        times = times if times.dtype.kind in "iumM" else Columns(data, (self.time,)).numbers()[:, 0]
+        Columns(data, (self.time,)).refuse(np.isnan(times), "is not a time; every row needs one")
+        return times
+
+    @property
+    def _tick(self) -> np.timedelta64:
+        return np.timedelta64(31_557_600, "s") if self.unit == "years" else np.timedelta64(1, UNITS[self.unit])  # type: ignore[call-overload]
+
+    def prepare(self, data: Sequences) -> Gaps:
+        times = self._times(data)
+        backwards = np.append(False, times[1:] < times[:-1])
+        backwards[data.offsets[:-1]] = False
+        if backwards.any():
+            row = int(backwards.argmax())
+            raise DataError(
+                f"{data.where(row)}, column {self.time!r}: time runs backwards, from {times[row - 1]} to {times[row]}"
+            )
+        if times.dtype.kind in "mM":
+            times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"))
+        steps = np.diff(times, prepend=times[:1])
+        lengths = steps / self._tick if times.dtype.kind in "mM" else steps.astype(float)
+        lengths[data.offsets[:-1]] = 0
+        others = None if data.names is None else tuple(name for name in data.names if name != self.time)
+        return self._gaps(lengths, self.exact is not None and _blank_rows(Columns(data, others)))
+
+    def observing(self, prepared: Gaps, columns: Columns | None) -> Gaps:
+        return prepared if self.exact is None else self._gaps(prepared.lengths, columns is None or _blank_rows(columns))
+
+    def _gaps(self, lengths: Floats, blank: Any) -> Gaps:
+        inputs = np.column_stack([lengths, np.broadcast_to(blank, len(lengths))])
+        return Gaps(lengths, Drivers.of(inputs, self.n_states**2))
+
+    @cached_property
+    def _layout(self) -> tuple[Ints, Ints, Ints]:
+        """The edges' sources and targets, and each state's column. They follow the structure, not the values."""
+        size, exact = self.n_states, np.array(self.exact or (), np.int64)
+        held = self.constraint("rates").held(self.rates.shape)
+        reach = np.eye(size) + ((self.rates > 0) | ~held)
+        for _ in range(size.bit_length()):
+            reach = np.sign(reach @ reach)
+        column = np.append(np.arange(size), exact)
+        reach = reach[np.ix_(column, column)]
+        absorbing = np.flatnonzero(np.isin(column, exact))
+        reach[absorbing] = np.eye(len(column))[absorbing]
+        return *np.nonzero(reach), column
+
+    @cached_property
+    def _entering(self) -> tuple[Bools, Bools, Bools]:
+        """The edges that are reported entries, those into an unreported state, and those that stay reported."""
+        source, target, _ = self._layout
+        reported = np.isin(target, self.exact or ())
+        return reported & (source != target), target >= self.n_states, reported & (source == target)
+
+    def _edge_weights(self, matrices: Floats, blank: Floats) -> Floats:
+        (source, target, column), (entering, unreported, resting) = self._layout, self._entering
+        weights = matrices[:, column[source], column[target]]
+        if self.exact:
+            densities = matrices[:, source[entering]] * self.rates[:, target[entering]].T
+            weights[:, entering] = densities.sum(2) * (1 - blank[:, None])
+            weights[:, unreported] *= blank[:, None]
+            weights[:, resting] = 1.0
+        return weights
+
+    def _weights(self, inputs: Floats) -> Floats:
+        return self._edge_weights(Exponentials(self.rates, inputs[:, 0]).matrices, inputs[:, 1])
+
+    def graph(self, prepared: Gaps | None) -> Graph:
+        if prepared is None:
+            raise ModelError("a continuous-time chain needs the rows' times: give Sequences(table, time=...)")
+        source, target, column = self._layout
+        moves = Edges(source, target, prepared.drivers.term(self._weights, self._jumps_and_time))
+        return Graph(np.pad(self.start, (0, len(column) - self.n_states)), moves, column if self.exact else None)
+
+    def _jumps_and_time(self, inputs: Floats, counts: Floats) -> Statistics:
+        """The expected number of each jump, and the expected time in each state."""
+        (source, target, column), entering = self._layout, self._entering[0]
+        exponentials = Exponentials(self.rates, inputs[:, 0])
+        matrices = exponentials.matrices
+        by_edge = ratio(counts, self._edge_weights(matrices, inputs[:, 1]))
+        plain = ~entering & ~np.isin(column[source], self.exact or ())
+        by_matrix, by_rate = np.zeros(matrices.shape), np.zeros(self.rates.shape)
+        by_matrix[:, source[plain], column[target[plain]]] = by_edge[:, plain]
+        for edge in np.flatnonzero(entering):
+            by_matrix[:, source[edge]] += by_edge[:, edge, None] * self.rates[:, target[edge]]
+            by_rate[:, target[edge]] += by_edge[:, edge] @ matrices[:, source[edge]]
+        by_generator = exponentials.pull(by_matrix)
+        return {"jumps": self.rates * (by_generator + by_rate), "time": by_generator.diagonal().copy()}
+
+    def statistics(self, prepared: Gaps, start: Floats, moves: Statistics) -> Statistics:
+        return {"start": start[: self.n_states], **prepared.drivers.statistics(moves, self._jumps_and_time)}
+
+    def expected(self, stats: Statistics) -> float:
+        moves = weighted_log_sum(stats["jumps"], self.rates) - float(stats["time"] @ self.rates.sum(1))
+        return moves + weighted_log_sum(stats["start"], self.start)
+
+    def gradient(self, stats: Statistics) -> dict[Path, Any]:
+        by_start = ratio(stats["start"], self.start)
+        by_rate = ratio(stats["jumps"], self.rates) - stats["time"][:, None]
+        if self.stationary_start:
+            potential = start_potential(self._jumps, self.start, by_start) / self._pace
+            by_rate += self.start[:, None] * (potential - potential[:, None])
+        return {("rates",): by_rate, ("start",): by_start}
+
+    def closed_form(self, stats: Statistics) -> Self | None:
+        if self.stationary_start:
+            return None
+        best = ratio(stats["jumps"], stats["time"][:, None], self.rates)
+        rates = np.where(self.constraint("rates").held(best.shape), self.rates, best)
+        return self.with_values(rates=rates, start=self.best_law("start", stats["start"]))
+
+    def guess(self, prepared: Gaps | None, transitions: Floats) -> Self:
+        gaps = np.empty(0) if prepared is None else prepared.lengths[prepared.lengths > 0]
+        typical = gaps.mean() if len(gaps) else 1.0
+        return self.filled(rates=transitions / typical, start=np.full(self.n_states, 1 / self.n_states))
+
+    def permuted(self, order: Ints) -> Self:
+        return super().permuted(order).with_values(exact=renumbered(self.exact, order))
+
+    def entry_times(self, path: Ints, data: Sequences, rng: np.random.Generator) -> Any:
+        """The times of a simulated path, with each first row in an `exact` state moved back to a drawn time of entry."""
+        times, lengths = self._times(data), self.prepare(data).lengths
+        rows = np.flatnonzero(np.isin(path, self.exact or ()) & (path != np.roll(path, 1)) & (lengths > 0))
+        if not len(rows):
+            return times
+
+        def entered_within(spans: Floats) -> Floats:
+            return self.transitions_over(spans)[np.arange(len(rows)), path[rows - 1], path[rows]]
+
+        goal, early, width = rng.random(len(rows)) * entered_within(lengths[rows]), np.zeros(len(rows)), lengths[rows]
+        for _ in range(40):
+            width = width / 2
+            early += width * (entered_within(lengths[rows] - early - width) > goal)
+        if times.dtype.kind in "mM":
+            times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[us]"))
+            times[rows] -= early * self._tick.astype("m8[us]")
+        else:
+            times = times.astype(float)
+            times[rows] -= early
+        return times

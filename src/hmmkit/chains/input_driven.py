@@ -1,0 +1,237 @@
+"""Transitions that follow covariates, through a multinomial logit for each state left.
+
+A logit has no sufficient statistics of fixed size. The E-step keeps the gradient and the Hessian instead, which add
+across rows, and the M-step is a Newton step cut short just enough that it cannot lower the likelihood.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hmmkit.chains.lowered import LoweredChain, template_size, with_marks_of
+from hmmkit.chains.varying import TABLE_CELLS, Drivers
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, weighted_log_sum
+from hmmkit.core.domains import Real, Simplex
+from hmmkit.core.errors import ModelError
+from hmmkit.core.formula import Formula
+from hmmkit.core.parts import Path
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.trellis import Edges, Graph
+
+MAX_HESSIAN = 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """The range of each column of the design. Adding two gives the range of both, and weights leave it alone."""
+
+    low: Floats
+    high: Floats
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def __mul__(self, weight: float) -> "Extent":
+        return self
+
+    __rmul__ = __truediv__ = __mul__
+
+
+@dataclass(frozen=True, init=False)
+class InputDriven(LoweredChain):
+    """The log-odds of moving from state i to state j, against staying, are `coefficients[i, j]` times the design.
+
+    A number of states makes a template. `formula`, such as "~ distance + C(season)", reads the row being entered;
+    `lag(distance)` reads the row being left. `formula.labels` name the last axis of the coefficients. `allowed` is a
+    (K, K) mask of the possible moves; a state that may not stay measures its odds against its first allowed move.
+    `start` is the law of the first state, and `final` lists the states that a sequence may end in.
+    """
+
+    coefficients: Real
+    formula: Any
+    start: Simplex
+    allowed: Any
+    states: Any
+    final: tuple[int, ...] | None
+
+    state_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"coefficients": (0, 1)}
+
+    def __init__(
+        self,
+        coefficients: Any,
+        formula: Any,
+        start: Any = None,
+        *,
+        allowed: Any = None,
+        states: Any = None,
+        final: Any = None,
+    ) -> None:
+        if isinstance(start, str):
+            raise ModelError("start must be a list of probabilities: transitions that vary have no stationary law")
+        if size := template_size(coefficients):
+            # How many coefficients a move has can depend on the data, so `adapted` adds that axis.
+            coefficients = with_marks_of(coefficients, np.full((size, size, 1), np.nan))
+        self.build(final, coefficients=coefficients, formula=formula, start=start, allowed=allowed, states=states)
+
+    def settle(self) -> None:
+        formula = self.__dict__["formula"] = Formula.of(self.formula)
+        if formula.look_back > 1:
+            raise ModelError("a move can only read the row entered and the row left; put longer lags in a column")
+        shape: Any = getattr(self.coefficients, "shape", ())
+        if len(shape) != 3 or shape[0] != shape[1] or 0 in shape:
+            raise ModelError(f"coefficients has shape {shape}; it must be states x states x terms of the formula")
+        if self.constraint("coefficients").groups is not None:
+            raise ModelError("coefficients cannot be shared: each state measures its odds against its own stay")
+        allowed = np.ones(shape[:2], bool) if self.allowed is None else np.array(self.allowed)
+        if allowed.shape != shape[:2] or not np.isin(allowed, (0, 1)).all() or not allowed.any(1).all():
+            raise ModelError(f"allowed must be a {shape[0]} x {shape[0]} mask with a true entry in every row")
+        self.__dict__["allowed"] = allowed.astype(bool)
+        self.allowed.setflags(write=False)
+        if not self._is_blank:
+            self._settle_coefficients()
+        self.settle_ends(not np.isnan(self.coefficients).any())
+
+    @property
+    def _is_blank(self) -> bool:
+        return self.coefficients.shape[2] == 1 and bool(np.isnan(self.coefficients).all())
+
+    def _settle_coefficients(self) -> None:
+        """Hold one move from each state at zero, since only the differences between them matter."""
+        values, (size, _, width) = self.coefficients, self.coefficients.shape
+        if (self.formula.terms is not None or not np.isnan(values).any()) and width != len(self.formula.labels):
+            raise ModelError(f"coefficients has {width} for each move, but the formula gives {self.formula.labels}")
+        if size**3 * width**2 > MAX_HESSIAN:
+            raise ModelError(f"{size} states with {width} terms are too many: states^3 x terms^2 <= {MAX_HESSIAN:,}")
+        marks, each = self.constraint("coefficients"), np.arange(size)
+        try:
+            held = np.array(marks.held(values.shape))
+        except ValueError:
+            raise ModelError(f"coefficients has shape {values.shape}, which its `where` does not match") from None
+        anchored = (held & (values == 0)).all(2) & self.allowed
+        base = np.where(self.allowed.diagonal(), each, (self.allowed * (1 + anchored)).argmax(1))
+        values = values - np.nan_to_num(values[each, base])[:, None]
+        unused = ~self.allowed
+        unused[each, base] = True
+        values[unused], held[unused] = 0, True
+        self.__dict__.update(coefficients=values)
+        self.__dict__["constraints"] = {**self.constraints, "coefficients": replace(marks, fixed=held)}
+
+    @property
+    def n_states(self) -> int:
+        return len(self.coefficients)
+
+    def covariate_names(self) -> tuple[str, ...]:
+        return self.formula.names
+
+    def adapted(self, data: Sequences) -> Self:
+        formula = self.formula.adapted(data)
+        values = np.repeat(self.coefficients, len(formula.labels), 2) if self._is_blank else self.coefficients
+        chain = self.with_values(formula=formula, coefficients=values)
+        chain._settle_coefficients()
+        return chain.with_values()
+
+    @cached_property
+    def _edges(self) -> tuple[Ints, ...]:
+        return np.nonzero(self.allowed)
+
+    def prepare(self, data: Sequences) -> Drivers:
+        design, firsts = np.array(self.formula.design(data)), data.offsets[:-1]
+        # No move enters a first row, so it may as well look like some other.
+        entered = firsts[np.diff(data.offsets) > 1] + 1
+        design[firsts] = design[entered[0]] if len(entered) else 0.0
+        return Drivers.of(design, len(self._edges[0]))
+
+    def _matrices(self, design: Floats) -> Floats:
+        """(K, K, n). Rows come last so that NumPy's inner loops are long."""
+        logits = self.coefficients @ design.T + log(self.allowed * 1.0)[:, :, None]
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    def transitions_at(self, covariates: Any) -> Floats:
+        """(n, K, K): the transition matrix for each row of a table of covariates. NaN where a lag has no value."""
+        data = Sequences.of(covariates, self)
+        return data.unsorted(np.moveaxis(self._matrices(self.formula.design(data)), 2, 0))
+
+    def graph(self, prepared: Drivers | None) -> Graph:
+        if prepared is None:
+            raise ModelError(f"the transitions depend on {self.formula.text!r}, so they need a table of covariates")
+        source, target = self._edges
+        weights = prepared.term(lambda design: self._matrices(design)[source, target].T, self._derivatives)
+        return Graph(self.start, Edges(source, target, weights))
+
+    def _derivatives(self, design: Floats, counts: Floats) -> Statistics:
+        """The expected log-likelihood of these rows, to second order, as pull @ b - b @ curvature @ b / 2."""
+        size, _, width = self.coefficients.shape
+        slope, curvature = np.zeros((size, size * width)), np.zeros((size, size * width, size * width))
+        step = max(64, TABLE_CELLS // 16 // (size * max(size, width)))
+        for begin in range(0, len(design), step):
+            x = np.ascontiguousarray(design[begin : begin + step].T)
+            probs, moves = self._matrices(x.T), np.zeros((size, size, x.shape[1]))
+            moves[self._edges] = counts[begin : begin + step].T
+            expected = moves.sum(1, keepdims=True) * probs
+            slope += ((moves - expected) @ x.T).reshape(size, -1)
+            for i, j in zip(*np.nonzero(self._free.reshape(size, size, width).any(2)), strict=True):
+                covariance = expected[i, j] * ((np.arange(size) == j)[:, None] - probs[i])
+                block = x @ (covariance[:, None] * x).reshape(size * width, -1).T
+                curvature[i, j * width : (j + 1) * width] += block
+        curvature *= self._free[:, None] & self._free[:, :, None]
+        pull = slope * self._free + self._bent(curvature)
+        return {"pull": pull, "curvature": curvature, "extent": Extent(design.min(0), design.max(0))}
+
+    @cached_property
+    def _free(self) -> Any:
+        return ~self.constraint("coefficients").held(self.coefficients.shape).reshape(self.n_states, -1)
+
+    def _bent(self, curvature: Floats) -> Floats:
+        return (curvature @ self.coefficients.reshape(self.n_states, -1, 1))[:, :, 0]
+
+    def statistics(self, prepared: Drivers, start: Floats, moves: Statistics) -> Statistics:
+        return {"start": start, **prepared.statistics(moves, self._derivatives)}
+
+    def expected(self, stats: Statistics) -> float:
+        moves = (stats["pull"] - self._bent(stats["curvature"]) / 2).ravel() @ self.coefficients.ravel()
+        return float(moves) + weighted_log_sum(stats["start"], self.start)
+
+    def gradient(self, stats: Statistics) -> dict[Path, Any]:
+        slope = (stats["pull"] - self._bent(stats["curvature"])).reshape(self.coefficients.shape)
+        return {("coefficients",): slope, ("start",): ratio(stats["start"], self.start)}
+
+    def closed_form(self, stats: Statistics) -> Self:
+        slope, curvature = stats["pull"] - self._bent(stats["curvature"]), stats["curvature"]
+        # With a unit diagonal, the covariates' units have no say in which directions count as flat.
+        spread = np.sqrt(np.maximum(curvature.diagonal(0, 1, 2), 0))
+        unit = ratio(1.0, np.where(spread > 1e-100, spread, 0))[:, :, None]
+        step = unit * (np.linalg.pinv(unit * curvature * unit.mT, 1e-14, hermitian=True) @ (unit * slope[:, :, None]))
+        coefficients = self.coefficients + step.reshape(self.coefficients.shape)
+        return self.with_values(coefficients=coefficients, start=self.best_law("start", stats["start"]))
+
+    def update(self, stats: Statistics) -> Self:
+        """A step that changes no log-odds by more than r changes no curvature by more than a factor e^r.
+
+        Under that bound the safest gain comes from going log(1 + r) / r of the way.
+        """
+        goal, extent = super().update(stats), stats["extent"]
+        step = goal.coefficients - self.coefficients
+        middle, swing = step @ (extent.high + extent.low) / 2, np.abs(step) @ (extent.high - extent.low) / 2
+        reach = (middle + swing).max(1) - (middle - swing).min(1)
+        share = ratio(np.log1p(reach), reach, 1.0)
+        return goal.with_values(coefficients=self.coefficients + share[:, None, None] * step)
+
+    def guess(self, prepared: Drivers | None, transitions: Floats) -> Self:
+        """Covariates start with no effect."""
+        size, _, width = self.coefficients.shape
+        constant = np.eye(width)[0] * self.formula.has_intercept
+        if not self.formula.has_intercept and prepared is not None:
+            sample = prepared.inputs[:: len(prepared.inputs) // 4096 + 1]
+            constant = np.linalg.lstsq(sample, np.ones(len(sample)))[0]
+        anchored = ~self._free.reshape(size, size, width).any(2) & self.allowed
+        base = np.where(self.allowed.diagonal(), np.arange(size), anchored.argmax(1))
+        odds = np.log(np.maximum(transitions, 1e-12))
+        odds -= odds[np.arange(size), base][:, None]
+        return self.filled(coefficients=odds[:, :, None] * constant, start=np.full(size, 1 / size))
+
+    def permuted(self, order: Ints) -> Self:
+        return super().permuted(order).with_values(allowed=self.allowed[np.ix_(order, order)])

@@ -1,0 +1,165 @@
+"""The law of a stay's length, and the counts of stays from which it is learned.
+
+A stay of age a has lasted a + 1 rows. Arrays here are (ages, K). A law comes from a family of counts, used through
+the Emission protocol as though the ages were its data, or from a table.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Statistics, log, ratio, weighted_log_sum
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Simplex
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.parts import Part, Path
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.terms import Computed, Table
+
+MAX_AGES = 2**17
+
+
+@dataclass(frozen=True)
+class StayTable(Part):
+    """`probs[k, a]` is the probability that a stay in state k lasts a + 1 rows."""
+
+    probs: Simplex
+
+    def settle(self) -> None:
+        if not isinstance(self.probs, np.ndarray) or self.probs.ndim != 2 or self.probs.shape[1] > MAX_AGES:
+            raise ModelError(f"a table of stays needs a row for each state, of at most {MAX_AGES:,} probabilities")
+        self.hold_zeros("probs")
+
+    @property
+    def n_states(self) -> int:
+        return len(self.probs)
+
+    def expected(self, stats: Floats) -> float:
+        return weighted_log_sum(stats, self.probs)
+
+    def gradient(self, stats: Floats) -> dict[Path, Any]:
+        return {("probs",): ratio(stats, self.probs)}
+
+    def closed_form(self, stats: Floats) -> Self:
+        return self.with_values(probs=self.best_law("probs", stats))
+
+
+def padded(values: Floats, length: int, fill: float = 0.0) -> Floats:
+    """Along the first axis."""
+    return np.concatenate([values, np.full((length - len(values), *values.shape[1:]), fill)])
+
+
+@dataclass(frozen=True, eq=False)
+class StayCounts:
+    """Expected stays by the age at which they end, or are cut off by the end of a sequence. Each is (ages, lanes, K).
+
+    Two of them add even if they run to different ages.
+    """
+
+    ended: Floats
+    unfinished: Floats
+
+    def __add__(self, other: "StayCounts") -> "StayCounts":
+        length = max(len(self.ended), len(other.ended))
+        pairs = ((self.ended, other.ended), (self.unfinished, other.unfinished))
+        return StayCounts(*(padded(own, length) + padded(others, length) for own, others in pairs))
+
+    def __mul__(self, weight: float) -> "StayCounts":
+        return StayCounts(self.ended * weight, self.unfinished * weight)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, weight: float) -> "StayCounts":
+        return self * (1 / weight)
+
+
+@lru_cache(32)
+def _ages_as_data(count: int) -> Sequences:
+    return Sequences(np.arange(count))
+
+
+def _prepared(family: Any, count: int) -> Any:
+    try:
+        return family.prepare(Columns(_ages_as_data(count)))
+    except DataError:
+        raise ModelError(f"stay must allow every count, which {type(family).__name__} does not; use a table") from None
+
+
+def _log_probs(stay: Any, count: int) -> Floats:
+    if isinstance(stay, StayTable):
+        return padded(log(stay.probs.T), count, -np.inf)
+    total = np.zeros((count, stay.n_states))
+    for term in stay.terms(_prepared(stay, count)):
+        if not isinstance(term, Table | Computed):
+            raise ModelError(f"{type(stay).__name__} cannot be the law of a stay")
+        total += term.values[term.codes] if isinstance(term, Table) else term.values(np.arange(count))
+    return total
+
+
+def stay_statistics(stay: Any, weights: Floats) -> Statistics:
+    """What the law would learn from, had it seen `weights[a, k]` stays in state k end at age a."""
+    if isinstance(stay, StayTable):
+        return np.ascontiguousarray(weights[: stay.probs.shape[1]].T)
+    prepared, sums = _prepared(stay, len(weights)), []
+    for term in stay.terms(prepared):
+        if isinstance(term, Table):
+            sums.append(np.stack([np.bincount(term.codes, column, len(term.values)) for column in weights.T], 1))
+        else:
+            sums.append(term.sums and term.sums(np.arange(len(weights)), weights))
+    return stay.statistics(prepared, sums)
+
+
+def guessed_stay(stay: Any, staying: Floats) -> Any:
+    """Complete a template so that its stays resemble the geometric ones of a chain that stays with these odds."""
+    count = stay.probs.shape[1] if isinstance(stay, StayTable) else 1024
+    weights = np.clip(staying, 0.2, 0.995) ** np.arange(count)[:, None]
+    weights /= weights.sum(0)
+    if isinstance(stay, StayTable):
+        return stay.filled(probs=0.9 * weights.T + 0.1 / count)
+    return stay.guess(_prepared(stay, count), np.arange(count), 100 * weights)
+
+
+def _log_sums_from(logs: Floats) -> Floats:
+    return np.logaddexp.accumulate(logs[::-1], axis=0)[::-1]
+
+
+class StayLaw(NamedTuple):
+    """Logs, over more ages than were asked for: `end` of ending at each age, and `reach` of reaching it."""
+
+    end: Floats
+    reach: Floats
+    beyond: Bools  # (K,): the states in which stays that outlast these arrays are not negligible
+
+    @classmethod
+    def of(cls, stay: Any, ages: int, absorbing: Bools, whole: bool) -> "StayLaw":
+        """With `whole`, the arrays hold all of the law. Otherwise a long tail is found by subtraction."""
+        least = max(2 * ages, stay.probs.shape[1] + 1 if isinstance(stay, StayTable) else 64)
+        count = 1 << (least - 1).bit_length()
+        while True:
+            end = _log_probs(stay, count)
+            # A state that is never left renews itself at every row.
+            end[:, absorbing] = log(np.arange(count) == 0)[:, None]
+            reach = _log_sums_from(end)
+            rest = -np.expm1(reach[0])
+            beyond = (rest > 1e-4) | (end[-1] > reach[ages] - 40)
+            if not (beyond & (whole | (rest <= 1e-4))).any() or count >= 4 * MAX_AGES:
+                break
+            count *= 2
+        if whole and (rest > 1e-9).any():
+            raise ModelError(f"a stationary start needs stays shorter than {4 * MAX_AGES:,} rows")
+        beyond &= (rest > 1e-12) & (not whole)
+        return cls(end, np.logaddexp(reach, log(np.where(beyond, rest, 0))), beyond)
+
+    @property
+    def remaining(self) -> Floats:
+        """The log of the mean number of rows that a stay spends at each age or later. At age 0 it is the mean stay."""
+        return _log_sums_from(self.reach)
+
+
+def spread(counts: Floats, parts: Floats, totals: Floats) -> Floats:
+    """Share the count at each age among that age and later ones, as `parts` make up `totals`. Both are logs."""
+    with np.errstate(invalid="ignore"):
+        shares = np.where((counts > 0) & (totals > -np.inf), log(counts) - totals, -np.inf)
+    return np.exp(np.logaddexp.accumulate(shares, axis=0) + parts)
