@@ -67,7 +67,7 @@ def test_exact_entry_matches_enumeration():
 @pytest.mark.parametrize("last", [1, 2])
 def test_blank_rows_change_nothing_about_exact_entry(last):
     model = hk.HMM(hk.ContinuousTime(MORTAL, START, exact=2), hk.Categorical(np.eye(3)), columns=["x"])
-    padded = pl.DataFrame({"t": [0, 0.5, 1, 2, 3.5], "x": [0, None, None, last, None], "note": list("abcde")})
+    padded = pl.DataFrame({"t": [0.0, 0.5, 1, 2, 3.5], "x": [0, None, None, last, None], "note": list("abcde")})
     expected = model.loglik(table([0, last], [0, 2]))
     assert_allclose(model.loglik(hk.Sequences(padded, time="t")), expected, rtol=1e-12)
     assert_allclose(np.asarray(model.filter(hk.Sequences(padded, time="t")))[2], matrix(MORTAL, 1)[0], rtol=1e-12)

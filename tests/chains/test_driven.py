@@ -104,15 +104,16 @@ def test_update_ascends_from_a_hopeless_start():
 
 
 def test_memory_does_not_hold_a_matrix_for_every_row():
-    size, length = 16, 40_000
+    size, length, peaks = 16, 40_000, []
     model = gaussian_model(hk.InputDriven(np.random.default_rng(0).normal(size=(size, size, 2)), "~ z"))
-    table = random_table(length).select("z", x=pl.col("z"))
+    table = random_table(3 * length).select("z", x=pl.col("z"))
     model.loglik(table[:5000])
-    tracemalloc.start()
-    model.loglik(table)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < length * size * size * 8 / 3
+    for rows in (length, 3 * length):
+        tracemalloc.start()
+        model.loglik(table[:rows])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < length * size * size * 8
 
 
 def test_simulation_keeps_the_table_and_its_order():

@@ -300,7 +300,7 @@ class ContinuousTime(LoweredChain):
         return super().permuted(order).with_values(exact=renumbered(self.exact, order))
 
     def entry_times(self, path: Ints, data: Sequences, rng: np.random.Generator) -> Any:
-        """The times of a simulated path, with each first row in an `exact` state moved back to a drawn time of entry."""
+        """A simulated path's times, with each first row in an `exact` state moved back to a drawn time of entry."""
         times, lengths = self._times(data), self.prepare(data).lengths
         rows = np.flatnonzero(np.isin(path, self.exact or ()) & (path != np.roll(path, 1)) & (lengths > 0))
         if not len(rows):

@@ -21,6 +21,7 @@ from hmmkit.chains.lowered import (
     template_size,
     with_marks_of,
 )
+from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, weighted_log_sum
 from hmmkit.core.constraints import Constraint
 from hmmkit.core.domains import Simplex
@@ -51,7 +52,7 @@ class HigherOrder(LoweredChain):
     having held before the sequence began. `final` lists the states that a sequence may end in.
 
     With `smoothing`, fitting adds pseudo-counts from the next lower order to each history: `smoothing` for each
-    distinct state seen after it. At 1 this is the method of Witten and Bell.
+    distinct state seen after it. At 1 this is the method of Witten and Bell. One step spans `lag` rows.
     """
 
     transitions: Simplex
@@ -61,6 +62,7 @@ class HigherOrder(LoweredChain):
     states: Any
     final: tuple[int, ...] | None
     stationary_start: bool
+    lag: int
 
     def __init__(
         self,
@@ -72,6 +74,7 @@ class HigherOrder(LoweredChain):
         smoothing: float = 0.0,
         states: Any = None,
         final: Any = None,
+        lag: int = 1,
     ) -> None:
         if size := template_size(transitions):
             order = 2 if order is None else order
@@ -81,7 +84,7 @@ class HigherOrder(LoweredChain):
         if stationary and opening is not None:
             raise ModelError("a stationary start settles the opening moves too; leave out `opening`")
         laws = {"transitions": transitions, "opening": opening, "start": None if stationary else start}
-        self.build(final, **laws, smoothing=smoothing, states=states, stationary_start=stationary)
+        self.build(final, **laws, smoothing=smoothing, states=states, stationary_start=stationary, lag=lag)
         if order not in (None, self.order):
             raise ModelError(f"transitions has shape {self.transitions.shape}, which is of order {self.order}")
 
@@ -102,6 +105,7 @@ class HigherOrder(LoweredChain):
         if not (isinstance(self.smoothing, Real) and 0 <= self.smoothing < np.inf):
             raise ModelError(f"smoothing must be a number, 0 or more, not {self.smoothing!r}")
         self.__dict__["smoothing"] = float(self.smoothing)
+        self.__dict__["lag"] = whole_number("lag", self.lag)
         self.hold_zeros("transitions")
         self._settle_opening()
         self.settle_ends(not np.isnan(self.transitions).any(), LAWS[1:] if self.stationary_start else ())

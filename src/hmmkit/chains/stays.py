@@ -16,7 +16,7 @@ from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.sequences import Sequences
-from hmmkit.core.terms import Computed, Table
+from hmmkit.core.term_values import term_sums, term_values
 
 MAX_AGES = 2**17
 
@@ -90,25 +90,15 @@ def _prepared(family: Any, count: int) -> Any:
 def _log_probs(stay: Any, count: int) -> Floats:
     if isinstance(stay, StayTable):
         return padded(log(stay.probs.T), count, -np.inf)
-    total = np.zeros((count, stay.n_states))
-    for term in stay.terms(_prepared(stay, count)):
-        if not isinstance(term, Table | Computed):
-            raise ModelError(f"{type(stay).__name__} cannot be the law of a stay")
-        total += term.values[term.codes] if isinstance(term, Table) else term.values(np.arange(count))
-    return total
+    return np.sum([term_values(term, np.arange(count)) for term in stay.terms(_prepared(stay, count))], 0)
 
 
 def stay_statistics(stay: Any, weights: Floats) -> Statistics:
     """What the law would learn from, had it seen `weights[a, k]` stays in state k end at age a."""
     if isinstance(stay, StayTable):
         return np.ascontiguousarray(weights[: stay.probs.shape[1]].T)
-    prepared, sums = _prepared(stay, len(weights)), []
-    for term in stay.terms(prepared):
-        if isinstance(term, Table):
-            sums.append(np.stack([np.bincount(term.codes, column, len(term.values)) for column in weights.T], 1))
-        else:
-            sums.append(term.sums and term.sums(np.arange(len(weights)), weights))
-    return stay.statistics(prepared, sums)
+    prepared, rows = _prepared(stay, len(weights)), np.arange(len(weights))
+    return stay.statistics(prepared, [term_sums(term, rows, weights) for term in stay.terms(prepared)])
 
 
 def guessed_stay(stay: Any, staying: Floats) -> Any:

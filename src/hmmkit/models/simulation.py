@@ -24,8 +24,8 @@ class Simulation(NamedTuple):
 def simulate_length(model: "HMM", length: int, rng: np.random.Generator) -> Simulation:
     if needed := (*model.chain.covariate_names(), *model.emission.covariate_names()):
         raise ModelError(f"the model reads the column {needed[0]!r}; give simulate a table with it, not a length")
-    states = _draw_states(model, model.chain.graph(None), np.array([0, length]), rng)
-    rows = _by_name(model.emission.draw_given(states, rng, None), model.columns)
+    states = draw_states(model, model.chain.graph(None), np.array([0, length]), rng)
+    rows = by_name(model.emission.draw_given(states, rng, None), model.columns)
     if isinstance(rows, dict):
         import polars
 
@@ -34,14 +34,12 @@ def simulate_length(model: "HMM", length: int, rng: np.random.Generator) -> Simu
 
 
 def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> Simulation:
-    chain, modelled = model.chain, model.emission.column_names or model.columns or ()
-    if fed_back := [name for name in chain.covariate_names() if name in modelled]:
-        raise ModelError(f"the transitions read the modelled column {fed_back[0]!r}, so the model cannot simulate")
-    states = _draw_states(model, chain.graph(chain.observing(chain.prepare(data), None)), data.offsets, rng)
+    chain = model.chain
+    states = draw_states(model, chain.graph(chain.observing(chain.prepare(data), None)), data.offsets, rng)
     rows = model.emission.draw_given(states, rng, data)
     if data.names is not None:
         width = 1 if isinstance(rows, dict) or np.ndim(rows) == 1 else np.shape(rows)[1]
-        rows = _by_name(rows, model.columns or (("y",) if width == 1 else tuple(f"y{d}" for d in range(width))))
+        rows = by_name(rows, model.columns or (("y",) if width == 1 else tuple(f"y{d}" for d in range(width))))
     elif isinstance(rows, dict):
         rows = np.stack(list(rows.values()), 1)
     named = model.state_names(states)
@@ -53,7 +51,11 @@ def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> S
     return Simulation(_per_sequence(data, data.unsorted(named)), table)
 
 
-def _draw_states(model: "HMM", graph: Graph, offsets: Ints, rng: np.random.Generator) -> Ints:
+def draw_states(model: "HMM", graph: Graph, offsets: Ints, rng: np.random.Generator) -> Ints:
+    """(T,) numbers of the user's states, from the chain's `graph`, starting afresh at each offset."""
+    modelled = model.emission.column_names or model.columns or ()
+    if fed_back := [name for name in model.chain.covariate_names() if name in modelled]:
+        raise ModelError(f"the transitions read the modelled column {fed_back[0]!r}, so the model cannot simulate")
     if (final := model.chain.final_weights()) is None:
         return graph.shown_as[random_walk(graph, offsets, rng)]
     codes = np.ones(offsets[-1], np.int64)
@@ -65,7 +67,7 @@ def _draw_states(model: "HMM", graph: Graph, offsets: Ints, rng: np.random.Gener
         raise ModelError("the chain cannot reach a final state in that many rows") from None
 
 
-def _by_name(rows: Any, names: tuple[str, ...] | None) -> Any:
+def by_name(rows: Any, names: tuple[str, ...] | None) -> Any:
     if isinstance(rows, dict):
         return {str(name): column for name, column in rows.items()}
     if names is None:
