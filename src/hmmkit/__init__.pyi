@@ -36,6 +36,13 @@ from .emissions.zero_inflated import ZeroInflated as ZeroInflated
 from .files.models import load as load
 from .files.models import save as save
 from .files.reading import read as read
+from .emissions.words import Words as Words
+from .emissions.regression import Regression as Regression
+from .emissions.regression_predictor import Predictor as Predictor
+from .emissions.words import Words as Words
+from .estimators.classifier import SequenceClassifier as SequenceClassifier
+from .files.models import load as load
+from .files.models import save as save
 from .learn.estimate import Estimate as Estimate
 from .learn.selection import Selection as Selection
 from .learn.selection import select as select

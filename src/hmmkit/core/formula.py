@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
 from math import prod
+from numbers import Number
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from hmmkit.core import formula_bases as bases
 from hmmkit.core.arrays import Bools, Floats, Ints, read_only
-from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.forms import factorise, is_missing
 from hmmkit.core.formula_syntax import BASES, ELEMENTWISE, Node, Syntax, parse
@@ -123,9 +123,10 @@ class Formula(Part):
         columns = (product(*(whole._factor_labels(*factor) for factor in term)) for term in whole.terms)
         return tuple(":".join(parts) or "Intercept" for term in columns for parts in term)
 
-    @property
+    @cached_property
     def has_intercept(self) -> bool:
-        return self._complete.terms[:1] == ((),)
+        terms = _coding(self._syntax.algebra, len(self._factors), ()) if self.terms is None else self.terms
+        return terms[:1] == ((),)
 
     def _is_category(self, node: Node) -> bool:
         return node.kind not in bases.LEARNING and node.label in self._states
@@ -188,14 +189,14 @@ class Formula(Part):
 
     def _read(self, data: Sequences, responses: Mapping[str, Any]) -> tuple[Inputs, Ints]:
         columns = {name: responses[name] if name in responses else covariate(data, name) for name in self.names}
-        absent = {name: _missing(values) for name, values in columns.items()}
+        gaps_in = {name: absent(values) for name, values in columns.items()}
         rows = np.flatnonzero(places(data.offsets) >= self.look_back)
         for name, lag in self.uses:
-            if name not in responses and (gaps := absent[name][rows - lag]).any():
+            if name not in responses and (gaps := gaps_in[name][rows - lag]).any():
                 place = data.where(int(rows[gaps.argmax()]) - lag)
                 raise DataError(f"{place}, column {name!r}: the covariate is missing; fill it in, or drop the row")
         for name, lag in self.uses:
-            rows = rows[~absent[name][rows - lag]]
+            rows = rows[~gaps_in[name][rows - lag]]
         values = {(name, lag): columns[name][rows - lag] for name, lag in self.uses}
         return Inputs(len(rows), values, lambda row, lag: data.where(int(rows[row]) - lag)), rows
 
@@ -237,14 +238,20 @@ def covariate(data: Sequences, name: str) -> Any:
         return values.astype(object)
     if values.dtype.kind in "mM":
         raise DataError(f"column {name!r} holds dates or durations; turn them into numbers to use them in a formula")
+    return regressor(values)
+
+
+def regressor(values: Any) -> Any:
+    """Floats, NaN where missing, unless the values hold something else."""
     if values.dtype.kind in "biuf":
         return values.astype(float, copy=False)
-    if any(isinstance(value, str) for value in factorise(values)[0]):
-        return values.astype(object, copy=False)
-    return Columns(data, (name,)).numbers()[:, 0]
+    distinct, codes = factorise(values)
+    if all(is_missing(value) or isinstance(value, Number) for value in distinct):
+        return np.array([np.nan if is_missing(value) else value for value in distinct], float)[codes]
+    return values.astype(object, copy=False)
 
 
-def _missing(values: Any) -> Bools:
+def absent(values: Any) -> Bools:
     if values.dtype != object:
         return np.isnan(values)
     distinct, codes = factorise(values)

@@ -14,6 +14,10 @@ from hmmkit.core.terms import Term
 from hmmkit.core.trellis import Graph
 
 
+def _for_each_row(values: Floats, rows: Ints) -> Floats:
+    return np.broadcast_to(values.reshape(len(values), -1), (len(rows), len(values), values[0].size))
+
+
 class Emission(Part):
     """The law of a row given its state."""
 
@@ -44,7 +48,7 @@ class Emission(Part):
         """How many earlier states a row's density depends on.
 
         The terms then have K^(memory + 1) columns, one for each history: a number in base K whose last digit is the
-        present state. `cumulative`, `average_given` and `draw_ahead` then work on histories too.
+        present state. `cumulative`, `average_given`, `quantile_given` and `draw_ahead` then work on histories too.
         """
         return max((child.memory for _, child in self.children() if isinstance(child, Emission)), default=0)
 
@@ -89,8 +93,15 @@ class Emission(Part):
 
     def average_given(self, prepared: Any, rows: Ints) -> Floats:
         """(n, K, D): the mean of each row in each state, given its covariates and the rows before it."""
-        average = self.average()
-        return np.broadcast_to(average.reshape(len(average), -1), (len(rows), len(average), average[0].size))
+        return _for_each_row(self.average(), rows)
+
+    def quantile(self, q: Any) -> Floats:
+        """The least x with P(X <= x) >= q in each state: (K,), or (K, D)."""
+        raise NotImplementedError
+
+    def quantile_given(self, prepared: Any, rows: Ints, q: float) -> Floats:
+        """(n, K, D): `quantile` for each row, given its covariates and the rows before it."""
+        return _for_each_row(self.quantile(q), rows)
 
     def cumulative(self, prepared: Any, rows: Ints) -> tuple[Floats, Floats]:
         """P(X < x) and P(X <= x) for each row, state and column, both (n, K, D). NaN where x is missing."""

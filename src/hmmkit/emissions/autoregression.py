@@ -14,10 +14,12 @@ from hmmkit.core.domains import Covariance, Positive, Real
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.formula import places
 from hmmkit.core.parts import Path
+from hmmkit.core.priors import has_priors
 from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.autoregression_paths import continued, simulated, stationary_mean
 from hmmkit.emissions.regression_line import Line, Rows, Ties, line_features, mean_of_rows, rough_line
+from hmmkit.emissions.regression_paths import last_rows
 from hmmkit.emissions.regression_steps import checked_origin, is_free, repeat_for_states, slots
 from hmmkit.emissions.spread import rough_moments
 
@@ -142,9 +144,12 @@ class _Lagged(Emission):
 
     def closed_form(self, stats: Statistics) -> Self | None:
         exact = not self.memory and is_free(self._ties.constant) and is_free(self._ties.slopes)
-        return self.update(stats) if exact else None
+        return self._stepped(stats) if exact else None
 
     def update(self, stats: Statistics) -> Self:
+        return super().update(stats) if has_priors(self) else self._stepped(stats)
+
+    def _stepped(self, stats: Statistics) -> Self:
         return self.with_values(**self._values_of(self._line.updated(stats, self._ties)))
 
     def collapsed(self, stats: Statistics) -> Bools:
@@ -175,10 +180,19 @@ class _Lagged(Emission):
     def average_given(self, prepared: Rows, rows: Ints) -> Floats:
         return self._line.predicted(prepared.z[rows, : -self.constant[0].size])
 
+    @cached_property
+    def _sd(self) -> Floats:
+        return self._line.by_column(np.sqrt(self._line.cov.diagonal(0, 1, 2)))
+
+    def quantile_given(self, prepared: Rows, rows: Ints, q: float) -> Floats:
+        from scipy.special import ndtri
+
+        return self.average_given(prepared, rows) + self._sd * ndtri(q)
+
     def cumulative(self, prepared: Rows, rows: Ints) -> tuple[Floats, Floats]:
         from scipy.special import ndtr
 
-        mean, sd = self.average_given(prepared, rows), self._line.by_column(np.sqrt(self._line.cov.diagonal(0, 1, 2)))
+        mean, sd = self.average_given(prepared, rows), self._sd
         below = ndtr((prepared.z[rows, None, -sd.shape[1] :] - mean) / sd)
         return below, below
 
@@ -191,20 +205,8 @@ class _Lagged(Emission):
         return simulated(self._line, states, offsets, rng).reshape(len(states), *self.constant.shape[1:])
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Floats:
-        recent = last_rows(past, past.numbers(self._width), self.order)
+        recent = last_rows(past.data, past.numbers(self._width), self.order)
         return continued(self._line, states, recent, rng).reshape(*states.shape, *self.constant.shape[1:])
-
-
-def last_rows(past: Columns, values: Floats, count: int) -> Floats:
-    """The end of the last sequence, which a forecast with lags starts from."""
-    length = int(past.data.offsets[-1] - past.data.offsets[-2])
-    if length < count:
-        raise DataError(f"the forecast carries on from the last {count} rows, but the sequence has {length}")
-    recent = values[len(values) - count :]
-    if (gaps := np.isnan(recent).any(1)).any():
-        place = past.data.where(len(values) - count + int(gaps.argmax()))
-        raise DataError(f"{place} is missing, but the forecast carries on from the last {count} rows")
-    return recent
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Estimators for scikit-learn, which the extra `sklearn` installs."""
