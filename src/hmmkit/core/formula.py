@@ -232,9 +232,9 @@ def places(offsets: Ints) -> Ints:
 
 def covariate(data: Sequences, name: str) -> Any:
     """A column in sorted order: floats, or objects if it holds categories."""
-    values = data.column(name)
-    table = getattr(data.form, "table", None)
-    if table is not None and type(table.get_column(name).dtype).__name__ in ("Categorical", "Enum"):
+    values, form = data.covariate(name), data.form
+    series = form.series(data.require(name)) if data.has(name) and hasattr(form, "series") else None
+    if series is not None and type(series.dtype).__name__ in ("Categorical", "Enum"):
         return values.astype(object)
     if values.dtype.kind in "mM":
         raise DataError(f"column {name!r} holds dates or durations; turn them into numbers to use them in a formula")

@@ -336,8 +336,8 @@ class Regression(Emission):
         return paths.simulated({name: self}, {}, states, rng, data)[name]
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Any:
-        name, modelled = self._modelled(past)
-        return paths.continued({name: self}, {}, states, rng, modelled, past.data, future)[name]
+        name = self._modelled(past)[0]
+        return paths.continued({name: self}, {}, states, rng, past, future)[name]
 
     def draw_at(self, inputs: Inputs | None, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
         """One value for each state, with the regressors that the `inputs` give, or else with those of the origin."""

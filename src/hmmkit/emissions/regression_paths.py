@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError
 from hmmkit.core.formula import Inputs, Use, absent, covariate, places, regressor
 from hmmkit.core.sequences import Sequences
@@ -42,13 +43,12 @@ def continued(
     drawn: Mapping[str, Any],
     states: Ints,
     rng: np.random.Generator,
-    past: Mapping[str, Any],
-    data: Sequences,
+    past: Columns,
     future: Sequences | None,
 ) -> dict[str, Any]:
-    """As `simulated`, for (n, H) paths that all continue `data`, whose modelled columns are `past`."""
+    """As `simulated`, for (n, H) paths that all continue the last sequence of `past`."""
     (count, steps), uses = states.shape, _uses(regressions)
-    back, ahead = max((lag for _, lag in uses), default=0), {name: regressor(drawn[name]) for name in drawn}
+    back, ahead = max((lag for _, lag in uses), default=0), {name: regressor(values.ravel()).reshape(count, -1) for name, values in drawn.items()}
     ahead |= {name: np.full(steps, np.nan) for name in regressions}
     for name in _covariates(regressions, drawn):
         needed = steps - min(lag for used, lag in uses if used == name)
@@ -57,10 +57,16 @@ def continued(
         known = np.empty(0) if future is None or needed <= 0 else covariate(future, name)[:needed]
         known = _complete(known, name, lambda row: f"future row {row}")
         ahead[name] = np.concatenate([known, np.full(steps - len(known), np.nan)])
+
+    def history(name: str) -> Any:
+        if name not in regressions and name not in drawn:
+            return covariate(past.data, name)
+        return past.numbers(1)[:, 0] if past.data.names is None else regressor(past.data.column(name))
+
     columns = {}
     for name in {*regressions, *(name for name, _ in uses)}:
         reach = max((lag for used, lag in uses if used == name), default=0)
-        recent = last_rows(data, past[name] if name in past else covariate(data, name), reach) if reach else []
+        recent = last_rows(past.data, history(name), reach) if reach else []
         head = np.concatenate([np.full(back - reach, np.nan), recent])
         parts = np.broadcast_to(head, (count, back)), np.broadcast_to(ahead[name], (count, steps))
         columns[name] = np.concatenate(parts, axis=1).ravel()

@@ -14,6 +14,7 @@ from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.by_column import ByColumn, as_emission
 from hmmkit.emissions.categorical import Categorical
+from hmmkit.emissions.choice import choose_emission
 from hmmkit.learn.fit import fit
 from hmmkit.models.prepared import modelled_columns
 
@@ -85,8 +86,11 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _template(self, whole: Sequences, chain: Chain) -> tuple[Emission, Any]:
-        emission = _with_spare_counts(as_emission(self.emission)).for_chain(chain)
-        columns = modelled_columns(whole, chain, emission, None)
+        emission, names = self.emission, None
+        if emission is None:
+            emission, names, _ = choose_emission(whole, exclude=chain.covariate_names())
+        emission = _with_spare_counts(as_emission(emission)).for_chain(chain)
+        columns = modelled_columns(whole, chain, emission, names)
         return emission.adapted(columns), columns.keys
 
     def logliks(self, X: Any) -> Floats:
