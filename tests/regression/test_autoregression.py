@@ -52,7 +52,7 @@ CHAINS = {
     "stationary": lambda rng: hk.Markov(rng.dirichlet([2, 2], 2), start="stationary"),
     "zeros": lambda rng: hk.Markov([[0.7, 0.3], [0, 1]], [1, 0]),
     "higher order": lambda rng: hk.HigherOrder(rng.dirichlet([2, 2], (2, 2))),
-    "input driven": lambda rng: hk.InputDriven([[0.7, 0.3], [0.4, 0.6]], "~ x", slopes=(1 - np.eye(2))[None] / 2),
+    "input driven": lambda rng: hk.InputDriven(rng.normal(size=(2, 2, 2)) * (1 - np.eye(2))[..., None], "~ x"),
     "controlled": lambda rng: hk.Controlled({a: rng.dirichlet([2, 2], 2) for a in (0, 1)}, by="action"),
     "semi-Markov": lambda rng: hk.SemiMarkov([[0, 1], [1, 0]], stay=hk.Poisson([1.0, 2.0])),
 }

@@ -86,11 +86,11 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _template(self, whole: Sequences, chain: Chain) -> tuple[Emission, Any]:
-        emission, names = self.emission, None
+        emission = self.emission
         if emission is None:
-            emission, names, _ = choose_emission(whole, exclude=chain.covariate_names())
+            emission = choose_emission(whole, exclude=chain.covariate_names()).emission
         emission = _with_spare_counts(as_emission(emission)).for_chain(chain)
-        columns = modelled_columns(whole, chain, emission, names)
+        columns = modelled_columns(whole, chain, emission, None)
         return emission.adapted(columns), columns.keys
 
     def logliks(self, X: Any) -> Floats:
