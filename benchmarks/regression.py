@@ -54,7 +54,9 @@ def tagging(folder):
     def sentences(table, column):
         return table.group_by("sentence", maintain_order=True).agg(column)[column].to_list()
 
-    tagged = [list(zip(*pair, strict=True)) for pair in zip(*(sentences(training, c) for c in ("word", "upos")), strict=True)]
+    tagged = [
+        list(zip(*pair, strict=True)) for pair in zip(*(sentences(training, c) for c in ("word", "upos")), strict=True)
+    ]
     words, tagger = sentences(test, "word"), example["train"](training)
 
     def train_peer():
@@ -69,7 +71,12 @@ def tagging(folder):
     print(f"accuracy: hmmkit {accuracy[0]:.2%}, TnT {accuracy[1]:.2%}\n")
     assert accuracy[0] >= accuracy[1]
     return [
-        ("Tagging the test set", "TnT", seconds(lambda: tagger.viterbi(words)), seconds(lambda: peer.tagdata(words), 1, False)),
+        (
+            "Tagging the test set",
+            "TnT",
+            seconds(lambda: tagger.viterbi(words)),
+            seconds(lambda: peer.tagdata(words), 1, False),
+        ),
         ("Training the tagger", "TnT", seconds(lambda: example["train"](training)), seconds(train_peer, 1, False)),
     ]
 

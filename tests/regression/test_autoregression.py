@@ -5,18 +5,20 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from regression.checks import assert_exact_gradient, assert_matches_paths, assert_statistics_add, markov
 from scipy.special import logsumexp
-from scipy.stats import multivariate_normal, norm, poisson
+from scipy.stats import multivariate_normal, norm
 
 import hmmkit as hk
 from hmmkit.core.space import Space, maximise
-from regression.checks import assert_exact_gradient, assert_matches_paths, assert_statistics_add, markov
 
 
 def random_emission(rng, n_states, order, width, deviations):
     constant, coefficients = rng.normal(size=(n_states, width)), rng.normal(0, 0.25, (n_states, order, width, width))
     if width == 1:
-        return hk.Autoregression(order, constant[:, 0], coefficients[..., 0, 0], rng.uniform(0.5, 2, n_states), deviations)
+        return hk.Autoregression(
+            order, constant[:, 0], coefficients[..., 0, 0], rng.uniform(0.5, 2, n_states), deviations
+        )
     root = rng.normal(size=(n_states, width, width))
     return hk.VectorAutoregression(order, constant, coefficients, root @ root.mT + np.eye(width), deviations)
 
@@ -33,7 +35,9 @@ def by_definition(emission, y, path):
         matrices = emission.coefficients[state].reshape(order, width, width)
         mean = constant[state] + sum(matrix @ lag for matrix, lag in zip(matrices, lags, strict=True))
         if width == 1:
-            total += -0.5 * ((y[t, 0] - mean[0]) / emission.sd[state]) ** 2 - np.log(emission.sd[state] * np.sqrt(2 * np.pi))
+            total += -0.5 * ((y[t, 0] - mean[0]) / emission.sd[state]) ** 2 - np.log(
+                emission.sd[state] * np.sqrt(2 * np.pi)
+            )
         else:
             total += multivariate_normal.logpdf(y[t, seen], mean[seen], emission.cov[state][seen][:, seen])
     return total
@@ -42,7 +46,10 @@ def by_definition(emission, y, path):
 @given(st.integers(0, 10**6), st.integers(1, 2), st.integers(1, 2), st.booleans(), st.integers(1, 5), st.booleans())
 def test_matches_enumeration(seed, order, width, deviations, length, gap):
     rng = np.random.default_rng(seed)
-    model, y = hk.HMM(markov(rng, 2), random_emission(rng, 2, order, width, deviations)), rng.normal(size=(length, width))
+    model, y = (
+        hk.HMM(markov(rng, 2), random_emission(rng, 2, order, width, deviations)),
+        rng.normal(size=(length, width)),
+    )
     if gap:
         y[rng.integers(length), 0] = np.nan
     assert_matches_paths(model, y, lambda path: by_definition(model.emission, y, path))
@@ -61,14 +68,21 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_hamiltons_form_joins_any_chain_and_any_other_column(name):
     rng = np.random.default_rng(1)
-    chain, emission, y, n = CHAINS[name](rng), random_emission(rng, 2, 2, 1, True), rng.normal(size=6), rng.poisson(2, 6)
+    chain, emission, y, n = (
+        CHAINS[name](rng),
+        random_emission(rng, 2, 2, 1, True),
+        rng.normal(size=6),
+        rng.poisson(2, 6),
+    )
     table = pl.DataFrame({"y": y, "n": n, "x": rng.normal(size=6), "action": rng.integers(2, size=6)})
     model = hk.HMM(chain, {"y": emission, "n": hk.Poisson([1, 3])})
     alone, paths = hk.HMM(chain, {"n": hk.Poisson([1, 3])}), np.array(list(itertools.product(range(2), repeat=6)))
     joint = np.array([alone.path_logprob(path, table) + by_definition(emission, y, path) for path in paths])
     assert model.loglik(table) == pytest.approx(logsumexp(joint), abs=1e-10)
     assert model.viterbi(table)["state"].to_list() == paths[joint.argmax()].tolist()
-    np.testing.assert_allclose(model.smooth(table).to_numpy()[:, 1], np.exp(joint - logsumexp(joint)) @ paths, atol=1e-10)
+    np.testing.assert_allclose(
+        model.smooth(table).to_numpy()[:, 1], np.exp(joint - logsumexp(joint)) @ paths, atol=1e-10
+    )
     assert_exact_gradient(model, table)
 
 
@@ -123,7 +137,9 @@ def test_simulated_rows_have_uniform_residuals(deviations):
     model = hk.HMM(markov(rng, 3), random_emission(rng, 3, 2, 1, deviations))
     (path, y), emission = model.simulate(4000, rng=0), model.emission
     lags = np.stack([(y - deviations * emission.constant[path])[2 - j : len(y) - j] for j in (1, 2)], 1)
-    noise = (y[2:] - emission.constant[path[2:]] - (emission.coefficients[path[2:]] * lags).sum(1)) / emission.sd[path[2:]]
+    noise = (y[2:] - emission.constant[path[2:]] - (emission.coefficients[path[2:]] * lags).sum(1)) / emission.sd[
+        path[2:]
+    ]
     assert kstest(noise, norm.cdf).pvalue > 0.01
     column = path[2:] + deviations * (3 * path[1:-1] + 9 * path[:-2])
     below, _ = emission.cumulative(model.prepare(y).for_emission, np.arange(2, 4000))

@@ -1,5 +1,5 @@
 import pickle
-import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -8,12 +8,24 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
+from hmmkit.core.domains import Positive, Real
+from regression.checks import assert_exact_gradient, assert_matches_paths, assert_statistics_add, markov
 from scipy import stats
 
 import hmmkit as hk
-from regression.checks import assert_exact_gradient, assert_matches_paths, assert_statistics_add, markov
 
 CHAIN = hk.Markov([[0.95, 0.05], [0.1, 0.9]])
+
+
+@dataclass(frozen=True)
+class Bell(hk.Scalar):
+    """A Normal that a user might write, which has no closed form and no derivatives."""
+
+    mean: Real = None
+    sd: Positive = None
+
+    def logpdf(self, x):
+        return -0.5 * ((x - self.mean) / self.sd) ** 2 - np.log(self.sd * np.sqrt(2 * np.pi))
 
 
 def line(formula, intercept, slopes):
@@ -22,7 +34,9 @@ def line(formula, intercept, slopes):
 
 def covariates(size, seed=0):
     rng = np.random.default_rng(seed)
-    return pl.DataFrame({"x": rng.normal(size=size), "g": rng.choice(["a", "b", "c"], size), "n": rng.integers(1, 9, size)})
+    return pl.DataFrame(
+        {"x": rng.normal(size=size), "g": rng.choice(["a", "b", "c"], size), "n": rng.integers(1, 9, size)}
+    )
 
 
 def simulate(emission, size, chain=CHAIN):
@@ -32,14 +46,20 @@ def simulate(emission, size, chain=CHAIN):
 
 
 EMISSIONS = {
-    "Normal mean": lambda: hk.Regression(hk.Normal(sd=[0.5, 1]), mean=line("y ~ x + lag(y)", [0, 2], [[1, 0.3], [-1, 0.1]])),
+    "Normal mean": lambda: hk.Regression(
+        hk.Normal(sd=[0.5, 1]), mean=line("y ~ x + lag(y)", [0, 2], [[1, 0.3], [-1, 0.1]])
+    ),
     "Normal both": lambda: hk.Regression(
         hk.Normal(), mean=line("y ~ x", [0, 3], [1, -1]), sd=line("~ x", [-1, 0], [0.3, -0.2])
     ),
-    "Poisson": lambda: hk.Regression(hk.Poisson(), rate=line("y ~ x + log1p(lag(y))", [0, 2], [[0.5, 0.2], [-0.3, 0.2]])),
+    "Poisson": lambda: hk.Regression(
+        hk.Poisson(), rate=line("y ~ x + log1p(lag(y))", [0, 2], [[0.5, 0.2], [-0.3, 0.2]])
+    ),
     "Binomial": lambda: hk.Regression(hk.Binomial(trials="n"), p=line("y ~ x", [-1.5, 1.5], [1, -0.5])),
     "Gamma": lambda: hk.Regression(hk.Gamma(sd=[0.5, 3]), mean=line("y ~ x", [0, 2.5], [0.2, -0.2])),
-    "StudentT": lambda: hk.Regression(hk.StudentT(scale=[0.5, 1], df=hk.shared(5)), mean=line("y ~ x", [0, 4], [1, -1])),
+    "StudentT": lambda: hk.Regression(
+        hk.StudentT(scale=[0.5, 1], df=hk.shared(5)), mean=line("y ~ x", [0, 4], [1, -1])
+    ),
     "Laplace": lambda: hk.Regression(hk.Laplace(scale=[0.5, 1]), mean=line("y ~ x", [0, 4], [1, -1])),
     "VonMises": lambda: hk.Regression(hk.VonMises(mean=[0, 2]), concentration=line("y ~ x", [2, 1], [0.5, -0.3])),
 }
@@ -51,7 +71,9 @@ def test_matches_enumeration(seed, length, counts):
     x, y, a, b = rng.normal(size=length), rng.poisson(2, length) * 1.0, rng.normal(size=2), rng.normal(0, 0.3, (2, 2))
     y[rng.random(length) < 0.2] = np.nan
     predictor = line("y ~ x + lag(y)", a, b)
-    emission = hk.Regression(hk.Poisson(), rate=predictor) if counts else hk.Regression(hk.Normal(sd=[1, 2]), mean=predictor)
+    emission = (
+        hk.Regression(hk.Poisson(), rate=predictor) if counts else hk.Regression(hk.Normal(sd=[1, 2]), mean=predictor)
+    )
     link = a + np.stack([x, np.append(np.nan, y[:-1])], 1) @ b.T
     evidence = stats.poisson.logpmf(y[:, None], np.exp(link)) if counts else stats.norm.logpdf(y[:, None], link, [1, 2])
     model, table = hk.HMM(markov(rng, 2), emission), pd.DataFrame({"x": x, "y": y})
@@ -89,7 +111,9 @@ def test_default_fit_is_as_likely_as_the_truth(name):
 )
 def test_one_state_is_a_glm(family, parameter, theirs):
     table = covariates(300).to_pandas().assign(x=lambda t: 2000 + 10 * t.x)
-    table["y"] = np.random.default_rng(1).poisson(np.exp((table.x - 2000) / 20)).clip(0, 1 if parameter == "p" else None)
+    table["y"] = (
+        np.random.default_rng(1).poisson(np.exp((table.x - 2000) / 20)).clip(0, 1 if parameter == "p" else None)
+    )
     glm = sm.GLM.from_formula("y ~ x + g", table, family=theirs).fit()
     fit = hk.fit(table, 1, emission=hk.Regression(getattr(hk, family)(), **{parameter: "y ~ x + g"}))
     assert fit.loglik == pytest.approx(glm.llf, abs=1e-7)
@@ -99,12 +123,12 @@ def test_one_state_is_a_glm(family, parameter, theirs):
     np.testing.assert_allclose(slopes.sd, glm.bse[order], rtol=0.01)
 
 
-@pytest.mark.parametrize("family", [hk.Normal(sd=hk.shared()), hk.StudentT(scale=hk.shared(), df=hk.fixed(1e7))])
+@pytest.mark.parametrize("family", [hk.Normal(sd=hk.shared()), Bell(sd=hk.shared())])
 def test_some_slopes_switch_and_others_do_not(family):
     table = simulate(hk.Regression(hk.Normal(sd=0.5), mean=line("y ~ x + n", [0, 3], [[1, 0.3], [-1, 0.3]])), 200)
     theirs = sm.tsa.MarkovRegression(
         table["y"].to_numpy(), 2, exog=table["x", "n"].to_numpy(), switching_exog=[True, False]
-    ).fit([0.9, 0.1, 0, 3, 1, -1, 0.3, 0.3, 0.25][:7] + [0.25])
+    ).fit([0.9, 0.1, 0, 3, 1, -1, 0.3, 0.25])
     emission = hk.Regression(family, mean=["y ~ x", hk.Predictor("~ 0 + n", slopes=hk.shared())])
     fit = hk.fit(table, hk.Markov(2, start="stationary"), emission=emission, restarts=3)
     assert fit.n_params == 8
@@ -130,7 +154,11 @@ def test_regressing_one_random_walk_on_another(seed):
 def test_a_state_on_an_exact_line_is_reported():
     x, noise = np.random.default_rng(0).normal(size=(2, 100))
     with pytest.warns(hk.FitWarning):
-        fit = hk.fit({"x": x, "y": 2 * x + 1 + noise * (np.arange(100) >= 50)}, 2, emission=hk.Regression(hk.Normal(), mean="~ x"))
+        fit = hk.fit(
+            {"x": x, "y": 2 * x + 1 + noise * (np.arange(100) >= 50)},
+            2,
+            emission=hk.Regression(hk.Normal(), mean="~ x"),
+        )
     assert np.isfinite(fit.loglik)
 
 
@@ -142,7 +170,9 @@ def test_a_saturated_logit_keeps_its_tail():
 def test_an_array_is_its_own_lag():
     y = np.random.default_rng(0).normal(size=30)
     regression = hk.HMM(CHAIN, hk.Regression(hk.Normal(sd=1), mean=line("~ lag(y)", [0, 1], [0.5, -0.5])))
-    assert regression.loglik(y) == pytest.approx(hk.HMM(CHAIN, hk.Autoregression(1, [0, 1], [[0.5], [-0.5]], 1)).loglik(y))
+    assert regression.loglik(y) == pytest.approx(
+        hk.HMM(CHAIN, hk.Autoregression(1, [0, 1], [[0.5], [-0.5]], 1)).loglik(y)
+    )
     assert len(regression.simulate(10, rng=0).observations) == 10
 
 
@@ -151,13 +181,17 @@ def test_columns_may_follow_each_others_past():
     model = hk.HMM(CHAIN, {"a": hk.Normal([0, 5], 1), "b": follower})
     rows = model.simulate(20, rng=0).observations
     np.testing.assert_allclose(rows["b"][1:], 2 * rows["a"][:-1], atol=1e-7)
-    ahead = model.emission.draw_ahead(np.zeros((4, 3), int), np.random.default_rng(0), model.prepare(rows).columns, None)
+    ahead = model.emission.draw_ahead(
+        np.zeros((4, 3), int), np.random.default_rng(0), model.prepare(rows).columns, None
+    )
     np.testing.assert_allclose(ahead["b"], 2 * np.column_stack([[rows["a"][-1]] * 4, ahead["a"][:, :-1]]), atol=1e-7)
     assert np.isfinite(model.loglik(rows.with_columns(a=rows["a"].clone().scatter(5, None))))
 
 
 def test_forecast_carries_the_response_through_future_covariates():
-    model = hk.HMM(hk.Markov([[1]]), hk.Regression(hk.Normal(sd=1e-9), mean=line("y ~ lag(y) + x + lag(x)", [1], [[0.5, 1, 10]])))
+    model = hk.HMM(
+        hk.Markov([[1]]), hk.Regression(hk.Normal(sd=1e-9), mean=line("y ~ lag(y) + x + lag(x)", [1], [[0.5, 1, 10]]))
+    )
     past, rng = model.prepare({"y": [0.0, 8.0], "x": [0.0, 2.0]}).columns, np.random.default_rng(0)
     paths = model.emission.draw_ahead(np.zeros((2, 2), int), rng, past, hk.Sequences({"x": [3.0, 4.0]}))
     np.testing.assert_allclose(paths, [[28, 49]] * 2)

@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from regression.checks import assert_matches_paths
 
 import hmmkit as hk
-from regression.checks import assert_matches_paths
 
 STEMS = ["walk", "talk", "jump", "play", "look", "work", "call", "help", "turn", "lift", "pull", "push"]
 TAGGED = {
@@ -60,7 +60,7 @@ def test_states_are_found_without_labels():
 
 
 def test_bad_input(tagger):
-    with pytest.raises(hk.DataError, match="row 1.*3 is not text"):
+    with pytest.raises(hk.DataError, match=r"row 1.*3 is not text"):
         tagger.loglik(["a", 3])
     with pytest.raises(hk.ModelError, match="one for unseen words"):
         hk.Words([[0.5, 0.5]], ["a", "b"])

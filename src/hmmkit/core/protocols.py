@@ -68,6 +68,10 @@ class Emission(Part):
         """Check the data and pack it. A fit does this once, so the result must not depend on parameter values."""
         raise NotImplementedError
 
+    def usable(self, prepared: Any) -> Bools:
+        """(T,): the rows that have all their lagged values. Asked only of an emission that looks back."""
+        raise NotImplementedError
+
     def terms(self, prepared: Any) -> list[Term]:
         raise NotImplementedError
 

@@ -19,7 +19,7 @@ from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.autoregression_paths import continued, simulated, stationary_mean
 from hmmkit.emissions.regression_line import Line, Rows, Ties, line_features, mean_of_rows, rough_line
-from hmmkit.emissions.regression_paths import last_rows
+from hmmkit.emissions.regression_paths import last_rows, observed
 from hmmkit.emissions.regression_steps import checked_origin, is_free, repeat_for_states, slots
 from hmmkit.emissions.spread import rough_moments
 
@@ -93,14 +93,18 @@ class _Lagged(Emission):
         self._check_size(self.n_states or 1, width)
         z = np.empty((len(y), (order + 1) * width))
         z[:, -width:] = y
+        earlier = observed(columns)
         for lag in range(1, order + 1):
-            z[lag:, (lag - 1) * width : lag * width] = y[:-lag]
+            z[lag:, (lag - 1) * width : lag * width] = earlier[:-lag]
         z[places(columns.data.offsets) < order, :-width] = np.nan
         if width == 1 or columns.complete:
             return Rows(read_only(z))
         absent = np.isnan(y)
         partly: Any = absent.any(1) & ~absent.all(1) & ~np.isnan(z[:, :-width]).any(1)
         return Rows(read_only(z), partly if partly.any() else None)
+
+    def usable(self, prepared: Rows) -> Bools:
+        return ~np.isnan(prepared.z[:, : prepared.z.shape[1] // (self.order + 1) * self.order]).any(1)
 
     def _as_slopes(self, coefficients: Any) -> Any:
         """From (K, order, D, D) to (K, D, order D)."""
@@ -205,7 +209,7 @@ class _Lagged(Emission):
         return simulated(self._line, states, offsets, rng).reshape(len(states), *self.constant.shape[1:])
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Floats:
-        recent = last_rows(past.data, past.numbers(self._width), self.order)
+        recent = last_rows(past.data, observed(past), self.order)
         return continued(self._line, states, recent, rng).reshape(*states.shape, *self.constant.shape[1:])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -146,6 +147,9 @@ class ByColumn(Emission):
     def average_given(self, prepared: list[Any], rows: Ints) -> Floats:
         return self._side_by_side(family.average_given(own, rows) for family, own in self._paired(prepared))
 
+    def quantile_given(self, prepared: list[Any], rows: Ints, q: float) -> Floats:
+        return self._side_by_side(family.quantile_given(own, rows, q) for family, own in self._paired(prepared))
+
     def cumulative(self, prepared: list[Any], rows: Ints) -> tuple[Floats, Floats]:
         below, through = zip(*(family.cumulative(own, rows) for family, own in self._paired(prepared)), strict=True)
         return self._side_by_side(below), self._side_by_side(through)
@@ -153,18 +157,33 @@ class ByColumn(Emission):
     def draw(self, states: Ints, rng: np.random.Generator) -> dict[Any, Any]:
         return self.draw_given(states, rng, None)
 
+    @cached_property
+    def _following(self) -> dict[Any, Any]:
+        """The regressions, which may read other columns. They are drawn after those, and together."""
+        return {key: family for key, family in self.items() if hasattr(family, "predictors")}
+
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> dict[Any, Any]:
         drawn: dict[Any, Any] = {}
         for key, family in self.items():
-            drawn |= _by_name(key, family.draw_given(states, rng, data), states.shape)
-        return drawn
+            if key not in self._following:
+                drawn |= _by_name(key, family.draw_given(states, rng, data), states.shape)
+        if self._following:
+            from hmmkit.emissions.regression_paths import simulated  # only a model with formulas pays for them
+
+            drawn |= simulated(self._following, drawn, states, rng, data)
+        return {name: drawn[name] for name in self.column_names}
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Any:
         drawn: dict[Any, Any] = {}
         for key, (family, own) in zip(self.names, self._split(past), strict=True):
-            histories = states % (self.n_states or 0) ** (family.memory + 1)
-            drawn |= _by_name(key, family.draw_ahead(histories, rng, own, future), states.shape)
-        return drawn
+            if key not in self._following:
+                histories = states % (self.n_states or 0) ** (family.memory + 1)
+                drawn |= _by_name(key, family.draw_ahead(histories, rng, own, future), states.shape)
+        if self._following:
+            from hmmkit.emissions.regression_paths import continued
+
+            drawn |= continued(self._following, drawn, states % (self.n_states or 0), rng, past, future)
+        return {name: drawn[name] for name in self.column_names}
 
 
 def _by_name(key: Any, values: Any, shape: tuple[int, ...]) -> dict[Any, Any]:

@@ -41,7 +41,7 @@ class Regression(Emission):
     family: Any
     predictors: tuple[Predictor, ...]
     response: Any  # the name of its column, once that is known
-    siblings: tuple[Any, ...]  # the model's other columns
+    modelled: tuple[Any, ...]  # those of all the model's columns, if it has several
 
     def __init__(self, family: Any, **formulas: Any) -> None:
         if not isinstance(family, Scalar):
@@ -49,7 +49,7 @@ class Regression(Emission):
         predictors = tuple(each for name, given in formulas.items() for each in predictors_for(family, name, given))
         marks = {name: mark for name, mark in family.constraints.items() if name not in formulas}
         family = family.with_values(**dict.fromkeys(formulas), constraints=marks)
-        self.__dict__.update(family=family, predictors=predictors, response=None, siblings=())
+        self.__dict__.update(family=family, predictors=predictors, response=None, modelled=())
         self.__post_init__()
 
     def settle(self) -> None:
@@ -119,7 +119,7 @@ class Regression(Emission):
     def covariate_names(self) -> tuple[str, ...]:
         """Until the response is known, any column that is only read lagged might be it."""
         names = (name for name, lag in self.uses if not lag or self.response is not None)
-        modelled = (self.response, *self.siblings)
+        modelled = (self.response, *self.modelled)
         return (*(name for name in dict.fromkeys(names) if name not in modelled), *self.family.covariate_names())
 
     def among(self, modelled: tuple[str, ...], own: tuple[str, ...]) -> Self:
@@ -130,7 +130,7 @@ class Regression(Emission):
                 raise ModelError(f"a formula reads its own response; write lag({name}) for the row before")
             if (name, 0) in self.uses:  # an order rules out columns that would each explain the other
                 raise ModelError(f"{own[0]!r} is regressed on {name!r} in the same row, so list {name!r} before it")
-        return self.with_values(response=own[0], siblings=tuple(name for name in modelled if name != own[0]))
+        return self.with_values(response=own[0], modelled=tuple(modelled) if len(modelled) > 1 else ())
 
     def for_chain(self, chain: Chain) -> Self:
         return self.with_values(**self._for_states(self.n_states or chain.n_states))
@@ -149,11 +149,16 @@ class Regression(Emission):
             raise DataError(
                 f"the response could be any of {columns.keys}; name it before the ~ of the formula, as in 'y ~ x'"
             )
+        columns.expect_width(1)
         name = self.own_name if data.names is None else (columns.keys or ())[0]
         if (name, 0) in self.uses:
             raise ModelError(f"a formula reads its own response; write lag({name}) for the row before")
-        read = {used: regressor(data.column(used)) for used, _ in self.uses if used in self.siblings}
-        return name, read | {name: columns.numbers(1)[:, 0]}
+
+        def column(used: Any) -> Any:
+            return Columns(data, (self.modelled.index(used),)).raw() if data.names is None else data.column(used)
+
+        read = {used: regressor(column(used)) for used, _ in self.uses if used in self.modelled and used != name}
+        return name, read | {name: paths.observed(columns)[:, 0]}
 
     def adapted(self, columns: Columns) -> Self:
         name, modelled = self._modelled(columns)
@@ -162,11 +167,14 @@ class Regression(Emission):
         return self.with_values(predictors=predictors, response=response)
 
     def prepare(self, columns: Columns) -> Design:
-        (name, modelled), data, trials = self._modelled(columns), columns.data, None
+        modelled, data, trials = self._modelled(columns)[1], columns.data, None
         blocks = [p.regressors(p.formula.design(data, modelled)) for p in self.predictors]
         if counted := self.family.covariate_names():
             trials = Columns(data, counted).numbers(1)[:, 0]
-        return Design(read_only(np.column_stack([*blocks, modelled[name]])), self.family.prepare(columns), trials)
+        return Design(read_only(np.column_stack([*blocks, columns.numbers(1)])), self.family.prepare(columns), trials)
+
+    def usable(self, prepared: Design) -> Bools:
+        return ~np.isnan(prepared.z[:, :-1]).any(1)
 
     # The two ways of lowering
 

@@ -15,7 +15,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
 from hmmkit.core.terms import Computed, Quadratic, Term
 from hmmkit.emissions.multinormal import whitening
 from hmmkit.emissions.regression_steps import is_free, newton_step, side_by_side, solved
-from hmmkit.emissions.spread import floored_covariance, variance_floor
+from hmmkit.emissions.spread import floored_covariance, on_a_plane, on_a_point, variance_floor
 
 # A residual variance is a difference of sums of squares. Below this share of them it is rounding error.
 RESOLUTION = 1e-14
@@ -202,12 +202,16 @@ class Line:
         rise = 0.0 if self.memory else step[..., -1] - centred * (step[..., :size] @ self.origin)
         return replace(self, constant=self.constant + rise, slopes=self.slopes + step[..., :size])
 
+    def _response(self, pooled: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each state's (K, 1) weight, and the (K, D) mean and variance of its responses."""
+        size, weight = self.slopes.shape[2], pooled[:, -1, -1:]
+        shift, square = ratio(pooled[:, -1, size:-1], weight), ratio(pooled.diagonal(0, 1, 2)[:, size:-1], weight)
+        return weight, self.centres[: len(pooled), size:] + shift, square - shift**2
+
     def _floor(self, pooled: Floats) -> Floats:
         """(D,): the least variance that a state may have."""
-        size, weight = self.slopes.shape[2], pooled[:, -1, -1:]
-        shift, square = ratio(pooled[:, -1, size:-1], weight), pooled.diagonal(0, 1, 2)[:, size:-1]
-        mean, variance = self.centres[: len(pooled), size:] + shift, ratio(square, weight) - shift**2
-        return np.maximum(variance_floor(weight, mean, variance), RESOLUTION * ratio(square.sum(0), weight.sum()))
+        square = ratio(pooled.diagonal(0, 1, 2)[:, self.slopes.shape[2] : -1].sum(0), pooled[:, -1, -1].sum())
+        return np.maximum(variance_floor(*self._response(pooled)).max(0), RESOLUTION * square)
 
     def _best_cov(self, stats: Statistics, numbers: Ints) -> "Line":
         pooled, together = self._by_state(self._moments(stats)), (numbers[:, None] == numbers).astype(float)
@@ -219,10 +223,13 @@ class Line:
 
     def collapsed(self, stats: Statistics, ties: Ties) -> Bools:
         """States whose line passes through all their rows, in some direction."""
-        sd = np.sqrt(self.cov.diagonal(0, 1, 2))
-        flat = np.linalg.eigvalsh(self.cov / sd[:, :, None] / sd[:, None, :])[:, 0] < 1e-8
-        narrow = (sd**2 < 100 * self._floor(self._by_state(self._moments(stats)))).any(1)
-        return (flat | narrow) & (ties.cov >= 0)
+        pooled, variance = self._by_state(self._moments(stats)), self.cov.diagonal(0, 1, 2)
+        (weight, mean, spread), floor = self._response(pooled), self._floor(pooled)
+        varies = on_a_point(weight, mean, spread, np.zeros_like(mean))
+        found = (varies & (variance < 100 * floor)).any(1)
+        if len(floor) > 1:
+            found |= on_a_plane(weight, 0 * mean, self.cov, floor[None].repeat(len(mean), 0))
+        return found & (ties.cov >= 0)
 
 
 def mean_of_rows(values: Floats) -> Floats:

@@ -48,7 +48,10 @@ def continued(
 ) -> dict[str, Any]:
     """As `simulated`, for (n, H) paths that all continue the last sequence of `past`."""
     (count, steps), uses = states.shape, _uses(regressions)
-    back, ahead = max((lag for _, lag in uses), default=0), {name: regressor(values.ravel()).reshape(count, -1) for name, values in drawn.items()}
+    back, ahead = (
+        max((lag for _, lag in uses), default=0),
+        {name: regressor(values.ravel()).reshape(count, -1) for name, values in drawn.items()},
+    )
     ahead |= {name: np.full(steps, np.nan) for name in regressions}
     for name in _covariates(regressions, drawn):
         needed = steps - min(lag for used, lag in uses if used == name)
@@ -61,7 +64,10 @@ def continued(
     def history(name: str) -> Any:
         if name not in regressions and name not in drawn:
             return covariate(past.data, name)
-        return past.numbers(1)[:, 0] if past.data.names is None else regressor(past.data.column(name))
+        if past.data.names is not None:
+            return regressor(past.data.column(name))
+        own = next(iter(regressions.values()))  # an array's columns are in the model's order
+        return observed(past)[:, own.modelled.index(name) if past.width > 1 else 0]
 
     columns = {}
     for name in {*regressions, *(name for name, _ in uses)}:
@@ -74,6 +80,11 @@ def continued(
     rows, padded = np.flatnonzero(depth >= back), np.pad(states, ((0, 0), (back, 0))).ravel()
     _fill(regressions, columns, padded, rows, depth, lambda row: f"future row {depth[row] - back}", rng)
     return {name: _typed(columns[name][rows], regressions[name]).reshape(count, steps) for name in regressions}
+
+
+def observed(columns: Columns) -> Floats:
+    """(T, D) values to take lags of. A wrapper may hide rows from its family, but they are still the past."""
+    return Columns(columns.data, columns.keys).numbers()
 
 
 def last_rows(data: Sequences, values: Any, count: int) -> Any:

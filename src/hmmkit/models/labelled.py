@@ -4,9 +4,9 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, add_statistics, log, read_only
 from hmmkit.core.compiling import kernel
+from hmmkit.core.term_values import term_sums, term_values
 from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Expectation, Trellis
-from hmmkit.engine.reference.terms import term_sums, term_values
 
 # Below this many edges the recursions are as quick as counting.
 FEW_EDGES = 128

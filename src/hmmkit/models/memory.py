@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics, read_only
+from hmmkit.core.arrays import Ints, Statistics, read_only
 from hmmkit.core.errors import ModelError
-from hmmkit.core.terms import Computed, Gaussian, Table, Term
+from hmmkit.core.term_values import term_sums, term_values
+from hmmkit.core.terms import Computed, Gaussian, Linear, Quadratic, Table, Term
 from hmmkit.core.trellis import Edges, Expectation, Graph, summed_by
 
 MAX_EDGES = 2**23
+# Terms whose columns can be copied by indexing their arrays. The others are worked out narrow and then spread.
+BY_COLUMN = (Table, Gaussian, Quadratic, Linear)
 
 
 class Layout(NamedTuple):
@@ -88,14 +91,14 @@ def folded(found: Expectation, graph: Graph, terms: list[Term], memory: int) -> 
         moves = _gathered(probs, found.moves, layout.parent, n_edges)
     size, sums = graph.n_visible ** (memory + 1), []
     for term, own in zip(terms, found.sums, strict=False):
-        width = size if isinstance(term, Computed) else _width(term)
+        width = _width(term) if isinstance(term, BY_COLUMN) else size
         sums.append(own if width == size else _gathered(term, own, np.arange(size) % width, width))
     return Expectation(found.logliks, start, moves, sums)
 
 
 def _width(term: Term) -> int:
-    if isinstance(term, Computed):
-        return term.values(np.zeros(1, np.int64)).shape[1]
+    if not isinstance(term, BY_COLUMN):
+        return term_values(term, np.zeros(1, np.int64)).shape[1]
     return term.values.shape[1] if isinstance(term, Table) else len(term[1])
 
 
@@ -103,20 +106,18 @@ def _copied(term: Term, columns: Ints, width: int) -> Any:
     """The term whose column j is this one's `columns[j]`."""
     if isinstance(term, Table):
         return Table(term.codes, read_only(term.values[:, columns]))
-    if not isinstance(term, Computed):
-        by_column: Any = term[1:]
-        return term._make([term[0], *(read_only(array[columns]) for array in by_column)])
-    values, sums = term
-
-    def own_sums(rows: Ints, weights: Floats) -> Statistics:
-        return None if sums is None else sums(rows, summed_by(columns, weights, width))
-
-    return Computed(lambda rows: values(rows)[:, columns], own_sums)
+    if isinstance(term, BY_COLUMN):
+        arrays: Any = term[1:]
+        return term._make([term[0], *(read_only(array[columns]) for array in arrays)])
+    return Computed(
+        lambda rows: term_values(term, rows)[:, columns],
+        lambda rows, weights: term_sums(term, rows, summed_by(columns, weights, width)),
+    )
 
 
 def _gathered(term: Term, sums: Statistics, columns: Ints, width: int) -> Statistics:
     """The sums of a `_copied` term, as those of the original."""
-    if isinstance(term, Computed):
+    if not isinstance(term, BY_COLUMN):
         return sums
     axis = 1 if isinstance(term, Table | Gaussian) else 0
     total = np.zeros((*sums.shape[:axis], width, *sums.shape[axis + 1 :]))
