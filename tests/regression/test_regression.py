@@ -27,6 +27,9 @@ class Bell(hk.Scalar):
     def logpdf(self, x):
         return -0.5 * ((x - self.mean) / self.sd) ** 2 - np.log(self.sd * np.sqrt(2 * np.pi))
 
+    def draw(self, states, rng):
+        return rng.normal(self.mean[states], self.sd[states])
+
 
 def line(formula, intercept, slopes):
     return hk.Predictor(formula, intercept, slopes)

@@ -232,7 +232,7 @@ def places(offsets: Ints) -> Ints:
 
 def covariate(data: Sequences, name: str) -> Any:
     """A column in sorted order: floats, or objects if it holds categories."""
-    values, form = data.covariate(name), data.form
+    values, form = data.covariate(name), getattr(data.form, "parts", [data.form])[0]
     series = form.series(data.require(name)) if data.has(name) and hasattr(form, "series") else None
     if series is not None and type(series.dtype).__name__ in ("Categorical", "Enum"):
         return values.astype(object)

@@ -90,12 +90,13 @@ def observed(columns: Columns) -> Floats:
 def last_rows(data: Sequences, values: Any, count: int) -> Any:
     """The end of the last sequence, which a forecast with lags starts from."""
     length = int(data.offsets[-1] - data.offsets[-2])
+    rows = "row" if count == 1 else f"{count} rows"
     if length < count:
-        raise DataError(f"the forecast carries on from the last {count} rows, but the sequence has {length}")
+        raise DataError(f"the forecast carries on from the last {rows}, but the sequence has {length}")
     recent = values[len(values) - count :]
     if (gaps := absent(recent).reshape(count, -1).any(1)).any():
         place = data.where(len(values) - count + int(gaps.argmax()))
-        raise DataError(f"{place} has a missing value, but the forecast carries on from the last {count} rows")
+        raise DataError(f"{place} has a missing value, but the forecast carries on from the last {rows}")
     return recent
 
 
