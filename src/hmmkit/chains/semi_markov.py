@@ -202,6 +202,11 @@ class SemiMarkov(LoweredChain):
         start[0, -1] = self.start
         return Graph(start.ravel(), Edges(source, target, probs), state.ravel() % size)
 
+    def stays_by_age(self, start: Floats, moves: Floats) -> Floats:
+        """From a graph's expected counts, how many stays reach each age. Age 0 counts only those at first rows."""
+        width = (1 + self.stationary_start) * self.n_states
+        return np.append(start.sum(), moves[: len(start) - width].reshape(-1, width).sum(1))
+
     def statistics(self, prepared: Any, start: Floats, moves: Statistics) -> Statistics:
         shape, (left, entered) = (-1, 1 + self.stationary_start, self.n_states), np.nonzero(self.transitions)
         first, lasted = start.reshape(shape)[0], moves[: len(start)].reshape(shape)

@@ -7,12 +7,13 @@ cut gives a lower bound on every likelihood, and favouring them gives an upper o
 from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.errors import DataError
-from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.core.trellis import Expectation, Graph, Trellis
 
 if TYPE_CHECKING:
     from hmmkit.models.prepared import Prepared
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-10
 # The most rows of one sequence times states of the graph that deepening may lead to.
 MAX_CELLS = 2**31
+_ages_last_needed: "WeakKeyDictionary[Prepared, int]" = WeakKeyDictionary()
 
 
 def _has_cut(chain: Any) -> bool:
@@ -60,6 +62,30 @@ def exact_graph(chain: Any, prepared: "Prepared", lowered: Callable[[Graph], Tre
             break
         cut = _deeper(chain, cut, longest)
     return chain.graph(cut)
+
+
+def exact_expectation(chain: Any, prepared: "Prepared", expect: Callable[[Graph], Expectation]) -> Expectation:
+    """One E-step on the upper bound is enough, if it shows that next to no stay reached the cut."""
+    if prepared.for_chain is not None or not _has_cut(chain):
+        return expect(chain.graph(prepared.for_chain))
+    data = prepared.data
+    cut = chain.first_cut(longest := int(np.diff(data.offsets).max()))
+    # A fit asks again and again about the same data, and needs much the same cut each time.
+    if (ages := _ages_last_needed.get(prepared)) and not chain.is_exact_at(cut, longest):
+        cut = cut._replace(ages=min(ages, longest))
+    lightest = 1.0 if data.weights is None else data.weights[data.weights > 0].min(initial=np.inf)
+    negligible = (TOLERANCE / 100 + 1e-16 * data.n_rows) * lightest
+    while not (exact := chain.is_exact_at(cut, longest)):
+        found = expect(chain.graph(cut._replace(tail="favoured")))
+        stays = chain.stays_by_age(found.start, found.moves)
+        if stays[-1] <= negligible:
+            break
+        cut = _deeper(chain, cut, longest)
+    if exact:
+        found = expect(chain.graph(cut))
+        stays = chain.stays_by_age(found.start, found.moves)
+    _ages_last_needed[prepared] = int(1.2 * (stays > negligible).sum()) + 4
+    return found
 
 
 def exact_best(

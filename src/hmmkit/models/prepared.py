@@ -12,9 +12,9 @@ from hmmkit.core.forms import is_missing
 from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Table, Term
-from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.core.trellis import Expectation, Graph, Trellis
 from hmmkit.engine import engine_on
-from hmmkit.models.cut import exact_graph
+from hmmkit.models.cut import exact_expectation, exact_graph
 from hmmkit.models.memory import folded, widened, with_histories
 
 if TYPE_CHECKING:
@@ -63,10 +63,8 @@ class Prepared:
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
         terms = model.emission.terms(self.for_emission)
-        return self._lowered(model, self._graph(model, terms, ending), terms, ending)
-
-    def _graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
-        return exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
+        graph = exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
+        return self._lowered(model, graph, terms, ending)
 
     def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
         if self.memory:
@@ -92,10 +90,12 @@ class Prepared:
     def expect(self, model: "HMM") -> tuple[float, Statistics]:
         """The E-step: the log-likelihood, and statistics that add across any split of the sequences."""
         terms = model.emission.terms(self.for_emission)
-        graph = self._graph(model, terms, True)
-        found = self.engine.expect(self._lowered(model, graph, terms, True))
-        if self.memory:
-            found = folded(found, graph, terms, self.memory)
+
+        def run(graph: Graph) -> Expectation:
+            found = self.engine.expect(self._lowered(model, graph, terms, True))
+            return folded(found, graph, terms, self.memory) if self.memory else found
+
+        found = exact_expectation(model.chain, self, run)
         return self.total(found.logliks), {
             "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
             "emission": model.emission.statistics(self.for_emission, found.sums[: len(terms)]),
