@@ -68,3 +68,4 @@ from .chains.continuous_time import ContinuousTime as ContinuousTime
 from .chains.controlled import Controlled as Controlled
 from .chains.input_driven import InputDriven as InputDriven
 from .chains.semi_markov import SemiMarkov as SemiMarkov
+from . import plot as plot

@@ -15,7 +15,7 @@ from hmmkit.models.forecast_law import Outlook, Piece, is_numeric, symbols_of
 from hmmkit.models.forecast_rows import future_cells, given_times, horizon_of, past_cells
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.simulation import Simulation
-from hmmkit.models.stream_rows import TIMES, Cells, as_sequences, lowered, uses_times
+from hmmkit.models.stream_rows import TIMES, Cells, as_sequences, lowered, time_column, uses_times
 from hmmkit.models.stream_steps import PackedGraph, take_rows
 
 if TYPE_CHECKING:
@@ -188,10 +188,13 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     """
     rows = model.prepare(data).data
     steps, ids = _checked_steps(model, steps, len(rows)), rows.ids or list(range(len(rows)))
-    coming = future_cells(model, future, ids if len(ids) > 1 or rows.ids else [None], rows.by, rows.time, steps)
+    time = time_column(model, rows.time)
+    coming = future_cells(model, future, ids if len(ids) > 1 or rows.ids else [None], rows.by, time, steps)
     if times is None and TIMES not in coming and rows.step is not None:
         coming[TIMES] = np.concatenate([rows.times_after(sequence, steps) for sequence in range(len(rows))])
-    past = past_cells(model, rows) | ({} if rows.times is None else {TIMES: rows.times})
+    past = past_cells(model, rows)
+    if rows.times is not None or time is not None:
+        past[TIMES] = rows.column(time) if rows.times is None else rows.times
     outlook, times = _outlook(model, _last_laws(model, rows), past, rows.offsets, steps, coming, times)
     return Forecasts(outlook, ids, rows.by, times) if rows.one_or_each([None]) else Forecast(outlook, None, times)
 

@@ -44,7 +44,8 @@ def past_cells(model: "HMM", data: Sequences) -> Cells:
     names, covariates = model.emission.column_names or model.columns, covariates_of(model)
     if data.names is not None:
         cells = {name: data.covariate(name) for name in covariates}
-        cells |= {name: data.column(name) for name in names or data.names if names or name not in covariates}
+        others = (*covariates, *model.chain.covariate_names())
+        cells |= {name: data.column(name) for name in names or data.names if names or name not in others}
     else:
         values = data.sorted(data.form.values)
         cells = dict(zip(names, values.reshape(len(values), -1).T, strict=True)) if names else {UNNAMED: values}

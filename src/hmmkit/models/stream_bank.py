@@ -22,6 +22,7 @@ from hmmkit.models.stream_rows import (
     covariates_of,
     lowered,
     rows_needed,
+    time_column,
     uses_times,
     with_blanks,
 )
@@ -50,7 +51,7 @@ class Bank:
             raise ModelError(f"lag must be a whole number, 0 or more, not {lag!r}")
         if getattr(model.chain, "lag", 1) > 1:
             raise ModelError(f"one step of this chain spans {model.chain.lag} rows, so it cannot follow single rows")
-        self.model, self.lag, self.by, self.time = model, int(lag), by, time
+        self.model, self.lag, self.by, self.time = model, int(lag), by, time_column(model, time)
         self.step = step if step is None or step is False else as_step(step)
         self.lock = threading.Lock()
         self.slots: dict[Hashable, int] = {}

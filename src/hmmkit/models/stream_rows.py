@@ -69,7 +69,13 @@ def uses_times(chain: Any) -> bool:
 
 
 def covariates_of(model: "HMM") -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*model.chain.covariate_names(), *model.emission.covariate_names()]))
+    """Times travel apart, so a chain's column of them is not among these."""
+    own = () if uses_times(model.chain) else model.chain.covariate_names()
+    return tuple(dict.fromkeys([*own, *model.emission.covariate_names()]))
+
+
+def time_column(model: "HMM", named: str | None) -> str | None:
+    return model.chain.time if named is None and uses_times(model.chain) else named  # type: ignore[no-any-return]
 
 
 def rows_needed(model: "HMM") -> int:

@@ -1,0 +1,169 @@
+"""Data as a picture needs it: plain arrays in time order, cut into no more bins than there are pixels."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.columns import Columns
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.forms import factorise
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.subsets import Subset
+from hmmkit.emissions.by_column import ByColumn
+from hmmkit.models.hmm import HMM
+from hmmkit.models.prepared import modelled_columns, state_codes
+
+MOST_BINS = 1200
+
+
+class InOrder(Subset):
+    """Some sequences, whose results are plain arrays in sorted order, with the rows of holes."""
+
+    def __init__(self, whole: Sequences, first: int = 0, last: int | None = None, most_rows: int | None = None) -> None:
+        offsets = whole.offsets[first : None if last is None else last + 2]
+        if most_rows is not None and offsets[-1] - offsets[0] > most_rows:
+            offsets = np.append(offsets[offsets < offsets[0] + most_rows], offsets[0] + most_rows)
+        super().__init__(whole, np.arange(offsets[0], offsets[-1]), offsets - offsets[0])
+        self.ids = whole.ids and whole.ids[first : first + len(self)]
+
+    def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
+        return values
+
+    def unsorted(self, values: Any) -> Any:
+        return values
+
+    def one_or_each(self, results: list[Any]) -> Any:
+        return results
+
+
+def model_of(source: Any) -> Any:
+    """Fits and posteriors hold a model."""
+    return getattr(source, "model", source)
+
+
+def hidden_markov(source: Any) -> HMM:
+    if not isinstance(model := model_of(source), HMM):
+        raise ModelError(f"this picture needs a hidden Markov model or its fit, not a {type(model).__name__}")
+    return model
+
+
+def rows_of(source: Any, data: Any, sequence: Any = None, most_rows: int | None = None) -> InOrder:
+    """`data`, or else the fit's own. `sequence` picks one by id or position."""
+    if data is None and (data := getattr(source, "data", None)) is None:
+        raise DataError("this picture needs data: pass it after the model, or pass a fit")
+    whole = Sequences.of(getattr(data, "whole", data) if hasattr(data, "lag") else data, _chain(source))
+    if sequence is None:
+        return InOrder(whole, most_rows=most_rows)
+    if whole.ids is not None and sequence in whole.ids:
+        sequence = whole.ids.index(sequence)
+    elif not isinstance(sequence, int | np.integer) or not 0 <= sequence < len(whole):
+        raise DataError(f"the data has no sequence {sequence!r}; it has {whole.ids or list(range(len(whole)))!r:.200}")
+    return InOrder(whole, sequence, sequence, most_rows)
+
+
+def _chain(source: Any) -> Any:
+    return getattr(model_of(source), "chain", None)
+
+
+def decoded(model: HMM, rows: InOrder, decoder: str) -> Ints:
+    """(T,) state numbers."""
+    if decoder in ("filter", "smooth"):
+        return np.asarray(getattr(model, decoder)(rows).argmax(1))
+    if decoder != "viterbi":
+        raise ModelError(f'decoder must be "viterbi", "smooth" or "filter", not {decoder!r}')
+    path = model.viterbi(rows)
+    return path if model.chain.states is None else state_codes(model.chain, *factorise(path), rows)
+
+
+class Variable(NamedTuple):
+    """One modelled column, its family, and its position among that family's columns and among all."""
+
+    name: Any
+    family: Any
+    within: int
+    position: int
+    columns: Columns
+
+    @property
+    def title(self) -> Any:
+        return self.name if isinstance(self.name, str) else f"column {self.name}" if self.name is not None else "value"
+
+    def symbols(self) -> tuple[Sequence[Any], Floats] | None:
+        """The family's symbols and each row's position among them, NaN where missing; None for numbers."""
+        if (known := getattr(self.family, "symbols", None)) is None:
+            return None
+        distinct, codes = self.columns.symbols()
+        position = {symbol: at for at, symbol in enumerate(known)}
+        return known, np.array([position.get(value, np.nan) for value in distinct], float)[codes]
+
+    def numbers(self) -> Floats:
+        return self.columns.numbers()[:, 0]
+
+
+def variables(model: Any, rows: Sequences) -> list[Variable]:
+    if isinstance(model, HMM):
+        emission, whole = model.emission, modelled_columns(rows, model.chain, model.emission, model.columns)
+        names = emission.column_names or model.columns
+    else:
+        emission, names = None, getattr(model, "columns", None)
+        whole = Columns.named(rows, names)
+    keys = whole.keys or tuple(range(whole.width))
+    names = names or (keys if whole.width > 1 or whole.keys else (None,))
+    if hasattr(emission, "symbols"):
+        return [Variable(names[0] if len(names) == 1 else ", ".join(map(str, names)), emission, 0, 0, whole)]
+    owners = [(emission, within) for within in range(whole.width)]
+    if isinstance(emission, ByColumn):
+        sizes = (len(key) if isinstance(key, tuple) else 1 for key in emission)
+        owners = [(own, at) for own, size in zip(emission.values(), sizes, strict=True) for at in range(size)]
+    return [Variable(names[at], *owners[at], at, Columns(rows, (keys[at],))) for at in range(whole.width)]
+
+
+def variable(model: Any, rows: Sequences, column: Any) -> Variable:
+    """By name or position; the first by default."""
+    found = variables(model, rows)
+    for own in (
+        *(own for own in found if own.name == column),
+        *(own for own in found if own.position == (column or 0)),
+    ):
+        return own
+    raise DataError(f"the model has no column {column!r}; it has {[own.name for own in found]!r:.200}")
+
+
+class Bins(NamedTuple):
+    """Runs of consecutive rows, and where they lie along the horizontal axis."""
+
+    starts: Ints  # (B,), each one's first row
+    x: Any  # (B,), its middle
+    edges: Any  # (B + 1,)
+    counts: Ints
+    title: Any
+
+    def means(self, values: Floats) -> Floats:
+        return np.add.reduceat(values[: self.starts[-1] + self.counts[-1]], self.starts) / self.counts[:, None]
+
+    def shares(self, codes: Ints, size: int) -> Floats:
+        """(B, size): how much of each bin has each code."""
+        cells = np.arange(len(self.starts)).repeat(self.counts) * size + codes[self.span]
+        return np.bincount(cells, minlength=len(self.starts) * size).reshape(-1, size) / self.counts[:, None]
+
+    @property
+    def span(self) -> slice:
+        return slice(self.starts[0], self.starts[-1] + self.counts[-1])
+
+
+def bins_of(data: Sequences, rows: slice | None, most: int = MOST_BINS) -> Bins:
+    """Along time for one sequence that has times. Several lie end to end, along their rows."""
+    begin, end, stride = (rows or slice(None)).indices(data.n_rows) if isinstance(rows, slice | None) else (0, 0, 0)
+    if end <= begin or stride != 1:
+        raise DataError(f"rows must be a slice of the {data.n_rows:,} rows, such as slice(0, 100), not {rows!r}")
+    timed = data.times is not None and len(data) == 1 and data.times[begin] < data.times[end - 1]
+    x = data.times[begin:end] if timed else np.arange(begin, end)
+    x = x.astype("M8[us]") if x.dtype.kind == "M" else x / np.timedelta64(1, "s") if x.dtype.kind == "m" else 1.0 * x
+    starts = np.arange(0, len(x), -(-len(x) // most))
+    counts, half = np.diff(starts, append=len(x)), (x[-1] - x[0]) / (2 * (len(x) - 1)) if len(x) > 1 else 0.5
+    inner = x[starts[1:] - 1] + (x[starts[1:]] - x[starts[1:] - 1]) / 2
+    edges = np.concatenate([[x[0] - half], inner, [x[-1] + half]])
+    title = (data.time or "time") if timed else "row" if len(data) == 1 else f"row ({len(data):,} sequences end to end)"
+    return Bins(begin + starts, x[starts + counts // 2], edges, counts, title)
