@@ -40,7 +40,11 @@ def test_states_are_the_filter_through_blank_rows_and_a_stream_agrees(name):
     given = options(model, 5) | ({} if time is None else {"times": 1000 + table(5)["t"][:5]})
     ahead = model.forecast(whole(rows, time), 5, **given)
     if isinstance(rows, pl.DataFrame):
-        blank = table(5)[:5].with_columns(pl.col("t") + 1000).select("x", "t")
+        blank = (
+            table(5)[:5]
+            .with_columns(pl.col("t") + 1000)
+            .select("x", "t", *model.chain.covariate_names() * (name == "controlled"))
+        )
         longer = pl.concat([rows, blank], how="diagonal")
     else:
         longer = np.concatenate([rows, np.full((5, *rows.shape[1:]), None)])

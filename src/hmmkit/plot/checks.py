@@ -168,7 +168,7 @@ def parameter_groups(rows: Sequence[Any]) -> dict[str, list[Any]]:
     for row in rows:
         name = row.parameter
         # Names of columns and states may hold brackets of their own, so a parameter's name is known by what precedes.
-        begins = (at for at, letter in enumerate(name) if letter == "[" and not name[at:].partition("]")[2][:1] == ".")
+        begins = (at for at, letter in enumerate(name) if letter == "[" and name[at:].partition("]")[2][:1] != ".")
         groups.setdefault(name[: next(begins, None)], []).append(row)
     return groups
 

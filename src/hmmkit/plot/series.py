@@ -130,7 +130,7 @@ def probabilities(
     causal: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each state's probability given all rows or, if `causal`, the rows so far: stacked, or a heat map of many states."""
+    """Each state's probability given all rows or, if `causal`, the rows so far: stacked, or as a heat map."""
     data, model = rows_of(model, data, sequence), hidden_markov(model)
     bins, title = share_bins(data, rows), f"{'filtered' if causal else 'smoothed'} probability"
     shares = bins.means((model.filter if causal else model.smooth)(data))

@@ -10,12 +10,14 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.patches import Patch
 
 from hmmkit.core.arrays import Floats
-from hmmkit.learn.describe import printable
+from hmmkit.models.display import printable
 
 # The colours of Okabe and Ito, which stay apart under every common kind of colour blindness.
 DISTINCT = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999")
 INK, FAINT = "#222222", "#bbbbbb"
 MOST_NAMED = 40
+# The id of axes whose figure may take the size that suits the picture.
+ANY_SIZE = "any-size"
 
 
 def palette(n_states: int) -> list[str]:
@@ -41,6 +43,8 @@ def axes(ax: Axes | None, width: float = 6.0, height: float = 3.8) -> Axes:
         import matplotlib.pyplot as plt
 
         ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    elif ax.get_gid() == ANY_SIZE:
+        ax.figure.figure.set_size_inches(width, height)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
