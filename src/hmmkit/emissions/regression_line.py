@@ -256,4 +256,4 @@ def line_features(z: Floats, width: int) -> Floats:
     size, line = z.shape[1] - width, rough_line(z, width, np.ones((len(z), 1)))
     noise = z[:, size:] - line.predicted(z[:, :size])[:, 0]
     tilt = np.sign(z[:, : min(size, 3)] - line.origin[:3]) * noise[:, :1]
-    return np.concatenate([z[:, size:], noise, np.abs(noise), tilt], axis=1)
+    return np.concatenate([np.where(np.isnan(noise), np.nan, z[:, size:]), noise, np.abs(noise), tilt], axis=1)

@@ -15,6 +15,7 @@ from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Expectation, Graph, Trellis
 from hmmkit.engine import engine_on
 from hmmkit.models.cut import exact_expectation, exact_graph
+from hmmkit.models.labelled import counted
 from hmmkit.models.memory import folded, widened, with_histories
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Prepared:
         self.memory = emission.memory
         self.for_chain = chain.observing(chain.prepare(data), self.columns)
         self.labels = None if data.labels is None else state_codes(chain, *data.labels, data)
+        self._all_labelled = self.labels is not None and data.device == "cpu" and self.labels.max() < chain.n_states
 
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
@@ -87,15 +89,22 @@ class Prepared:
     def loglik(self, model: "HMM") -> float:
         return self.total(self.engine.logliks(self.trellis(model)))
 
-    def expect(self, model: "HMM") -> tuple[float, Statistics]:
-        """The E-step: the log-likelihood, and statistics that add across any split of the sequences."""
+    def expect(self, model: "HMM", seed: int | None = None) -> tuple[float, Statistics]:
+        """The E-step: the log-likelihood, and statistics that add across any split of the sequences.
+
+        With a `seed`, the statistics are those of one path drawn from the posterior.
+        """
         terms = model.emission.terms(self.for_emission)
 
         def run(graph: Graph) -> Expectation:
-            found = self.engine.expect(self._lowered(model, graph, terms, True))
+            trellis = self._lowered(model, graph, terms, True)
+            found = counted(trellis, self.labels) if self.labels is not None and self._all_labelled else None
+            if found is None:
+                found = self.engine.expect(trellis) if seed is None else self.engine.expect_sampled(trellis, seed)
             return folded(found, graph, terms, self.memory) if self.memory else found
 
-        found = exact_expectation(model.chain, self, run)
+        # One drawn path cannot show that a semi-Markov cut is deep enough, so for a draw it is settled beforehand.
+        found = exact_expectation(model.chain, self, run) if seed is None else run(self._graph(model, terms, True))
         return self.total(found.logliks), {
             "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
             "emission": model.emission.statistics(self.for_emission, found.sums[: len(terms)]),
