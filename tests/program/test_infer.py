@@ -163,7 +163,7 @@ def spinning():
         pass
 
 
-def used_up(items=(item for item in range(3))):  # noqa: B008
+def used_up(items=(item for item in range(3))):
     return hk.fold(lambda total, item: total + item, int(hk.flip()), items)
 
 

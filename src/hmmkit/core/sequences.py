@@ -44,6 +44,9 @@ class Sequences:
     # The distinct labels, missing ones included, and each row's position among them.
     labels: tuple[list[Hashable], Ints] | None = None
     weights: Floats | None = None
+    # How many rows one step spans, and how many times each stretch of time is then counted. See `Lagged`.
+    lag = 1
+    overlap: float = 1
     _as_given: "Sequences | None" = None
     _even = False
 
@@ -74,12 +77,15 @@ class Sequences:
     @classmethod
     def of(cls, data: Any, chain: Any = None) -> "Sequences":
         """Any data as a model reads it: with a missing row for each step of a hole, unless the chain uses the times."""
-        if not isinstance(data, Sequences):
-            return cls(data)
-        if data.times is None:
-            return data
-        given = data._as_given or data
-        return given if getattr(chain, "uses_times", False) else given._filled or given
+        rows: Sequences = data if isinstance(data, Sequences) else cls(data)
+        if rows.times is not None:
+            given = rows._as_given or rows
+            rows = given if getattr(chain, "uses_times", False) else given._filled or given
+        if (lag := getattr(chain, "lag", 1)) > 1 and rows.lag == 1:
+            from hmmkit.core.lagged import Lagged
+
+            return Lagged(rows, lag)
+        return rows
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

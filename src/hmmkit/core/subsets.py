@@ -21,7 +21,7 @@ class Subset(Sequences):
         self.form, self.names, self.by, self.time = whole.form, whole.names, whole.by, whole.time
         self.order = rows if whole.order is None else whole.order[rows]
         self.inserted = None if whole.inserted is None else whole.inserted[rows]
-        self.n_rows = len(rows)
+        self.n_rows, self.lag, self.overlap = len(rows), whole.lag, whole.overlap
         self.n_given = self.n_rows - (0 if self.inserted is None else int(self.inserted.sum()))
         self.times, self._step_given = None if whole.times is None else whole.times[rows], whole._step_given
         self.labels = None if whole.labels is None else (whole.labels[0], whole.labels[1][rows])

@@ -81,7 +81,7 @@ class TableForm(ArrayForm):
             native = self.table.to_native()
             return type(native)(values, index=native.index, columns=list(labels), copy=False)
         columns = values.reshape(len(values), -1).T
-        named = {str(label): _as_column(column) for label, column in zip(labels, columns, strict=True)}
+        named = {str(label): as_column(column) for label, column in zip(labels, columns, strict=True)}
         return nw.from_dict(named, backend=self.table.implementation).to_native()
 
 
@@ -164,7 +164,7 @@ def _as_array(series: nw.Series[Any]) -> Any:
     return series.to_numpy()
 
 
-def _as_column(values: Any) -> Any:
+def as_column(values: Any) -> Any:
     """State names of mixed or compound types have no column type, so they are written as text."""
     if values.dtype != object:
         return values

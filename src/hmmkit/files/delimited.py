@@ -67,8 +67,8 @@ def _is_unquoted(text: str, dialect: Dialect) -> bool:
     return counts.n_unique() == 1
 
 
-def delimited_grid(text: str, separator: str | None, title: str) -> tuple[pl.DataFrame, Dialect]:
-    """A row for each record, blank ones too, so that rows keep their numbers."""
+def delimited_grid(text: str, separator: str | None, title: str) -> tuple[pl.DataFrame, str]:
+    """A row for each record, blank ones too so that rows keep their numbers, and the separator."""
     lines = sample_lines(text)
     if separator is not None and len(separator := separator.replace("\\t", "\t").replace("tab", "\t")) != 1:
         raise DataError(f"the separator must be one character, not {separator!r}")
@@ -89,8 +89,8 @@ def delimited_grid(text: str, separator: str | None, title: str) -> tuple[pl.Dat
         with suppress(pl.exceptions.ComputeError):
             content = f"{dialect.separator.join(names)}\n{text}".encode()
             options = {"separator": dialect.separator, "quote_char": dialect.quote, "truncate_ragged_lines": True}
-            return pl.read_csv(content, infer_schema=False, **options), dialect  # type: ignore[arg-type]
-    return _loosely_quoted(text, dialect, names, title), dialect
+            return pl.read_csv(content, infer_schema=False, **options), dialect.separator  # type: ignore[arg-type]
+    return _loosely_quoted(text, dialect, names, title), dialect.separator
 
 
 def _loosely_quoted(text: str, dialect: Dialect, names: list[str], title: str) -> pl.DataFrame:

@@ -17,6 +17,10 @@ class Cells(NamedTuple):
     notes: list[str]
 
 
+class IfPresent(str):
+    """The name of a column of ids or times that a file may lack, such as one that a model was fitted with."""
+
+
 def folded(name: str) -> str:
     """A name without what people vary freely: letter case, width, and how words are joined."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -47,6 +51,12 @@ class FileForm(TableForm):
         if name in self.faults:
             raise DataError(self.faults[name])
         return super().series(name)
+
+    def typed_without_loss(self) -> pl.DataFrame:
+        """The typed table, but with codes such as 007, which numbers would not keep, as they were written."""
+        typed: pl.DataFrame = self.table.to_native()
+        codes = (c for c in self.written if c.dtype == pl.String and typed[c.name].dtype.is_numeric())
+        return typed.with_columns(column for column in codes if column.str.contains(r"^(0\d|\d{16,}$)").any())
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row + 1 if self.lines is None else self.lines[int(row)]} of {self.title}"

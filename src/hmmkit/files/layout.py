@@ -34,13 +34,13 @@ def numbered_dates(column: pl.Series) -> pl.Series:
     return pl.Series(column.name, np.rint(values * (1e6 / per_second)).astype("M8[us]"))
 
 
-def with_time_found(form: FileForm, dated: set[str], options: dict[str, Any]) -> Sequences:
+def with_time_found(form: FileForm, dated: set[str], modelled: set[str], options: dict[str, Any]) -> Sequences:
     """The data timed by its column of dates or of numbers named like a time, if that plainly orders the rows."""
     data, table = Sequences(form, **(options | {"step": None})), form.table.to_native()
     free = data.names or ()
     dates = [name for name in free if name in dated or table[name].dtype in (pl.Date, pl.Datetime)]
     numbers = [name for name in free if TIME_NAME.fullmatch(name) and table[name].dtype.is_numeric()]
-    for name in (dates + numbers)[:3] if len(free) > 1 else ():
+    for name in [name for name in dates + numbers if name not in modelled and len(free) > 1][:3]:
         try:
             timed = Sequences(form, time=name, **options)
         except DataError as error:

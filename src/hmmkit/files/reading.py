@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -14,10 +14,12 @@ from hmmkit.core.sequences import Sequences
 from hmmkit.files import texts
 from hmmkit.files.cells import Typist, decimal_mark
 from hmmkit.files.delimited import delimited_grid, sample_lines
-from hmmkit.files.form import Cells, FileForm, folded, matching
-from hmmkit.files.grids import table_in, tidied
-from hmmkit.files.layout import numbered_dates, with_time_found
+from hmmkit.files.form import Cells, FileForm, IfPresent, folded
+from hmmkit.files.grids import table_in
+from hmmkit.files.layout import with_time_found
+from hmmkit.files.records import json_cells
 from hmmkit.files.source import as_text, unpacked
+from hmmkit.files.typed import typed_form
 
 SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".psv"),
@@ -62,59 +64,81 @@ def read(
     """
     if format not in (None, *SUFFIXES) or decimal not in (None, ".", ","):
         raise DataError(f"format must be one of {', '.join(SUFFIXES)}, and decimal must be '.' or ','")
-    file, notes = Path(path).expanduser(), list[str]()
-    title = "standard input" if str(file) == "/dev/stdin" else file.name
-    content, suffix = unpacked(file)
-    format = format or MAGIC.get(content[:4])
-    written = "" if format in ("parquet", "xlsx") else as_text(content, encoding, title, notes)
-    if not (written.strip() or (content and format in ("parquet", "xlsx"))):
-        raise DataError(f"{title} is empty")
-    format = format or _format_of(written, suffix, separator)
     wanted = {folded(name) for name in _listed(by, time, labels, weights, columns, text)}
-    unit, counter = "row", None
-    if format == "parquet":
-        cells = Cells(_parquet_table(content, title), None, [])
-    elif format == "xlsx":
-        from hmmkit.files.workbooks import sheet_grid
-
-        grid = sheet_grid(content, sheet, wanted, title, notes)
-        cells = table_in(grid, header_row, wanted, lambda row: f"row {row} of {title}")
-    elif format == "csv":
-        grid, dialect = delimited_grid(written, separator, title)
-        # A cell with a line break in it puts an editor's lines out of step with a spreadsheet's rows.
-        unit, separator = "line" if len(grid) >= written.count("\n") else "row", dialect.separator
-        cells = table_in(grid, header_row, wanted, lambda row: f"{unit} {row} of {title}")
-    elif format == "jsonl":
-        from hmmkit.files.records import json_cells
-
-        cells, unit = json_cells(written, title)
-        cells = cells._replace(table=pl.DataFrame([tidied(c) if c.dtype == pl.String else c for c in cells.table]))
-    else:
-        spell = texts.word_table if format == "words" else texts.character_table
-        table = texts.fasta_table(written, title, notes) if format == "fasta" else spell(written)
-        cells, unit, counter = Cells(table, None, []), "symbol", "position"
-        by = "record" if by is None and "record" in table and table["record"][0] != table["record"][-1] else by
-        columns, time = columns or "symbol", time or False
-    cells.notes[:0] = notes
-    if cells.table.is_empty():
-        raise DataError(f"{title} has no rows of data")
-    dated: set[str] = set()
-    if format == "parquet" or counter:
-        form = FileForm(cells, title, unit)
-    else:
-        if format != "jsonl":
-            cells = _without_spacers(cells, written if format == "csv" else None, bool(by or time))
-        typist = Typist(
-            decimal or decimal_mark(cells.table.select(pl.col(pl.String))), bool(decimal), separator, date_format
-        )
-        form, dated = (
-            _typed(FileForm(cells, title, unit), typist, _listed(by), _listed(labels), _listed(text), time),
-            typist.dated,
-        )
+    raw = _raw_table(Path(path).expanduser(), format, encoding, Hints(wanted, sheet, header_row, separator))
+    by, time = _if_present(by, raw), _if_present(time, raw)
+    form, dated = raw.form, set[str]()
+    if raw.format in ("fasta", "text", "words"):
+        several = "record" in form.names and form.written["record"][0] != form.written["record"][-1]
+        by, time, columns = by or ("record" if several else None), time or False, columns or "symbol"
+    elif raw.format != "parquet":
+        if raw.format != "jsonl":
+            form = _without_spacers(form, raw.text, bool(by or time))
+        mark = decimal or decimal_mark(form.written.select(pl.col(pl.String)))
+        typist = Typist(mark, bool(decimal), raw.separator, date_format)
+        form, dated = typed_form(form, typist, _listed(by), _listed(labels), _listed(text), time), typist.dated
     options = {"by": by, "labels": labels, "weights": weights, "step": step}
-    data = with_time_found(form, dated, options) if time is None else Sequences(form, time=time or None, **options)
+    if time is None:
+        data = with_time_found(form, dated, {form.find(name) for name in _listed(columns)}, options)
+    else:
+        data = Sequences(form, time=time or None, **options)
     data.names = tuple(map(data.require, _listed(columns))) or tuple(n for n in data.names or () if n not in dated)
     return data
+
+
+class Hints(NamedTuple):
+    """What the user has said of where the table lies."""
+
+    wanted: set[str]
+    sheet: str | None
+    header_row: int | None
+    separator: str | None
+
+
+class Raw(NamedTuple):
+    form: FileForm  # of text, unless the format has types of its own
+    format: str
+    text: str
+    separator: str | None
+
+
+def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hints) -> Raw:
+    title, notes = "standard input" if str(file) == "/dev/stdin" else file.name, list[str]()
+    content, suffix = unpacked(file)
+    format = format or MAGIC.get(content[:4])
+    text = "" if format in ("parquet", "xlsx") else as_text(content, encoding, title, notes)
+    if not content or text.isspace() or (not text and format not in ("parquet", "xlsx")):
+        raise DataError(f"{title} is empty")
+    format, unit, separator = format or _format_of(text, suffix, hints.separator), "row", None
+    if format == "parquet":
+        cells = Cells(_parquet_table(content, title), None, [])
+    elif format == "jsonl":
+        cells, unit = json_cells(text, title)
+    elif format in ("csv", "xlsx"):
+        if format == "csv":
+            grid, separator = delimited_grid(text, hints.separator, title)
+            # A cell with a line break in it puts an editor's lines out of step with a spreadsheet's rows.
+            unit = "line" if len(grid) >= text.count("\n") else "row"
+        else:
+            from hmmkit.files.workbooks import sheet_grid
+
+            grid = sheet_grid(content, hints.sheet, hints.wanted, title, notes)
+        cells = table_in(grid, hints.header_row, hints.wanted, lambda row: f"{unit} {row} of {title}")
+    else:
+        spell = texts.word_table if format == "words" else texts.character_table
+        cells = Cells(texts.fasta_table(text, title, notes) if format == "fasta" else spell(text), None, [])
+        unit = "symbol"
+    if cells.table.is_empty():
+        raise DataError(f"{title} has no rows of data")
+    return Raw(FileForm(cells._replace(notes=notes + cells.notes), title, unit), format, text, separator)
+
+
+def _if_present(role: Any, raw: Raw) -> Any:
+    for name in _listed(role):
+        if isinstance(name, IfPresent) and raw.form.find(name) is None:
+            raw.form.notes.append(f"the model was fitted with a column {name!r}, which {raw.form.title} does not have")
+            return None
+    return str(role) if isinstance(role, str) else role
 
 
 def _listed(*given: Any) -> list[str]:
@@ -147,22 +171,22 @@ def _parquet_table(content: bytes, title: str) -> pl.DataFrame:
         raise DataError(f"cannot read {title} as Parquet: {error}") from None
 
 
-def _without_spacers(cells: Cells, text: str | None, keyed: bool) -> Cells:
+def _without_spacers(form: FileForm, text: str, keyed: bool) -> FileForm:
     """An empty row is a step with every value missing only if it could be one. Otherwise it is for the eye."""
-    table, lines, notes = cells
+    table, lines, notes = form.written, form.lines, form.notes
     empty = table.select(pl.all_horizontal(pl.all().is_null())).to_series()
     if lines is None or not empty.any():
-        return cells
+        return form
     rest = table.filter(~empty)
     # A step that was recorded would have its date or its number.
     keyed = keyed or (table.width > 1 and any(map(_is_key, rest)))
-    if not keyed and table.width > 1 and text is not None and len(spelled := text.split("\n")) >= lines[-1]:
+    if not keyed and table.width > 1 and text and len(spelled := text.split("\n")) >= lines[-1]:
         spacers = empty & (pl.Series(spelled).gather(lines - 1).str.strip_chars() == "")
     else:
         spacers = empty & keyed
     if len(steps := lines.filter(empty & ~spacers)):
         notes.append(f"{len(steps):,} empty rows, the first being row {steps[0]}, were read as steps with no values")
-    return Cells(table.filter(~spacers), lines.filter(~spacers), notes)
+    return FileForm(Cells(table.filter(~spacers), lines.filter(~spacers), notes), form.title, form.unit)
 
 
 def _is_key(column: pl.Series) -> bool:
@@ -170,28 +194,3 @@ def _is_key(column: pl.Series) -> bool:
     if numbers.null_count():
         return not column.null_count() and not numbers.count() and not column.str.contains(r"^-?\d+,\d+$").any()
     return len(numbers) > 2 and numbers.is_sorted() and numbers[0] < numbers[-1]
-
-
-def _typed(raw: FileForm, typist: Typist, ids: list[str], labels: list[str], text: list[str], time: Any) -> FileForm:
-    table: pl.DataFrame = raw.written
-    ids, labels, text = ([matching(name, table.columns) for name in names] for names in (ids, labels, text))
-    time, typed = matching(time, table.columns), []
-    for column in table:
-        name = column.name
-        if name in text:
-            column = column.cast(pl.String)
-        elif column.dtype == pl.String and name in ids:
-            whole = column.cast(pl.Int64, strict=False)
-            exact = whole.cast(pl.String).equals(column.str.strip_suffix(".0"))
-            column = (
-                whole if exact else typist.symbols(column, lambda row, n=name: f"{raw.place(row)}, column {n!r}", True)
-            )
-        elif column.dtype == pl.String:
-            column = typist.typed(column, raw.place, name == time)
-            if name in labels and "is not a number" in typist.faults.get(name, ""):
-                del typist.faults[name]
-        typed.append(column if name in ids or (time and name != time) else numbered_dates(column))
-    form = FileForm(Cells(pl.DataFrame(typed), raw.lines, raw.notes + typist.notes), raw.title, raw.unit)
-    form.faults = typist.faults
-    form.written = table.with_columns(column for column in typed if column.name in typist.respelled)
-    return form

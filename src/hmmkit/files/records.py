@@ -7,6 +7,7 @@ import polars as pl
 
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import Cells, folded
+from hmmkit.files.grids import tidied
 
 MAX_CELLS = 20_000_000
 
@@ -32,14 +33,14 @@ def json_cells(text: str, title: str) -> tuple[Cells, str]:
     return cells, "item" if whole else "line"
 
 
-def as_record(row: Any) -> dict[str, Any]:
+def _as_record(row: Any) -> dict[str, Any]:
     if isinstance(row, list):
         return {f"column{position}": value for position, value in enumerate(row, 1)}
     return row if isinstance(row, dict) else {"column1": row}
 
 
 def _table(rows: list[Any], title: str) -> pl.DataFrame:
-    rows = rows if set(map(type, rows)) == {dict} else list(map(as_record, rows))
+    rows = rows if set(map(type, rows)) == {dict} else list(map(_as_record, rows))
     keys = dict.fromkeys(key for shape in dict.fromkeys(map(tuple, rows)) for key in shape)
     if len(keys) * len(rows) > max(MAX_CELLS, 10 * sum(map(len, rows))):
         raise DataError(f"{title} is not a table: its {len(rows):,} rows have {len(keys):,} different keys")
@@ -66,4 +67,4 @@ def _column(values: list[Any]) -> pl.Series:
         return pl.Series(values, dtype=pl.Float64 if float in kinds else None, strict=False)
     text = (v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values)
     # JSON can spell half of a surrogate pair, which no table can hold.
-    return pl.Series([v and v.encode(errors="replace").decode() for v in text], dtype=pl.String)
+    return tidied(pl.Series([v and v.encode(errors="replace").decode() for v in text], dtype=pl.String))

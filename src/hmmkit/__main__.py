@@ -1,0 +1,5 @@
+"""`python -m hmmkit`."""
+
+from hmmkit.cli import main
+
+main()
