@@ -9,6 +9,8 @@ from hmmkit.cli.output import say
 from hmmkit.core.errors import ModelError
 
 _chain, _emission = panel("How states follow each other"), panel("What each state emits")
+# Families that model their columns together.
+JOINT = ("MultiNormal", "Multinomial")
 FAMILIES = (
     "normal, multinormal, studentt, poisson, negativebinomial, categorical, bernoulli, binomial:N, gamma, lognormal, "
     "beta, vonmises, words, zero-inflated-gamma and others; or by column, rt=normal,ok=bernoulli. Default: chosen."
@@ -81,8 +83,7 @@ class EmissionOptions:
             raise ModelError("--regress needs one modelled column; name it with --columns")
         if self.autoregression:
             given = {tuple(given): hk.Autoregression(order=self.autoregression, deviations=self.deviations)}
-        elif any(isinstance(family, hk.MultiNormal | hk.Multinomial) for family in given.values()):
-            joint = {name: f for name, f in given.items() if isinstance(f, hk.MultiNormal | hk.Multinomial)}
+        elif joint := {name: family for name, family in given.items() if type(family).__name__ in JOINT}:
             given = {name: f for name, f in given.items() if name not in joint} | {tuple(joint): next(iter(joint.values()))}
         known = {name for family in given.values() for name in family.parameter_names()}
         if unknown := set(names_in(self.shared)) - known:
