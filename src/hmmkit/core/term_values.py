@@ -3,7 +3,7 @@
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics
-from hmmkit.core.terms import Computed, Gaussian, Linear, Mixed, Quadratic, Table, Term
+from hmmkit.core.terms import Circular, Computed, Extreme, Gaussian, Linear, Mixed, Quadratic, Student, Table, Term
 
 
 def term_values(term: Term, rows: Ints) -> Floats:
@@ -20,6 +20,8 @@ def term_values(term: Term, rows: Ints) -> Floats:
             return np.where(np.isnan(x[rows]).any(1, keepdims=True), 0.0, values)
         case Linear(features, coefficients):
             return np.where(np.isnan(features[rows, :1]), 0.0, features[rows] @ coefficients.T)
+        case Student() | Extreme() | Circular():
+            return np.where(np.isnan(term.x[rows, :1]), 0.0, _curve(term, rows)[0])
         case Mixed():
             return np.logaddexp.reduce(_branch_values(term, rows))
         case Computed(function, _):
@@ -44,6 +46,10 @@ def term_sums(term: Term, rows: Ints, weights: Floats) -> Statistics:
         case Linear(features, _):
             seen = ~np.isnan(features[rows, 0])
             return weights[seen].T @ features[rows[seen]]
+        case Student() | Extreme() | Circular():
+            used = np.where(np.isnan(term.x[rows, :1]), 0.0, weights)
+            features = np.broadcast_arrays(used, *_curve(term, rows)[1])[1:]
+            return np.stack([(used * np.where(used > 0, feature, 0.0)).sum(0) for feature in features], 1)
         case Mixed(branches, _):
             values = _branch_values(term, rows)
             total = np.logaddexp.reduce(values)
@@ -58,3 +64,25 @@ def _branch_values(term: Mixed, rows: Ints) -> Floats:
     """(M, n, C), with the weights."""
     values = np.array([sum(term_values(inner, rows) for inner in branch) for branch in term.branches])
     return values + term.log_weights.T[:, None]
+
+
+@np.errstate(all="ignore")
+def _curve(term: Student | Extreme | Circular, rows: Ints) -> tuple[Floats, list[Floats | float]]:
+    """The (n, C) values, and what is summed."""
+    x = term.x[rows, :1]
+    if isinstance(term, Student):
+        mean, inverse_scale, df, constant = term.coefficients.T
+        z = (x - mean) * inverse_scale
+        y = z * z / df
+        u, logs = 1 / (1 + y), np.log1p(y)
+        return constant - (df + 1) / 2 * logs, [1, z, z * z, logs, y * u, y * u * u, z * u, z * y * u * u]
+    if isinstance(term, Extreme):
+        centre, shape, constant = term.coefficients.T
+        z = (x - centre) * shape
+        e = np.exp(z)
+        return constant + z - e - x, [1, z, z * z, e, e * z, e * z * z]
+    (cosine, sine, rho, constant), y = term.coefficients.T, term.x[rows, 1:]
+    q = (x - cosine) ** 2 + (y - sine) ** 2
+    d = (1 - rho) ** 2 + rho * q
+    a, b = (y * cosine - x * sine) / d, (q - 2 * (1 - rho)) / d
+    return constant - np.log(d), [1, 1 / d, a, b, a * a, a * b, b * b]

@@ -50,6 +50,37 @@ class Linear(NamedTuple):
     coefficients: Floats  # (C, F)
 
 
+class Student(NamedTuple):
+    """constant - (df + 1) / 2 * log(1 + y), where y = z^2 / df and z = (x - mean) * inverse_scale. Nothing for NaN.
+
+    Sums: (C, 8), with u = 1 / (1 + y) and r = y u, of 1, z, z^2, log(1 + y), r, r u, z u and z r u.
+    """
+
+    x: Floats  # (T, 1)
+    coefficients: Floats  # (C, 4): mean, inverse_scale, df, constant
+
+
+class Extreme(NamedTuple):
+    """constant + z - exp(z) - x, where z = (x - centre) * shape. Nothing for NaN.
+
+    Sums: (C, 6), with e = exp(z), of 1, z, z^2, e, e z and e z^2.
+    """
+
+    x: Floats  # (T, 1)
+    coefficients: Floats  # (C, 3): centre, shape, constant
+
+
+class Circular(NamedTuple):
+    """constant - log(d), where d = (1 - rho)^2 + rho q and q = |x - centre|^2 for unit vectors. Nothing for NaN.
+
+    Sums: (C, 7), with a = (the sine of the angle from centre to x) / d and b = (q - 2 + 2 rho) / d, of 1, 1 / d, a, b,
+    a^2, a b and b^2.
+    """
+
+    x: Floats  # (T, 2): cosine and sine
+    coefficients: Floats  # (C, 4): the centre's cosine and sine, rho, constant
+
+
 class Computed(NamedTuple):
     """Anything else, worked out by NumPy for a block of rows at a time. Rows come in any order and may repeat."""
 
@@ -67,4 +98,4 @@ class Mixed(NamedTuple):
     log_weights: Floats  # (C, M)
 
 
-Term: TypeAlias = Mixed | Table | Gaussian | Quadratic | Linear | Computed
+Term: TypeAlias = Mixed | Table | Gaussian | Quadratic | Linear | Student | Extreme | Circular | Computed

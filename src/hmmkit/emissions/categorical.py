@@ -19,8 +19,38 @@ from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Table, Term
 
 
+class Shares(Emission):
+    """A family whose one parameter is a (K, M) table of probabilities, and whose statistics are expected counts."""
+
+    probs: Any
+    discrete: ClassVar[bool] = True
+
+    def settle(self) -> None:
+        if self.probs is not None and self.probs.ndim != 2:
+            raise ModelError(
+                f"probs has shape {self.probs.shape}; it must have one row of probabilities for each state"
+            )
+
+    def expected(self, stats: Floats) -> float:
+        return weighted_log_sum(stats, self.probs)
+
+    def gradient(self, stats: Floats) -> dict[Path, Any]:
+        return {("probs",): ratio(stats, self.probs)}
+
+    def closed_form(self, stats: Floats) -> Self:
+        return self.with_values(probs=self.best_law("probs", stats))
+
+    def sort_key(self) -> Floats:
+        return self.probs @ np.arange(self.probs.shape[1])
+
+    def _guessed(self, counts: Floats) -> Self:
+        # EM cannot revive a zero, so every symbol starts with some probability in every state.
+        counts = counts + (0.01 * counts.sum(1, keepdims=True) + 0.5) / counts.shape[1]
+        return self.filled(probs=counts / counts.sum(1, keepdims=True))
+
+
 @dataclass(frozen=True)
-class Categorical(Emission):
+class Categorical(Shares):
     """`probs[k, m]` is the probability that state k emits `symbols[m]`.
 
     Symbols are any hashable values. They default to 0..M-1, or in a template to those seen in the data. Any other
@@ -32,13 +62,8 @@ class Categorical(Emission):
     symbols: Any = None
     unknown: Any = None
 
-    discrete: ClassVar[bool] = True
-
     def settle(self) -> None:
-        if self.probs is not None and self.probs.ndim != 2:
-            raise ModelError(
-                f"probs has shape {self.probs.shape}; it must have one row of probabilities for each state"
-            )
+        super().settle()
         count = None if self.probs is None else self.probs.shape[1]
         if self.symbols is not None:
             self.__dict__["symbols"] = checked_names("symbols", self.symbols, count)
@@ -95,15 +120,6 @@ class Categorical(Emission):
         """(K, M) expected counts."""
         return sums[0][:-1].T
 
-    def expected(self, stats: Floats) -> float:
-        return weighted_log_sum(stats, self.probs)
-
-    def gradient(self, stats: Floats) -> dict[Path, Any]:
-        return {("probs",): ratio(stats, self.probs)}
-
-    def closed_form(self, stats: Floats) -> Self:
-        return self.with_values(probs=self.best_law("probs", stats))
-
     def features(self, prepared: Ints, rows: Ints) -> Floats:
         """Indicators of the commonest symbols."""
         codes, missing = prepared[rows], len(self.symbols)
@@ -113,9 +129,7 @@ class Categorical(Emission):
     def guess(self, prepared: Ints, rows: Ints, weights: Floats) -> Self:
         size = len(self.symbols)
         counts = np.stack([np.bincount(prepared[rows], column, size + 1)[:size] for column in weights.T])
-        # EM cannot revive a zero, so every symbol starts with some probability in every state.
-        counts += (0.01 * counts.sum(1, keepdims=True) + 0.5) / size
-        return self.filled(probs=counts / counts.sum(1, keepdims=True))
+        return self._guessed(counts)
 
     @cached_property
     def _numbers(self) -> Floats | None:
@@ -132,9 +146,6 @@ class Categorical(Emission):
         bounds = np.full((2, len(order) + 1, len(self.probs), 1), np.nan)
         bounds[0, order, :, 0], bounds[1, order, :, 0] = sums[:-1], np.minimum(sums[1:], 1)
         return bounds[0, prepared[rows]], bounds[1, prepared[rows]]
-
-    def sort_key(self) -> Floats:
-        return self.probs @ np.arange(len(self.symbols))
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Any:
         # Adding the state to its cumulative row makes one increasing list, so one search serves every state.

@@ -44,7 +44,7 @@ _NAMED = {
     "StudentT": "student_t",
     "VonMises": "circular",
     "Weibull": "weibull",
-    "WrappedCauchy": "wrapped_cauchy",
+    "WrappedCauchy": "circular",
 }
 _SYNONYMS = {"gaussian": "Normal", "t": "StudentT", "negbin": "NegativeBinomial", "binary": "Bernoulli"}
 FAMILY_NAMES = tuple(name.lower() for name in _NAMED)

@@ -1,18 +1,21 @@
 """Angles, in radians. Distribution functions and quantiles run from -pi to pi."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, ratio
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
+from hmmkit.core.columns import Columns
 from hmmkit.core.domains import PROBABILITY, Interval, NonNegative, Real
-from hmmkit.emissions.natural import NARROWEST, Natural
+from hmmkit.core.terms import Circular, Term
+from hmmkit.emissions.natural import NARROWEST, Featured, Natural
 from hmmkit.emissions.scalar import Scalar
 from hmmkit.emissions.support import RADIANS, Support
 from hmmkit.emissions.ties import pooled, unless_fixed
 
 BELOW_ONE = Interval("in [0, 1)", lambda v: (v >= 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope)
+BelowOne: TypeAlias = Annotated[Any, BELOW_ONE]
 
 
 def wrapped(angle: Floats) -> Floats:
@@ -26,10 +29,11 @@ def _resultant(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return np.angle(vector), np.clip(np.abs(vector), 0.01, 1 - 1e-6)
 
 
-class _Circular(Scalar):
+class _Angular(Scalar):
     mean: Any
     concentration: Any
     support: ClassVar[Support] = RADIANS
+    span: ClassVar[tuple[float, float]] = (-np.pi, np.pi)
 
     def _centred_cdf(self, angle: Floats) -> Floats:
         """The probability between the mean and an angle within pi of it, negative for a negative angle."""
@@ -72,7 +76,7 @@ def _concentration(length: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class VonMises(_Circular, Natural):
+class VonMises(_Angular, Natural):
     """Angles in radians around `mean`. A `concentration` of zero is uniform, and a large one is nearly Normal."""
 
     mean: Real = None
@@ -122,3 +126,60 @@ class VonMises(_Circular, Natural):
     def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
         mean, length = _resultant(x, weights)
         return {"mean": mean, "concentration": _concentration(length)}
+
+
+@dataclass(frozen=True)
+class WrappedCauchy(_Angular):
+    """Angles in radians around `mean`, with a sharp peak and heavy tails. `concentration` lies in [0, 1)."""
+
+    mean: Real = None
+    concentration: BelowOne = None
+
+    def _constant(self) -> Floats:
+        return np.log((1 - self.concentration) * (1 + self.concentration) / (2 * np.pi))
+
+    def logpdf(self, x: Floats) -> Floats:
+        rho = self.concentration
+        return self._constant() - np.log((1 - rho) ** 2 + 4 * rho * np.sin((x - self.mean) / 2) ** 2)
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
+        rho, uniform = self.concentration[states], rng.uniform(-np.pi, np.pi, len(states))
+        return wrapped(self.mean[states] + 2 * np.arctan((1 - rho) / (1 + rho) * np.tan(uniform / 2)))
+
+    def _centred_cdf(self, angle: Floats) -> Floats:
+        rho = self.concentration
+        return np.arctan2((1 + rho) * np.sin(angle / 2), (1 - rho) * np.cos(angle / 2)) / np.pi
+
+    def prepare(self, columns: Columns) -> Featured:
+        x = super().prepare(columns)
+        return Featured(x, read_only(np.stack([np.cos(x), np.sin(x)], 1)))
+
+    def values_at(self, prepared: Featured, rows: Ints) -> Floats:
+        return prepared.x[rows, None]
+
+    def terms(self, prepared: Featured) -> list[Term]:
+        coefficients = np.cos(self.mean), np.sin(self.mean), self.concentration, self._constant()
+        return [Circular(prepared.features, read_only(np.stack(coefficients, 1)))]
+
+    def statistics(self, prepared: Featured, sums: list[Statistics]) -> Statistics:
+        (weight, v, a, b, aa, ab, bb), rho = sums[0].T, self.concentration
+        link, inner = rho * (1 - rho), (1 - rho) * (1 + rho)
+        by_rho = -2 * rho / inner * weight - b
+        twice_by_rho = bb - 2 * v - 2 * (1 + rho**2) / inner**2 * weight
+        hessian = [
+            [weight - (1 + rho**2) * v + 4 * rho**2 * aa, across := 2 * link * (a - rho * ab)],
+            [across, link**2 * twice_by_rho + link * (1 - 2 * rho) * by_rho],
+        ]
+        slope = np.stack([2 * rho * a, link * by_rho], 1)
+        return self._centred({"weight": weight, "slope": slope, "hessian": np.array(hessian).T})
+
+    def _least(self, stats: Statistics) -> Floats:
+        """No step turns the mean by more than a radian."""
+        return np.abs(stats["slope"])
+
+    def _on_a_point(self, stats: Statistics) -> Bools:
+        return (self.concentration > 1 - 1e-8) & (stats["weight"] > 1e-6)
+
+    def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
+        mean, length = _resultant(x, weights)
+        return {"mean": mean, "concentration": length}

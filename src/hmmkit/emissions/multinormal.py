@@ -15,7 +15,7 @@ from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Quadratic, Term
 from hmmkit.emissions.normal import Normal
-from hmmkit.emissions.spread import floored_covariance, on_a_plane, on_a_point, rough_moments, variance_floor
+from hmmkit.emissions.spread import Moments, floored_covariance, on_a_plane, on_a_point, rough_moments, variance_floor
 from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
 from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
 
@@ -169,14 +169,21 @@ class MultiNormal(Emission):
             variances = variances.mean(1, keepdims=True)
         return variances[:, :, None] * np.eye(cov.shape[1])
 
-    def _floor(self, weight: Floats, shift: Floats, cov: Floats) -> Floats:
-        floor = tied_maximum(self, "cov", variance_floor(weight, self.mean + shift, cov.diagonal(0, 1, 2)))
+    def moments(self, stats: Statistics) -> Moments:
+        weight, shift, cov = self._own_moments(stats)
+        return weight, self.mean + shift, cov.diagonal(0, 1, 2)
+
+    def _floor(self, moments: Moments, stats: Statistics) -> Floats:
+        floor = tied_maximum(self, "cov", variance_floor(*moments, stats.get("whole")))
         return np.broadcast_to(floor.max(1, keepdims=True), floor.shape) if self.structure == "spherical" else floor
 
     def closed_form(self, stats: Statistics) -> Self:
         """With constrained means, the best means for the present covariances and then the best covariances."""
         weight, shift, cov = self._own_moments(stats)
-        mean, floor = self._best_mean(weight, shift), self._floor(weight, shift, cov)
+        mean, floor = (
+            self._best_mean(weight, shift),
+            self._floor((weight, self.mean + shift, cov.diagonal(0, 1, 2)), stats),
+        )
         if self.constraints:
             apart = shift - (mean - self.mean)
             scatter = weight[:, :, None] * (cov + apart[:, :, None] * apart[:, None, :])
@@ -185,10 +192,9 @@ class MultiNormal(Emission):
         return self.with_values(mean=mean, cov=unless_fixed(self, "cov", cov))
 
     def collapsed(self, stats: Statistics) -> Bools:
-        weight, shift, cov = self._own_moments(stats)
-        mean, fitted = self.mean + shift, self.cov.diagonal(0, 1, 2)
-        narrow = on_a_point(weight, mean, cov.diagonal(0, 1, 2), fitted).any(1)
-        flat = on_a_plane(weight, mean, self.cov, self._floor(weight, shift, cov))
+        moments = self.moments(stats)
+        narrow = on_a_point(*moments, self.cov.diagonal(0, 1, 2), stats.get("whole")).any(1)
+        flat = on_a_plane(*moments[:2], self.cov, self._floor(moments, stats))
         return (narrow | flat) & ~self.constraint("cov").held(self.cov.shape).any((1, 2))
 
     def average(self) -> Floats:

@@ -13,7 +13,7 @@ from hmmkit.core.parts import Path
 from hmmkit.core.terms import Gaussian, Term
 from hmmkit.emissions.links import Derivatives, analytic
 from hmmkit.emissions.scalar import Scalar, same_shapes
-from hmmkit.emissions.spread import on_a_point, rough_moments, variance_floor
+from hmmkit.emissions.spread import Moments, on_a_point, rough_moments, variance_floor
 from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
 from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
 
@@ -101,10 +101,14 @@ class Normal(Scalar):
         shift = ratio(first, weight)
         return weight, shift, np.maximum(ratio(second, weight, self._by_column[1] ** 2) - shift**2, 0)
 
+    def moments(self, stats: Statistics) -> Moments:
+        weight, shift, variance = self._own_moments(stats)
+        return weight, self._by_column[0] + shift, variance
+
     def closed_form(self, stats: Statistics) -> Self:
         """With a shared mean, the best mean for the present sds and then the best sds for that mean."""
         (weight, shift, variance), (mean, sd) = self._own_moments(stats), self._by_column
-        floor = variance_floor(weight, mean + shift, variance)
+        floor = variance_floor(weight, mean + shift, variance, stats.get("whole"))
         if not self.constraints:
             best, sd = mean + shift, np.sqrt(np.maximum(variance, floor))
             return self.with_values(mean=best.reshape(self.mean.shape), sd=sd.reshape(self.mean.shape))
@@ -117,9 +121,9 @@ class Normal(Scalar):
         return self.with_values(mean=best, sd=unless_fixed(self, "sd", sd))
 
     def collapsed(self, stats: Statistics) -> Bools:
-        (weight, shift, variance), (mean, sd) = self._own_moments(stats), self._by_column
+        sd = self._by_column[1]
         free = ~self.constraint("sd").held(self.sd.shape).reshape(sd.shape)
-        return (on_a_point(weight, mean + shift, variance, sd**2) & free).any(1)
+        return (on_a_point(*self.moments(stats), sd**2, stats.get("whole")) & free).any(1)
 
     def values_at(self, prepared: Floats, rows: Ints) -> Floats:
         return prepared[rows]

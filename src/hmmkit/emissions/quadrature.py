@@ -38,7 +38,8 @@ def _draws(family: Any, count: int) -> Floats:
 
 def _density(family: Any, x: Floats) -> Floats:
     with np.errstate(all="ignore"):
-        return np.nan_to_num(np.exp(family.logpdf(x)), posinf=0.0)
+        density = np.nan_to_num(np.exp(family.logpdf(x)), posinf=0.0)
+    return density if family.span is None else np.where((x < family.span[0]) | (x > family.span[1]), 0.0, density)
 
 
 def _tail(family: Any, start: Floats, reach: Floats) -> Floats:
@@ -116,12 +117,17 @@ def _flat_quantile(family: Any, q: Floats) -> Floats:
         if not (under | over).any():
             break
         low, high = np.where(under, 2 * low - high, low), np.where(over, 2 * high - low, high)
+    return bisected(up_to, q, low, high, family.discrete)
+
+
+def bisected(up_to: Callable[[Floats], Floats], q: Any, low: Floats, high: Floats, discrete: bool) -> Floats:
+    """The least x in (low, high] at which the distribution function `up_to` reaches q."""
     for _ in range(128):
-        middle = np.floor((low + high) / 2) if family.discrete else (low + high) / 2
-        if ((middle <= low) | (middle >= high)).all():
+        middle = np.floor((low + high) / 2) if discrete else (low + high) / 2
+        if not (between := (middle > low) & (middle < high)).any():
             break
         reached = up_to(middle) >= np.clip(q, 1e-300, 1 - 1e-15)
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        low, high = np.where(between & ~reached, middle, low), np.where(between & reached, middle, high)
     return high
 
 
@@ -140,3 +146,11 @@ def _flat_average(family: Any) -> Floats:
 
 def average(family: Any) -> Floats:
     return np.concatenate([_flat_average(batch) for _, batch in _batches(family)]).reshape(_shape(family))
+
+
+def mass(family: Any) -> Floats:
+    """(K,): the integral of the density, which should be one."""
+    if family.discrete:
+        return _density(family, _counts(family)).sum(0)
+    knots = _knots(family)
+    return _integral(lambda x: _density(family, x), knots[:-1], knots[1:]).sum(0)

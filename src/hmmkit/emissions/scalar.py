@@ -16,7 +16,7 @@ from hmmkit.core.terms import Computed, Table, Term
 from hmmkit.emissions import quadrature
 from hmmkit.emissions.links import Derivatives, differences, interval, links_of
 from hmmkit.emissions.newton import climbed, movable, newton_step, stepped, trusted_curvature
-from hmmkit.emissions.spread import on_a_point, rough_moments
+from hmmkit.emissions.spread import Moments, on_a_point, rough_moments
 from hmmkit.emissions.support import Support, tabulated_counts
 from hmmkit.emissions.ties import tied_maximum
 
@@ -50,6 +50,8 @@ class Scalar(Emission):
     discrete: ClassVar[bool] = False
     # The values that are errors. Left as None, they are those whose log-density is NaN.
     support: ClassVar[Support | None] = None
+    # The stretch that holds all the mass, for a density that repeats itself beyond it.
+    span: ClassVar[tuple[float, float] | None] = None
 
     def settle(self) -> None:
         for name in self.parameter_names():
@@ -206,11 +208,13 @@ class Scalar(Emission):
 
     def _local_model(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
         """The move since the E-step, the slope here, and the curvature of a concave quadratic stand-in."""
-        # Where a log-density has a kink, as Laplace's does, the mean size of the slopes still gives the curvature.
-        least = ratio(stats["steepness"] ** 2, stats["moments"][0][:, None])
-        curvature = trusted_curvature(self, stats["slope"], stats["hessian"], movable(self), least)
+        curvature = trusted_curvature(self, stats["slope"], stats["hessian"], movable(self), self._least(stats))
         move = self._links() - stats["centres"] / stats["blocks"]
         return move, stats["slope"] - (curvature @ move[:, :, None])[:, :, 0], curvature
+
+    def _least(self, stats: Statistics) -> Floats:
+        """Where a log-density has a kink, as Laplace's does, the mean size of the slopes still gives its curvature."""
+        return ratio(stats.get("steepness", stats["slope"]) ** 2, stats["moments"][0][:, None])
 
     def expected(self, stats: Statistics) -> float:
         move, slope, _ = self._local_model(stats)
@@ -231,12 +235,16 @@ class Scalar(Emission):
         """(K, P): the entries that should go no further along the (K, P) `slope`."""
         return np.zeros(slope.shape, bool)
 
+    def moments(self, stats: Statistics) -> Moments:
+        weight, first, second = stats["moments"][:, :, None]
+        shift = ratio(first, weight)
+        return weight, stats["origins"][:, None] / stats["blocks"] + shift, ratio(second, weight) - shift**2
+
     def _on_a_point(self, stats: Statistics) -> Bools:
-        weight, first, second = stats["moments"]
-        shift, square = ratio(first, weight), ratio(second, weight)
-        mean, variance = stats["origins"] / stats["blocks"] + shift, square - shift**2
-        narrow = on_a_point(weight[:, None], mean[:, None], variance[:, None], variance[:, None])[:, 0]
-        return (narrow | (variance <= 1e-13 * square)) & (weight > 1e-6) & (not self.discrete)
+        weight, _, variance = moments = self.moments(stats)
+        unresolved = variance * weight <= 1e-13 * stats["moments"][2, :, None]
+        narrow = on_a_point(*moments, variance, stats.get("whole")) | unresolved
+        return (narrow & (weight > 1e-6))[:, 0] & (not self.discrete)
 
     def collapsed(self, stats: Statistics) -> Bools | None:
         return None if self.discrete else self._on_a_point(stats)

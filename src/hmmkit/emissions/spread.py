@@ -1,9 +1,13 @@
 """How narrow a fitted state may be. Every limit follows the data's own scale, so that units do not matter."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, ratio
 
+# Each state's (K, D) weight, mean and variance.
+Moments: TypeAlias = tuple[Floats, Floats, Floats]
 SD_FLOOR = 1e-9
 # A few roundings, relative to the size of a number.
 RESOLUTION = 1e-15
@@ -20,20 +24,21 @@ def _whole(weight: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floa
     return centre, sd, np.sqrt(within), sd <= 10 * RESOLUTION * np.abs(centre)
 
 
-def variance_floor(weight: Floats, mean: Floats, variance: Floats) -> Floats:
+def variance_floor(weight: Floats, mean: Floats, variance: Floats, whole: Moments | None = None) -> Floats:
     """(K, D) from each state's (K, D) weight, mean and variance, which together give those of the whole data.
 
-    The floor stays put during a fit, unless the states lie so far apart that it would bind on sound ones.
+    The floor stays put during a fit, unless the states lie so far apart that it would bind on sound ones. A
+    component of a mixture sees only some of the data, and is given the moments of all components as `whole`.
     """
-    centre, sd, within, constant = _whole(weight, mean, variance)
+    centre, sd, within, constant = _whole(*(whole or (weight, mean, variance)))
     floor = np.maximum(np.clip(1e-3 * within, RESOLUTION * sd, SD_FLOOR * sd), RESOLUTION * np.abs(mean))
     return np.where(constant, SD_FLOOR * np.where(centre != 0, np.abs(centre), 1.0), floor) ** 2
 
 
-def on_a_point(weight: Floats, mean: Floats, variance: Floats, fitted: Floats) -> Bools:
+def on_a_point(weight: Floats, mean: Floats, variance: Floats, fitted: Floats, whole: Moments | None = None) -> Bools:
     """(K, D): where a state's `fitted` variance is at its floor. A column that is constant is no state's fault."""
-    constant = _whole(weight, mean, variance)[3]
-    return (fitted <= 4 * variance_floor(weight, mean, variance)) & (weight > 1e-6) & ~constant
+    constant = _whole(*(whole or (weight, mean, variance)))[3]
+    return (fitted <= 4 * variance_floor(weight, mean, variance, whole)) & (weight > 1e-6) & ~constant
 
 
 def _correlation(cov: Floats) -> tuple[Floats, Floats]:

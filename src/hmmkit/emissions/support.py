@@ -20,6 +20,7 @@ class Support(NamedTuple):
     reason: str
 
 
+ANY_NUMBER = Support(np.isinf, "is not finite")
 ABOVE_ZERO = Support(lambda x: x <= 0, "is not positive; for data with exact zeros, wrap the family in ZeroInflated")
 FROM_ZERO = Support(lambda x: x < 0, "is negative; the family takes values from 0 up")
 INSIDE_UNIT = Support(lambda x: (x <= 0) | (x >= 1), "is not strictly between 0 and 1")

@@ -49,7 +49,7 @@ class Wrapper(Emission):
     def each(self, function: Callable[[Any], Any]) -> list[Any]:
         return [function(family) for _, family in self.inner()]
 
-    def _paired(self, stats: Statistics) -> Iterator[tuple[Path, Any, Statistics]]:
+    def _paired(self, stats: Statistics, floors: bool = False) -> Iterator[tuple[Path, Any, Statistics]]:
         return ((path, family, own) for (path, family), own in zip(self.inner(), stats["inner"], strict=True))
 
     @property
@@ -85,11 +85,11 @@ class Wrapper(Emission):
     def update(self, stats: Statistics) -> Self:
         if any(mark.prior not in (None, "dirichlet") for mark in self.constraints.values()):
             return maximise(self, stats)
-        families = [family.update(own) for _, family, own in self._paired(stats)]
+        families = [family.update(own) for _, family, own in self._paired(stats, floors=True)]
         return self.own_update(stats["counts"]).with_inner(families)
 
     def collapsed(self, stats: Statistics) -> Bools | None:
-        return any_collapsed(family.collapsed(own) for _, family, own in self._paired(stats))
+        return any_collapsed(family.collapsed(own) for _, family, own in self._paired(stats, floors=True))
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Any:
         return self.draw_given(states, rng, None)

@@ -8,6 +8,7 @@ from hmmkit.core.arrays import Floats, Ints, Statistics, log, read_only
 from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cpu import counts, paths, recursions, terms
+from hmmkit.engine.cpu import curves as curves  # registers its kernels
 from hmmkit.engine.cpu import mixed as mixed  # registers its kernels
 from hmmkit.engine.cpu.access import Tile
 from hmmkit.engine.cpu.lanes import fill_rows

@@ -1,0 +1,79 @@
+"""Proportions."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.domains import PROBABILITY, Interval, Positive
+from hmmkit.emissions.natural import NARROWEST, Featured, Natural
+from hmmkit.emissions.spread import rough_moments
+from hmmkit.emissions.stirling import split_logpdf
+from hmmkit.emissions.support import INSIDE_UNIT, Support
+
+PROPORTION = Interval(
+    "strictly between 0 and 1", lambda v: (v > 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope
+)
+Proportion: TypeAlias = Annotated[Any, PROPORTION]
+
+
+@dataclass(frozen=True)
+class Beta(Natural):
+    """Values between 0 and 1. The usual shapes are `mean * concentration` and `(1 - mean) * concentration`."""
+
+    mean: Proportion = None
+    concentration: Positive = None
+
+    support: ClassVar[Support] = INSIDE_UNIT
+
+    @property
+    def _shapes(self) -> tuple[Floats, Floats]:
+        return self.mean * self.concentration, (1 - self.mean) * self.concentration
+
+    def sharpness(self) -> Floats:
+        return self.concentration
+
+    def logpdf(self, x: Floats) -> Floats:
+        a, b = self._shapes
+        return split_logpdf(a, b, x, 1 - x) + np.log(a * (1 - self.mean)) - np.log(x) - np.log1p(-x)
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
+        a, b = self._shapes
+        # With a small shape a draw can round to 0 or 1, which the family cannot emit.
+        return np.clip(rng.beta(a[states], b[states]), 1e-300, np.nextafter(1, 0))
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import betainc
+
+        return betainc(*self._shapes, np.clip(x, 0, 1))
+
+    def quantile(self, q: Any) -> Floats:
+        from scipy.special import betaincinv
+
+        return betaincinv(*self._shapes, q)
+
+    def average(self) -> Floats:
+        return self.mean
+
+    def sufficient(self, x: Floats) -> list[Floats]:
+        return [np.log(x), np.log1p(-x)]
+
+    def coefficients(self) -> list[Floats]:
+        from scipy.special import betaln
+
+        a, b = self._shapes
+        return [-betaln(a, b), a - 1, b - 1]
+
+    def slopes(self, *sums: Floats) -> dict[str, Floats]:
+        from scipy.special import digamma
+
+        by_a, by_b = np.array(sums[1:]) - sums[0] * (digamma(self._shapes) - digamma(self.concentration))
+        return {"mean": self.concentration * (by_a - by_b), "concentration": self.mean * by_a + (1 - self.mean) * by_b}
+
+    def features(self, prepared: Featured, rows: Ints) -> Floats:
+        return prepared.features[rows, 1:2] - prepared.features[rows, 2:]
+
+    def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
+        mean, variance = (moment[:, 0] for moment in rough_moments(x, weights))
+        return {"mean": mean, "concentration": np.clip(mean * (1 - mean) / variance - 1, 0.1, NARROWEST)}

@@ -1,0 +1,89 @@
+"""Rows of counts that share out a number of trials among several kinds."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only
+from hmmkit.core.columns import Columns
+from hmmkit.core.domains import Simplex
+from hmmkit.core.errors import ModelError
+from hmmkit.core.sequences import Sequences
+from hmmkit.core.terms import Computed, Linear, Term
+from hmmkit.emissions.binomial import Binomial, checked_trials, trials_to_draw
+from hmmkit.emissions.categorical import Shares
+
+
+@dataclass(frozen=True)
+class Multinomial(Shares):
+    """M columns of counts. `probs[k, m]` is the probability that a trial in state k falls in column m.
+
+    A row's density is conditional on its total. `trials`, a number or the name of a column, states the totals; only
+    simulating and forecasting need it. For one symbol per row, see `Categorical`.
+    """
+
+    probs: Simplex = None
+    trials: Any = None
+
+    def settle(self) -> None:
+        super().settle()
+        self.__dict__["trials"] = checked_trials(self.trials)
+
+    def covariate_names(self) -> tuple[str, ...]:
+        return (self.trials,) if isinstance(self.trials, str) else ()
+
+    def prepare(self, columns: Columns) -> Floats:
+        """(T, M + 1): the log of the number of orderings, and then the counts."""
+        from scipy.special import gammaln
+
+        x = columns.counts(None if self.probs is None else self.probs.shape[1])
+        if x.shape[1] < 2:
+            raise ModelError(
+                "Multinomial takes a column of counts for each kind; for one symbol a row, use Categorical"
+            )
+        absent, totals = np.isnan(x), x.sum(1)
+        columns.refuse(absent & ~absent.all(1, keepdims=True), "is missing, but other counts of the row are not")
+        if self.trials is not None:
+            trials = Columns(columns.data, (self.trials,)).counts()[:, 0] if self.covariate_names() else self.trials
+            columns.refuse(np.abs(totals - trials) > 0, f"is a row of counts whose total is not trials={self.trials!r}")
+        return read_only(np.column_stack([gammaln(totals + 1) - gammaln(x + 1).sum(1), x]))
+
+    def terms(self, prepared: Floats) -> list[Term]:
+        never = self.probs == 0
+        coefficients = np.column_stack([np.ones(len(never)), log(np.where(never, 1, self.probs))])
+        terms: list[Term] = [Linear(prepared, read_only(coefficients))]
+        if never.any():
+            terms.append(Computed(lambda rows: np.where(prepared[rows, 1:] @ never.T > 0, -np.inf, 0.0)))
+        return terms
+
+    def statistics(self, prepared: Floats, sums: list[Statistics]) -> Floats:
+        return sums[0][:, 1:]
+
+    def features(self, prepared: Floats, rows: Ints) -> Floats:
+        x = prepared[rows, 1:]
+        return np.sqrt(ratio(x, x.sum(1, keepdims=True), np.nan))
+
+    def guess(self, prepared: Floats, rows: Ints, weights: Floats) -> Self:
+        return self._guessed(weights.T @ np.nan_to_num(prepared[rows, 1:]))
+
+    def average(self) -> Floats:
+        """The mean counts or, unless `trials` is a number, the mean shares."""
+        return self.probs * (self.trials if isinstance(self.trials, int) else 1)
+
+    def average_given(self, prepared: Floats, rows: Ints) -> Floats:
+        if isinstance(self.trials, int):
+            return super().average_given(prepared, rows)
+        return prepared[rows, 1:].sum(1)[:, None, None] * self.probs
+
+    def cumulative(self, prepared: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """Of each column by itself, given the row's total."""
+        x = prepared[rows, None, 1:]
+        margins = Binomial(trials=1).with_values(p=self.probs, trials=x.sum(2, keepdims=True))
+        return margins.cdf(x - 1), margins.cdf(x)
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
+        return self.draw_given(states, rng, None)
+
+    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Ints:
+        return rng.multinomial(trials_to_draw(self, data), self.probs[states])
