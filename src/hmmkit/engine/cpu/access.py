@@ -2,6 +2,9 @@
 
 A tile is [step][column][lane]. With three dimensions it holds a vector in each cell; with two it has one lane, and
 holds plain numbers. Numba compiles a kernel for whichever it is given.
+
+With very few columns, loops over them cost more than the arithmetic. Such a tile may have trailing axes of length one,
+one fewer than its columns. Their number is part of its type, so `size_of` is then a constant and the loops unroll.
 """
 
 from typing import Any
@@ -22,7 +25,7 @@ _INDEX = types.intp
 
 
 def _cell_type(tile: Any) -> Any:
-    return Vector(LANES) if tile.ndim == 3 else types.float64
+    return Vector(LANES) if tile.ndim >= 3 else types.float64
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any, width: int = 1) -> Any:
@@ -30,8 +33,9 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any, column
     assert kind.layout == "C", f"kernels need contiguous arrays, not {kind}"
     array = context.make_array(kind)(context, builder, array)
     shape = cgutils.unpack_tuple(builder, array.shape)
-    offset = builder.add(builder.mul(row, shape[1]), column) if kind.ndim > 1 else row
-    pointer = builder.gep(array.data, [builder.mul(offset, INTEGER(LANES)) if kind.ndim == 3 else offset])
+    stride = INTEGER(kind.ndim - 2) if kind.ndim > 3 else shape[min(kind.ndim - 1, 1)]
+    offset = builder.add(builder.mul(row, stride), column) if kind.ndim > 1 else row
+    pointer = builder.gep(array.data, [builder.mul(offset, INTEGER(LANES)) if kind.ndim >= 3 else offset])
     element = context.get_data_type(kind.dtype)
     return builder.bitcast(pointer, (element if width == 1 else ir.VectorType(element, width)).as_pointer())
 
@@ -88,12 +92,23 @@ def like(typing: Any, tile: Any, number: Any) -> Any:
 
 @intrinsic
 def width(typing: Any, tile: Any) -> Any:
-    return _INDEX(tile), lambda *_: INTEGER(LANES if tile.ndim == 3 else 1)
+    return _INDEX(tile), lambda *_: INTEGER(LANES if tile.ndim >= 3 else 1)
+
+
+@intrinsic
+def columns(typing: Any, tile: Any, otherwise: Any) -> Any:
+    """The tile's number of columns if its type tells it, and else `otherwise`."""
+    return _INDEX(tile, _INDEX), lambda c, b, s, values: INTEGER(tile.ndim - 2) if tile.ndim > 3 else values[1]
+
+
+@inlined
+def size_of(tile: Tile) -> int:
+    return columns(tile, tile.shape[1])  # type: ignore[no-any-return]
 
 
 def _lane_address(context: Any, builder: Any, tile: Any, values: Any) -> Any:
     pointer = _address(context, builder, tile, values[0], values[1], values[2])
-    return builder.gep(pointer, [values[3]]) if tile.ndim == 3 else pointer
+    return builder.gep(pointer, [values[3]]) if tile.ndim >= 3 else pointer
 
 
 @intrinsic
@@ -123,7 +138,7 @@ def _lane_tuple(count: int) -> Any:
 @intrinsic
 def indices(typing: Any, tile: Any, step: Any, column: Any) -> Any:
     """A cell of whole numbers, as a tuple with one for each lane."""
-    wanted = _lane_tuple(LANES if tile.ndim == 3 else 1)
+    wanted = _lane_tuple(LANES if tile.ndim >= 3 else 1)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         items = [builder.load(_lane_address(context, builder, tile, [*values, INTEGER(n)])) for n in range(len(wanted))]
@@ -157,7 +172,7 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     return [shuffled(builder, whole, whole, range(n, whole.type.count, count)) for n in range(count)]
 
 
-def _mover(columns: int, inward: bool) -> Any:
+def _mover(count: int, inward: bool) -> Any:
     """An intrinsic that moves a few columns between a tile's cells and a matrix's rows, four lanes at a time."""
 
     @intrinsic
@@ -173,7 +188,7 @@ def _mover(columns: int, inward: bool) -> Any:
                     _lane_address(
                         context, builder, tile, [*values[2:4], builder.add(values[4], INTEGER(n)), INTEGER(first)]
                     )
-                    for n in range(columns)
+                    for n in range(count)
                 ]
                 sources, targets = (in_rows, in_cells) if inward else (in_cells, in_rows)
                 read, written = ir.VectorType(DOUBLE, len(targets)), ir.VectorType(DOUBLE, len(sources))
@@ -190,11 +205,11 @@ def _mover(columns: int, inward: bool) -> Any:
 
 
 def _row_mover(inward: bool, add: bool) -> Any:
-    four, two, one = (_mover(columns, inward) for columns in (4, 2, 1))
+    four, two, one = (_mover(count, inward) for count in (4, 2, 1))
 
     @inlined
     def move_rows(matrix: Any, rows: Any, tile: Tile, step: int) -> None:
-        count = matrix.shape[1]
+        count = columns(tile, matrix.shape[1])
         for column in range(0, count - 3, 4):
             four(matrix, rows, tile, step, column, add)
         if count & 2:
@@ -212,14 +227,17 @@ add_from_rows = _row_mover(inward=True, add=True)
 put_rows = _row_mover(inward=False, add=False)
 add_to_rows = _row_mover(inward=False, add=True)
 
+# (matrix, rows, tile, step, column, False) takes that one column.
+take_column = _mover(1, inward=True)
 
-def scratch(tile: Tile, steps: int, columns: int) -> Tile:
+
+def scratch(tile: Tile, steps: int, count: int) -> Tile:
     """A new, unfilled tile with as many lanes as `tile`."""
-    return np.empty((steps, columns, *tile.shape[2:]))
+    return np.empty((steps, count, *tile.shape[2:3]))
 
 
 @overload(scratch)
-def _scratch(tile, steps, columns):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambdas'
-    if tile.ndim == 3:
-        return lambda tile, steps, columns: np.empty((steps, columns, LANES))
-    return lambda tile, steps, columns: np.empty((steps, columns))
+def _scratch(tile, steps, count):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambdas'
+    if tile.ndim >= 3:
+        return lambda tile, steps, count: np.empty((steps, count, LANES))
+    return lambda tile, steps, count: np.empty((steps, count))

@@ -6,7 +6,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import kernel
-from hmmkit.engine.cpu.access import RUN, Tile, at, get, indices, like, load, load_run, put_rows, store, width
+from hmmkit.engine.cpu.access import RUN, Tile, at, get, indices, like, load, load_run, put_rows, size_of, store, width
 from hmmkit.engine.cpu.lanes import SEAM_IN, STEPS, extent
 from hmmkit.engine.cpu.moves import Sparse
 from hmmkit.engine.cpu.simd import LANES, lane_sum, log
@@ -20,7 +20,7 @@ def add_pair_products(alpha: Tile, message: Tile, pairs: Floats) -> None:
 
     Blocks are repacked so that each state's numbers are contiguous, and then multiplied 4 x 2 states at a time.
     """
-    size, padded = alpha.shape[1], len(pairs)
+    size, padded = size_of(alpha), len(pairs)
     # Rows of an odd number of cache lines do not evict each other.
     left, right = np.zeros((padded, BLOCK_STEPS * LANES + 8)), np.zeros((padded, BLOCK_STEPS * LANES + 8))
     for begin in range(0, len(alpha) - 1, BLOCK_STEPS):
@@ -48,11 +48,26 @@ def add_pair_products(alpha: Tile, message: Tile, pairs: Floats) -> None:
 
 
 @kernel
+def add_few_pair_products(alpha: Tile, message: Tile, pairs: Floats) -> None:
+    """`add_pair_products` for so few states that repacking would cost more than it saves."""
+    size = size_of(alpha)
+    for begin in range(1, len(alpha), 2 * BLOCK_STEPS):
+        for i in range(size):
+            for j in range(0, size, 2):
+                one = other = like(alpha, 0.0)
+                for t in range(begin, min(begin + 2 * BLOCK_STEPS, len(alpha))):
+                    one += load(alpha, t - 1, i) * load(message, t, j)
+                    other += load(alpha, t - 1, i) * load(message, t, min(j + 1, size - 1))
+                store(pairs, i, j, load(pairs, i, j) + lane_sum(one))
+                store(pairs, i, j + 1, load(pairs, i, j + 1) + lane_sum(other))
+
+
+@kernel
 def add_edge_products(moves: Sparse, alpha: Tile, message: Tile, pairs: Floats) -> None:
     """`add_pair_products` for the graph's edges alone."""
-    block = BLOCK_STEPS if alpha.shape[1] < 4096 else 4
+    block = BLOCK_STEPS if size_of(alpha) < 4096 else 4
     for begin in range(1, len(alpha), block):
-        for j in range(alpha.shape[1]):
+        for j in range(size_of(alpha)):
             for position in range(at(moves.bounds, j), at(moves.bounds, j + 1)):
                 i, total = at(moves.source, position), like(alpha, 0.0)
                 for t in range(begin, min(begin + block, len(alpha))):
@@ -64,7 +79,7 @@ def add_edge_products(moves: Sparse, alpha: Tile, message: Tile, pairs: Floats) 
 def edge_posteriors(moves: Sparse, alpha: Tile, message: Tile) -> None:
     """Turn each step's tile of move weights into the posteriors of those moves."""
     for t in range(len(alpha)):
-        for j in range(alpha.shape[1]):
+        for j in range(size_of(alpha)):
             after = load(message, t, j)
             for position in range(at(moves.bounds, j), at(moves.bounds, j + 1)):
                 edge, before = at(moves.edge, position), load(alpha, max(t - 1, 0), at(moves.source, position))
@@ -104,10 +119,10 @@ def write_laws(tile: Tile, slots: Any, out: Floats) -> None:
     """Normalise each cell's weights, and write them to its row of `out`."""
     for t in range(len(tile)):
         total = like(tile, 0.0)
-        for j in range(tile.shape[1]):
+        for j in range(size_of(tile)):
             total += load(tile, t, j)
         inverse = 1.0 / total
-        for j in range(tile.shape[1]):
+        for j in range(size_of(tile)):
             store(tile, t, j, load(tile, t, j) * inverse)
         put_rows(out, indices(slots, t, 0), tile, t)
 

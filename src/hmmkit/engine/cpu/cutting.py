@@ -69,7 +69,7 @@ def cut(task: Likelihood) -> Cutting:
 
 def _overlap(task: Likelihood, most: int) -> int | None:
     """How many rows the filter takes to forget its start, tried at a few places. Only a guide: seams are verified."""
-    steps = min(FIRST_TRIAL, most)
+    steps = min(max(FIRST_TRIAL, int(task.trellis.offsets[-1]) // (100 * LANES)), 8 * FIRST_TRIAL, most)
     while steps >= 16:
         met = np.sort(_meeting_steps(task, steps))
         # One slow place is cheaper to repair than to plan for.
@@ -95,9 +95,9 @@ def _meeting_steps(task: Likelihood, steps: int) -> Ints:
     given = np.tile(skewed if task.in_logs else np.exp(skewed), (2, 1))
     task.entering, task.forward_seams, task.logliks = given, Seams(NOTHING, NOTHING), np.empty(1)
     with borrowed() as workspace:
-        frame = Frame(TilePlan(lanes, steps), workspace)
+        frame = Frame(TilePlan(lanes, steps), workspace, task.unrolled)
         task.forward(frame, True)
-        stride = max(1, steps // 40)
-        messages: Floats = frame.tiles[2][stride - 1 :: stride].transpose(0, 2, 1)
+        stride = max(1, steps // 32)
+        messages: Floats = frame.tiles[2].reshape(steps, size, LANES)[stride - 1 :: stride].transpose(0, 2, 1)
         agree: Bools = forward_messages_agree(messages[:, ::2], messages[:, 1::2], task.in_logs)
     return np.where(agree[-1], (np.argmax(agree, axis=0) + 1) * stride - 1, steps)

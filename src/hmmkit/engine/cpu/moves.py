@@ -8,7 +8,7 @@ from numba.extending import overload
 from hmmkit.core.arrays import Floats, Ints, log
 from hmmkit.core.compiling import INLINE, inlined
 from hmmkit.core.trellis import Graph
-from hmmkit.engine.cpu.access import Tile, at, like, load, store
+from hmmkit.engine.cpu.access import Tile, at, like, load, size_of, store
 from hmmkit.engine.cpu.simd import LANES, fused, maximum
 
 # This many source cells, 16 KB of vectors, stay in the first-level cache while every target passes over them.
@@ -94,7 +94,7 @@ def _edge_weight(moves, position, into):  # type: ignore[no-untyped-def]
 
 
 def _dense_product(moves, source, step, into, target, best):  # type: ignore[no-untyped-def]
-    matrix, size, nothing = moves.matrix, len(moves.matrix), like(source, -np.inf if best else 0.0)
+    matrix, size, nothing = moves.matrix, size_of(source), like(source, -np.inf if best else 0.0)
     for low in range(0, size, SOURCE_BLOCK):
         high = min(low + SOURCE_BLOCK, size)
         for j in range(0, size - 1, 2):

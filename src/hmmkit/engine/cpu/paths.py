@@ -7,7 +7,7 @@ from numba.extending import overload
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import INLINE, inlined, kernel
-from hmmkit.engine.cpu.access import Tile, at, get, indices, like, load, put, scratch, store, take_rows, width
+from hmmkit.engine.cpu.access import Tile, at, columns, get, indices, like, load, put, scratch, size_of, store, take_rows, width
 from hmmkit.engine.cpu.lanes import FIRST, HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior
 from hmmkit.engine.cpu.moves import Dense, Sparse
 from hmmkit.engine.cpu.recursions import Seams
@@ -26,17 +26,17 @@ def _choose(weights: Tile, alpha: Tile, t: int, point: Any, best: bool) -> Any:
     choice = like(alpha, 0.0)
     if best:
         top = like(alpha, -np.inf)
-        for i in range(alpha.shape[1]):
+        for i in range(size_of(alpha)):
             value = load(weights, 0, i) + load(alpha, t, i)
             choice = where(value > top, i, choice)
             top = maximum(value, top)
         return choice
     total = like(alpha, 0.0)
-    for i in range(alpha.shape[1]):
+    for i in range(size_of(alpha)):
         total += load(weights, 0, i) * load(alpha, t, i)
         store(weights, 0, i, total)
     mark = total * point
-    for i in range(alpha.shape[1] - 1):
+    for i in range(size_of(alpha) - 1):
         choice += where(load(weights, 0, i) <= mark, 1.0, 0.0)
     return choice
 
@@ -46,7 +46,16 @@ def _step_back(moves: Any, alpha: Tile, t: int, path: Tile, points: Tile, weight
 
 
 def _dense_step_back(moves, alpha, t, path, points, weights, best):  # type: ignore[no-untyped-def]
-    take_rows(moves.matrix, indices(path, t + 1, 0), weights, 0)
+    if columns(alpha, 0):
+        # Among a few states, blending beats looking up.
+        after = load(path, t + 1, 0)
+        for i in range(size_of(alpha)):
+            weight = like(alpha, load(moves.matrix, 0, i))
+            for j in range(1, size_of(alpha)):
+                weight = where(after == j, load(moves.matrix, j, i), weight)
+            store(weights, 0, i, weight)
+    else:
+        take_rows(moves.matrix, indices(path, t + 1, 0), weights, 0)
     store(path, t, 0, _choose(weights, alpha, t, load(points, 0, 0), best))
 
 
@@ -86,6 +95,17 @@ def _step_back_for(moves, alpha, t, path, points, weights, best):  # type: ignor
     return _dense_step_back if moves.instance_class is Dense else _sparse_step_back
 
 
+@inlined
+def _write_path(lanes: Ints, group: int, path: Tile, out: Ints, draw: int) -> None:
+    """A block of steps at a time, which stays in the cache while each lane is read."""
+    base, span = extent(lanes, group)
+    for begin in range(0, span, 128):
+        for lane in range(width(path)):
+            first = get(lanes, group, FIRST, lane)
+            for t in range(max(get(lanes, group, LOW, lane), begin), min(get(lanes, group, HIGH, lane), begin + 128)):
+                put(out, draw, first + t, 0, np.int64(get(path, base + t, 0, lane)))
+
+
 @kernel
 def trace(
     lanes: Ints,
@@ -98,8 +118,8 @@ def trace(
     seed: int,
 ) -> None:
     """Draw a path for each column of the seams, or with seed < 0 find the best. `path` is left holding the last."""
-    best, size = seed < 0, alpha.shape[1]
-    weights, points, ending = scratch(alpha, 1, size), scratch(alpha, 1, 1), scratch(alpha, 1, 1)
+    best, size = seed < 0, size_of(alpha)
+    weights, points, ending = np.empty_like(alpha[:1]), scratch(alpha, 1, 1), scratch(alpha, 1, 1)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
         steps, (_, inner_high) = load(lanes, group, STEPS), interior(lanes, group, alpha)
@@ -119,15 +139,10 @@ def trace(
                         if seam and len(given):
                             put(ending, 0, 0, lane, given[seam, draw])
                     store(path, t, 0, where(steps <= t - base + 1, load(ending, 0, 0), load(path, t, 0)))
+            if len(out):
+                _write_path(lanes, group, path, out, draw)
             for lane in range(width(alpha)):
-                first, low, high = (
-                    get(lanes, group, FIRST, lane),
-                    get(lanes, group, LOW, lane),
-                    get(lanes, group, HIGH, lane),
-                )
-                if len(out):
-                    for t in range(low, high):
-                        put(out, draw, first + t, 0, np.int64(get(path, base + t, 0, lane)))
+                low, high = get(lanes, group, LOW, lane), get(lanes, group, HIGH, lane)
                 seam = get(lanes, group, SEAM_OUT, lane)
                 if seam:
                     seams.before[seam, draw] = get(path, base + high, 0, lane)
@@ -149,7 +164,7 @@ def mark_path(lanes: Ints, path: Tile, weights: Floats, posterior: Tile, message
             state = load(path, t, 0)
             inside = where((low <= t - base) & (high > t - base), weight, 0.0)
             counted = where((low < t - base) & (high >= t - base) & (steps > t - base), weight, 0.0)
-            for j in range(posterior.shape[1]):
+            for j in range(size_of(posterior)):
                 store(posterior, t, j, where(state == j, inside, 0.0))
                 store(message, t, j, where(state == j, counted, 0.0))
                 store(alpha, t, j, where(state == j, 1.0, 0.0))

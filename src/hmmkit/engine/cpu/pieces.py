@@ -13,7 +13,7 @@ from hmmkit.engine.cpu import lanes as field
 from hmmkit.engine.cpu.simd import LANES
 
 # A tile aims at the first size, which balances the cache against Python's cost per call, and stops at the second.
-TILE_BYTES, TILE_LIMIT = 2**20, 2**24
+TILE_BYTES, TILE_LIMIT = 2**21, 2**24
 # A step of all lanes costs about as much as this many steps of one.
 LANE_COST = 4
 # Work, in multiplications or the like, that is worth handing to another thread.

@@ -10,7 +10,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.engine.cpu.access import Tile, get, like, load, put, scratch, store, width
+from hmmkit.engine.cpu.access import Tile, get, like, load, put, scratch, size_of, store, width
 from hmmkit.engine.cpu.lanes import HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior, record_seams
 from hmmkit.engine.cpu.moves import Moves, product
 from hmmkit.engine.cpu.simd import LANES, TINY, exp, fraction, log, maximum, minimum, twos, where
@@ -36,10 +36,10 @@ def exponentiate(evidence: Tile, shift: Tile) -> None:
     """Turn log-densities into e, and keep each row's largest in `shift`."""
     for t in range(len(evidence)):
         top = like(evidence, -1e308)
-        for j in range(evidence.shape[1]):
+        for j in range(size_of(evidence)):
             top = maximum(load(evidence, t, j), top)
         store(shift, t, 0, top)
-        for j in range(evidence.shape[1]):
+        for j in range(size_of(evidence)):
             store(evidence, t, j, exp(load(evidence, t, j) - top))
 
 
@@ -105,7 +105,7 @@ def forward(
 ) -> None:
     """Fill u and c, and turn e into e'. u may be the same tile as e. A piece with a c under `least` reports NaN."""
     evidence, shift, alpha, scale = tiles
-    size = len(start)
+    size = size_of(alpha)
     predicted = scratch(alpha, 1, size + LANES)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
@@ -139,8 +139,8 @@ def bound_losses(lanes: Ints, moves: Moves, tiles: tuple[Tile, Tile, Tile, Tile]
     The bound also covers the backward pass: no beta can exceed it, and a beta that underflows weighs under TINY.
     """
     evidence, _, alpha, scale = tiles
-    size = alpha.shape[1]
-    doubt, carried, verdict = scratch(alpha, 1, size), scratch(alpha, 1, size + LANES), scratch(alpha, 1, 1)
+    size = size_of(alpha)
+    doubt, carried, verdict = np.empty_like(alpha[:1]), scratch(alpha, 1, size + LANES), scratch(alpha, 1, 1)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
         inner_low, inner_high = interior(lanes, group, alpha)
@@ -189,7 +189,7 @@ def backward(
     e' becomes e' * beta where the move into the step is the piece's to count, and zero elsewhere.
     """
     evidence, _, alpha, scale = tiles
-    size = alpha.shape[1]
+    size = size_of(alpha)
     beta, ending = scratch(alpha, 1, size + LANES), scratch(alpha, 1, size)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)
@@ -229,7 +229,7 @@ def forward_best(
     lanes: Ints, moves: Moves, start: Floats, given: Floats, scores: Tile, seams: Seams, verdicts: Floats
 ) -> None:
     """Viterbi's recursion, in logs: turn the evidence into the best scores. A piece that is in doubt reports NaN."""
-    size = len(start)
+    size = size_of(scores)
     predicted, largest = scratch(scores, 1, size + LANES), scratch(scores, 1, 1)
     for group in range(len(lanes)):
         base, span = extent(lanes, group)

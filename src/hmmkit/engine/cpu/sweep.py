@@ -60,7 +60,7 @@ class Sweep:
             total = None
             with borrowed() as workspace:
                 for plan in job.tiles:
-                    frame = Frame(plan, workspace)
+                    frame = Frame(plan, workspace, task.unrolled)
                     task.forward(frame, known)
                     if finish:
                         total = add_statistics(total, task.finish(frame, known))

@@ -18,26 +18,29 @@ from hmmkit.engine.cpu.recursions import SAFE, Seams
 from hmmkit.engine.cpu.simd import LANES, TINY
 from hmmkit.engine.cpu.workspace import Workspace
 
+# Tiles of up to FEW columns get kernels compiled for that number, if there are enough rows to repay the compiling.
+FEW, MANY_ROWS = 4, 200_000
 NOTHING = np.empty((0, 0))
-_NO_SHIFT = {2: NOTHING, 3: np.empty((0, 0, LANES))}
+_NO_SHIFT = {1: NOTHING, LANES: np.empty((0, 0, LANES))}
 
 
 class Frame:
     """One tile's arrays while a task works on them."""
 
-    __slots__ = ("lanes", "moves", "rows", "shape", "tiles", "width", "workspace")
+    __slots__ = ("lanes", "moves", "rows", "shape", "tiles", "unrolled", "width", "workspace")
     moves: Moves
     tiles: tuple[Tile, Tile, Tile, Tile]  # evidence, shift, forward messages, their sums
 
-    def __init__(self, plan: TilePlan, workspace: Workspace) -> None:
-        self.lanes, self.workspace = plan.lanes, workspace
+    def __init__(self, plan: TilePlan, workspace: Workspace, unrolled: bool) -> None:
+        self.lanes, self.workspace, self.unrolled = plan.lanes, workspace, unrolled and plan.lanes.ndim == 3
         self.shape = (plan.steps, plan.lanes.shape[2:])
         self.width = LANES if plan.lanes.ndim == 3 else 1
         self.rows = workspace.tile("rows", (plan.steps, 1, *self.shape[1]), np.int64)
         fill_rows(plan.lanes, self.rows, -1)
 
     def tile(self, name: str, columns: int) -> Tile:
-        return self.workspace.tile(name, (self.shape[0], columns, *self.shape[1]))
+        marks = (1,) * (columns - 1) if self.unrolled and columns <= FEW else ()
+        return self.workspace.tile(name, (self.shape[0], columns, *self.shape[1], *marks))
 
     def folded(self, tile: Tile, group: Ints, count: int) -> Tile:
         sums = self.tile("columns", count)
@@ -93,13 +96,14 @@ class Likelihood:
         self.trellis, self.graph = trellis, trellis.graph
         self.start = self.graph.start
         self.guarded = _needs_guard(self.graph)
+        self.unrolled = self.graph.size <= FEW and self.graph.is_plain and trellis.offsets[-1] >= MANY_ROWS
         lone = len(trellis.terms) == 1 and not self.in_logs
         self.table = _as_probabilities(self.graph, trellis.terms[0], trellis.offsets[-1]) if lone else None
 
     def evidence(self, frame: Frame) -> tuple[Tile, Tile]:
         graph = self.graph
         tile = frame.tile("evidence" if graph.column is None else "columns", graph.n_columns)
-        shift = _NO_SHIFT[tile.ndim]
+        shift = _NO_SHIFT[frame.width]
         if self.table is not None:
             terms.fill(self.table, frame.rows, tile, False)
         else:
@@ -223,7 +227,7 @@ def _tile_sums(task: Likelihood, frame: Frame, posterior: Tile) -> Statistics:
             pairs = alpha[:-1].T @ message[1:]
     else:
         pairs = np.zeros((-(-graph.size // 4) * 4,) * 2)
-        counts.add_pair_products(alpha, message, pairs)
+        (counts.add_few_pair_products if graph.size <= FEW else counts.add_pair_products)(alpha, message, pairs)
         pairs = pairs[: graph.size, : graph.size]
     by_column = posterior if graph.column is None else frame.folded(posterior, graph.column, graph.n_columns)
     return first, pairs, [terms.sums(term, frame.rows, by_column) for term in task.trellis.terms]

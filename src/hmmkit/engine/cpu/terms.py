@@ -21,7 +21,9 @@ from hmmkit.engine.cpu.access import (
     load,
     looked_up,
     scratch,
+    size_of,
     store,
+    take_column,
     take_rows,
 )
 from hmmkit.engine.cpu.simd import every, fused, lane_sum, where
@@ -60,6 +62,9 @@ def emit(tile: Tile, t: int, c: int, value: Any, add: bool) -> None:
 @inlined
 def unpack(x: Floats, rows: Tile, t: int, values: Tile, step: int) -> Any:
     """Bring a step's data into values[step]. Returns the lanes whose row has no NaN."""
+    if x.shape[1] == 1:
+        take_column(x, indices(rows, t, 0), values, step, 0, False)
+        return load(values, step, 0) == load(values, step, 0)
     take_rows(x, indices(rows, t, 0), values, step)
     total = like(values, 0.0)
     for d in range(x.shape[1]):
@@ -94,7 +99,15 @@ def _fill_gaussian(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
         for d in range(size):
             whole[c, 0] += constant[c, d]
     for t in range(len(tile)):
-        if every(unpack(x, rows, t, values, 0)):
+        if size == 1:
+            take_column(x, indices(rows, t, 0), values, 0, 0, False)
+            value = load(values, 0, 0)
+            if every(value == value):
+                for c in range(size_of(tile)):
+                    z = (value - load(mean, c, 0)) * load(inverse_sd, c, 0)
+                    emit(tile, t, c, fused(z * z, -0.5, load(whole, c, 0)), add)
+                continue
+        elif every(unpack(x, rows, t, values, 0)):
             for c in range(len(mean)):
                 total = like(tile, 0.0)
                 for d in range(size):

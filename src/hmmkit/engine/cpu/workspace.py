@@ -7,7 +7,7 @@ import numpy as np
 from hmmkit.engine.cpu.access import Tile
 from hmmkit.engine.cpu.pieces import TILE_LIMIT
 
-_ALIGNMENT = 64
+_PAGE, _STAGGER = 4096, 11 * 64
 
 
 class Workspace:
@@ -22,11 +22,12 @@ class Workspace:
         view = self._views.get(name)
         if view is not None and view.shape == shape:
             return view
-        size = shape[0] * shape[1] * (shape[2] if len(shape) == 3 else 1)
+        size = shape[0] * shape[1] * (shape[2] if len(shape) > 2 else 1)
         buffer = self._buffers.get(name)
         if buffer is None or len(buffer) < size:
-            raw = np.empty(size + size // 8 + _ALIGNMENT // 8, dtype)
-            buffer = self._buffers[name] = raw[-raw.ctypes.data % _ALIGNMENT // 8 :]
+            # Buffers start at different cache lines of a page: a load waits for a store with the same low address bits.
+            raw, place = np.empty(size + size // 8 + _PAGE // 8, dtype), _STAGGER * len(self._buffers)
+            buffer = self._buffers[name] = raw[(place - raw.ctypes.data) % _PAGE // 8 :]
             self._oversized |= 8 * size > 2 * TILE_LIMIT
         view = self._views[name] = buffer[:size].reshape(shape)
         return view
