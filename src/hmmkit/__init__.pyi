@@ -16,7 +16,11 @@ from .learn.result import Fit as Fit
 from .models.hmm import HMM as HMM
 
 __version__: str
+from .chains.continuous_time import ContinuousTime as ContinuousTime
+from .chains.controlled import Controlled as Controlled
 from .chains.higher_order import HigherOrder as HigherOrder
+from .chains.input_driven import InputDriven as InputDriven
+from .chains.semi_markov import SemiMarkov as SemiMarkov
 from .core.domains import NonNegative as NonNegative
 from .core.domains import Positive as Positive
 from .core.domains import Probability as Probability
@@ -47,9 +51,11 @@ from .emissions.words import Words as Words
 from .emissions.regression import Regression as Regression
 from .emissions.regression_predictor import Predictor as Predictor
 from .emissions.words import Words as Words
+from .emissions.zero_inflated import ZeroInflated as ZeroInflated
 from .estimators.classifier import SequenceClassifier as SequenceClassifier
 from .files.models import load as load
 from .files.models import save as save
+from .files.reading import read as read
 from .learn.estimate import Estimate as Estimate
 from .learn.metastable import metastable_start as metastable_start
 from .learn.observed import ChainFit as ChainFit

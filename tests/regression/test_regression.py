@@ -8,11 +8,11 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
-from hmmkit.core.domains import Positive, Real
 from regression.checks import assert_exact_gradient, assert_matches_paths, assert_statistics_add, markov
 from scipy import stats
 
 import hmmkit as hk
+from hmmkit.core.domains import Positive, Real
 
 CHAIN = hk.Markov([[0.95, 0.05], [0.1, 0.9]])
 

@@ -16,9 +16,11 @@ Statistics: TypeAlias = Any
 
 def read_only(array: Any, dtype: Any = np.float64) -> Any:
     """A contiguous read-only view, copied only if need be. Kernels then see one array type and compile once."""
-    view = np.asarray(array, dtype, order="C").view()
-    view.setflags(write=False)
-    return view
+    array = np.asarray(array, dtype, "C")
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(False)
+    return array
 
 
 def all_finite(flat: Floats) -> bool:

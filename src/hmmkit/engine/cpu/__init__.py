@@ -7,7 +7,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, add_statistics
 from hmmkit.core.trellis import Expectation, Trellis
-from hmmkit.engine.cpu import tasks
+from hmmkit.engine.cpu import short, tasks
 from hmmkit.engine.cpu.sweep import Sweep
 
 
@@ -23,6 +23,8 @@ def _untrusted(logliks: Floats) -> Ints | None:
 
 
 def logliks(trellis: Trellis) -> Floats:
+    if short.applies(trellis) and (quick := short.run(trellis, short.LIKELIHOOD)) is not None:
+        return quick
     found = Sweep(tasks.Likelihood(trellis)).logliks
     if (redo := _untrusted(found)) is not None:
         found[redo] = _reference().logliks(trellis, redo)
@@ -41,16 +43,22 @@ def step_logliks(trellis: Trellis) -> Floats:
 
 
 def filter(trellis: Trellis) -> Floats:
+    if short.applies(trellis) and (quick := short.run(trellis, short.FILTER)) is not None:
+        return quick
     task = tasks.Filter(trellis)
     return _by_row(task, task.out[:-1], "filter")
 
 
 def smooth(trellis: Trellis) -> Floats:
+    if short.applies(trellis) and (quick := short.run(trellis, short.SMOOTH)) is not None:
+        return quick
     task = tasks.Smoother(trellis)
     return _by_row(task, task.out[:-1], "smooth")
 
 
 def viterbi(trellis: Trellis) -> Ints:
+    if short.applies(trellis) and (quick := short.viterbi(trellis)) is not None:
+        return quick
     task = tasks.Viterbi(trellis)
     return _by_row(task, task.out[0], "viterbi")
 
@@ -73,6 +81,8 @@ def _expectation(task: tasks.Likelihood, weigh: bool, name: str, *arguments: Any
 
 
 def expect(trellis: Trellis) -> Expectation:
+    if short.applies(trellis) and (quick := short.run(trellis, short.COUNT)) is not None:
+        return quick
     return _expectation(tasks.Expecter(trellis), True, "expect")
 
 

@@ -7,7 +7,21 @@ from numba.extending import overload
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import INLINE, inlined, kernel
-from hmmkit.engine.cpu.access import Tile, at, columns, get, indices, like, load, put, scratch, size_of, store, take_rows, width
+from hmmkit.engine.cpu.access import (
+    Tile,
+    at,
+    columns,
+    get,
+    indices,
+    like,
+    load,
+    put,
+    scratch,
+    size_of,
+    store,
+    take_rows,
+    width,
+)
 from hmmkit.engine.cpu.lanes import FIRST, HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior
 from hmmkit.engine.cpu.moves import Dense, Sparse
 from hmmkit.engine.cpu.recursions import Seams

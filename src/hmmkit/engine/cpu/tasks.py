@@ -206,7 +206,7 @@ class Viterbi(PathSampler):
     def forward(self, frame: Frame, known: bool) -> None:
         scores, _ = self.evidence(frame)
         frame.moves, frame.tiles = self.moves(frame), (scores, None, scores, None)
-        given, start = self.entering if known else NOTHING, read_only(self.start)
+        given, start = self.entering if known else NOTHING, self.start
         recursions.forward_best(frame.lanes, frame.moves, start, given, scores, self.forward_seams, self.logliks)
 
 

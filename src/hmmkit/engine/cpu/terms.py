@@ -46,12 +46,7 @@ def sums(term: Any, rows: Tile, weights: Tile) -> Statistics:
 
 def arrays(term: Any) -> tuple[Any, ...]:
     """Contiguous and read-only, so that a kernel compiles once whatever the arrays' origin."""
-    return tuple(
-        [
-            read_only(array, array.dtype) if array.flags.writeable or not array.flags.c_contiguous else array
-            for array in term
-        ]
-    )
+    return tuple([read_only(array, None) for array in term])
 
 
 @inlined
