@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import hmmkit as hk
 
-STATES = 8
+STATES = 12
 
 
 def read(folder, split):
@@ -42,8 +42,8 @@ def main(folder, tune=False):
     recogniser = Pipeline([("features", FunctionTransformer(with_motion)), ("digit", classifier)])
     recordings, digits = read(folder, "train")
     if tune:
-        sizes = (5, 8, 12, 16)
-        search = GridSearchCV(recogniser, {"digit__chain": [hk.Markov.left_to_right(size) for size in sizes]}, cv=3)
+        sizes, folds = (5, 8, 12, 16), StratifiedKFold(3, shuffle=True, random_state=0)
+        search = GridSearchCV(recogniser, {"digit__chain": [hk.Markov.left_to_right(size) for size in sizes]}, cv=folds)
         recogniser = search.fit(recordings, digits).best_estimator_
         for size, score in zip(sizes, search.cv_results_["mean_test_score"], strict=True):
             print(f"{size} states: {score:.1%} in cross-validation")
