@@ -30,3 +30,10 @@ def test_counting_along_labels_is_the_e_step(name):
 def test_labels_that_the_chain_forbids_are_impossible():
     model = hk.HMM(hk.Markov(np.triu(np.ones((20, 20))) / np.arange(20, 0, -1)[:, None]), hk.Normal(np.arange(20), 1))
     assert model.prepare(hk.Sequences([0.0, 1.0], labels=[3, 2])).expect(model)[0] == -np.inf
+
+
+def test_a_seeded_e_step_counts_one_path():
+    model = MODELS["dense"]
+    moves = model.prepare([1, 5, 9, 2]).expect(model, seed=0)[1]["chain"]["moves"]
+    np.testing.assert_allclose(moves, moves.round(), atol=1e-12)
+    assert moves.sum() == pytest.approx(3)

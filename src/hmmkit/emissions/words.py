@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, 
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import is_missing
+from hmmkit.core.forms import factorise, is_missing
 from hmmkit.core.names import checked_names
 from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
@@ -24,10 +25,9 @@ MAX_SUFFIX = 20
 
 
 class Text(NamedTuple):
-    codes: Ints  # (T,), each row's position among the data's distinct words
-    symbol: Ints  # for each of those: its position in `symbols`, or one past the last if it is missing
-    new: Ints  # those that the vocabulary lacks
-    spellings: Spellings | None  # of the new ones
+    symbols: Ints  # (T,), each row's position among the symbols, or one past the last if it is missing
+    new: Ints | None  # (T,), which of the new words it is, counted from 1, or 0 for any other row
+    spellings: Spellings | None  # of the new words
 
 
 @dataclass(frozen=True)
@@ -107,27 +107,37 @@ class Words(Emission):
         return Guesser(self._vocabulary, self.counts[:, :-1])
 
     def prepare(self, columns: Columns) -> Text:
-        (distinct, codes), size, known = self._distinct(columns), len(self.symbols), self._code_of
-        symbol = np.array([known.get(word, -1) if isinstance(word, str) else size for word in distinct])
-        new = np.flatnonzero(symbol < 0)
-        symbol[new] = size - 1
-        spellings = self._vocabulary.spellings([distinct[i] for i in new.tolist()]) if len(new) else None
-        return Text(read_only(codes, np.int64), symbol, new, spellings)
+        columns.expect_width(1)
+        words, size = columns.raw(), len(self.symbols)
+        try:
+            symbols = np.fromiter(map(self._code_of.get, words.tolist(), repeat(-1)), np.int64, len(words))
+        except TypeError as error:
+            raise DataError(f"words must be text: {error}") from None
+        if not len(rows := np.flatnonzero(symbols < 0)):
+            return Text(read_only(symbols, np.int64), None, None)
+        others, which = factorise(words[rows])
+        is_text = np.array([isinstance(word, str) for word in others])
+        if not is_text.all():
+            self._distinct(columns)  # refuses all but missing values
+        symbols[rows], new = np.where(is_text, size - 1, size)[which], np.zeros(len(words), np.int64)
+        new[rows] = (np.cumsum(is_text) * is_text)[which]
+        spellings = self._vocabulary.spellings(list(compress(others, is_text)))
+        return Text(read_only(symbols, np.int64), read_only(new, np.int64), spellings)
 
     @cached_property
     def _table(self) -> Floats:
-        return np.vstack([log(self.probs.T), np.zeros(len(self.probs))])
+        return read_only(np.vstack([log(self.probs.T), np.zeros(len(self.probs))]))
 
     def terms(self, prepared: Text) -> list[Term]:
-        values = self._table[prepared.symbol]
-        if prepared.spellings is not None and self.counts is not None:
-            values[prepared.new] += log(self._guesser.laws(prepared.spellings) / self._guesser.overall).T
-        return [Table(prepared.codes, read_only(values))]
+        known = Table(prepared.symbols, self._table)
+        if prepared.new is None or prepared.spellings is None or self.counts is None or not self.suffix:
+            return [known]
+        typical = log(self._guesser.laws(prepared.spellings) / self._guesser.overall).T
+        return [known, Table(prepared.new, read_only(np.vstack([np.zeros(len(self.probs)), typical])))]
 
     def statistics(self, prepared: Text, sums: list[Statistics]) -> Floats:
         """(K, M) expected counts."""
-        size = len(self.symbols)
-        return np.stack([np.bincount(prepared.symbol, column, size + 1)[:size] for column in sums[0].T])
+        return sums[0][:-1].T
 
     def _smoothed(self, counts: Floats) -> Floats:
         guesser = Guesser(self._vocabulary, counts[:, :-1])
@@ -145,10 +155,10 @@ class Words(Emission):
         return self.with_values(probs=self.best_law("probs", self._smoothed(stats)), counts=np.array(stats))
 
     def features(self, prepared: Text, rows: Ints) -> Floats:
-        return Categorical(symbols=self.symbols).features(prepared.symbol[prepared.codes], rows)
+        return Categorical(symbols=self.symbols).features(prepared.symbols, rows)
 
     def guess(self, prepared: Text, rows: Ints, weights: Floats) -> Self:
-        symbols, size = prepared.symbol[prepared.codes[rows]], len(self.symbols)
+        symbols, size = prepared.symbols[rows], len(self.symbols)
         counts = np.stack([np.bincount(symbols, column, size + 1)[:size] for column in weights.T])
         smoothed = self._smoothed(counts)
         complete = self.filled(probs=smoothed / smoothed.sum(1, keepdims=True))

@@ -1,8 +1,9 @@
 """What a word's spelling says about its state: its shape, its ending, and how it is used in another case."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ def shape(word: str) -> str:
     """One letter for the kind of word."""
     if word.isalpha():
         return "a" if not word[0].isupper() else "U" if word.isupper() and len(word) > 1 else "A"
+    if word.isdigit():
+        return "0"
     if _ADDRESS.search(word):
         return "@"
     letters = any(map(str.isalpha, word))
@@ -42,7 +45,7 @@ class Vocabulary:
     def __init__(self, words: tuple[str, ...], suffix: int) -> None:
         self.suffix = suffix
         self.endings, self.folds = {"": 0}, {word: i for i, word in enumerate(dict.fromkeys(map(str.lower, words)))}
-        keys = [self._key(word) for word in words]
+        keys = self._keys(words, map(str.lower, words))
         # For each depth, the words that reach it and their endings there.
         self.levels: list[tuple[Ints, Ints]] = []
         for depth in range(suffix + 2):
@@ -51,17 +54,19 @@ class Vocabulary:
             self.levels.append((np.array(members, np.int64), np.array(found, np.int64)))
         self.own = self.spellings(words)
 
-    def _key(self, word: str) -> str:
-        return shape(word) + word.lower()[: -self.suffix - 1 : -1]
+    def _keys(self, words: Sequence[str], lowered: Iterable[str]) -> list[str]:
+        """Each word's shape, and then its last letters backwards."""
+        last = slice(None, -self.suffix - 1, -1)
+        return [kind + word[last] for kind, word in zip(map(shape, words), lowered, strict=True)]
 
     def spellings(self, words: Sequence[str]) -> Spellings:
-        endings = []
-        for key in map(self._key, words):
-            while key not in self.endings:
+        lowered, known, endings = list(map(str.lower, words)), self.endings, []
+        for key in self._keys(words, lowered):
+            while key not in known:
                 key = key[:-1]
-            endings.append(self.endings[key])
-        folded = [self.folds.get(word.lower(), len(self.folds)) for word in words]
-        return Spellings(np.array(endings, np.int64), np.array(folded, np.int64))
+            endings.append(known[key])
+        folded = map(self.folds.get, lowered, repeat(len(self.folds)))
+        return Spellings(np.array(endings, np.int64), np.fromiter(folded, np.int64, len(words)))
 
 
 @lru_cache(4)

@@ -49,7 +49,7 @@ def shown_path(graph: Graph, path: Ints) -> Ints:
 def viterbi(model: "HMM", prepared: Prepared) -> Ints:
     def search(trial: Prepared) -> tuple[Ints, Ints]:
         trellis = trial.trellis(model)
-        path = shown_path(trellis.graph, ask(trial, trial.engine.viterbi, trellis))
+        path = shown_path(trellis.graph, ask(trial, trial.viterbi, trellis))
         return path[None], path
 
     return exact_best(model.chain, prepared, search, prepared.data.offsets)

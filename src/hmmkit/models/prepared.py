@@ -65,8 +65,10 @@ class Prepared:
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
         terms = model.emission.terms(self.for_emission)
-        graph = exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
-        return self._lowered(model, graph, terms, ending)
+        return self._lowered(model, self._graph(model, terms, ending), terms, ending)
+
+    def _graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
+        return exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
 
     def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
         if self.memory:
@@ -79,6 +81,15 @@ class Prepared:
             codes[self.data.offsets[1:] - 1] = 0
             terms = [*terms, state_term(graph, read_only(codes, np.int64), final[None])]
         return Trellis(graph, terms, self.data.offsets, self.data.weights)
+
+    def viterbi(self, trellis: Trellis) -> Ints:
+        """(T,) states of the graph."""
+        if trellis.graph.column is not None and self.data.device == "cpu":
+            from hmmkit.models.pruned import pruned_viterbi
+
+            if (path := pruned_viterbi(trellis)) is not None:
+                return path
+        return self.engine.viterbi(trellis)
 
     def total(self, logliks: Floats) -> float:
         weights = self.data.weights
