@@ -83,8 +83,8 @@ class Part:
         return str(state)
 
     def children(self) -> Iterator[tuple[Path, "Part"]]:
-        for name in self.field_names():
-            value = getattr(self, name)
+        for name in _other_fields(type(self)):
+            value = self.__dict__[name]
             if isinstance(value, Part):
                 yield (name,), value
             elif isinstance(value, tuple) and value and isinstance(value[0], Part):
@@ -277,6 +277,11 @@ def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
 @_per_class
 def _field_names(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields(cls))
+
+
+@_per_class
+def _other_fields(cls: Any) -> tuple[str, ...]:
+    return tuple(name for name in _field_names(cls) if name not in _domains(cls))
 
 
 @_per_class

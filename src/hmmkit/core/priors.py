@@ -137,7 +137,10 @@ def has_priors(part: "Part", but: str | None = None) -> bool:
     for constraint in part.constraints.values():
         if constraint.prior not in (None, but):
             return True
-    return any(has_priors(child, but) for _, child in part.children())
+    for _, child in part.children():  # noqa: SIM110, as this runs in every M-step
+        if has_priors(child, but):
+            return True
+    return False
 
 
 def pseudo_counts(constraint: Constraint) -> Floats:

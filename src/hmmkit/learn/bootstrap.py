@@ -10,7 +10,9 @@ from hmmkit.core.arrays import Ints, Seed
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import ModelError
 from hmmkit.core.forms import is_missing
+from hmmkit.core.lagged import Lagged
 from hmmkit.core.sequences import Sequences
+from hmmkit.core.subsets import Subset
 from hmmkit.learn.estimate import Estimate
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.portion import ranges
@@ -18,6 +20,7 @@ from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.prepared import modelled_columns
+from hmmkit.models.simulation import by_name, draw_states
 
 if TYPE_CHECKING:
     from hmmkit.learn.result import Fit
@@ -39,42 +42,57 @@ class Bootstrap:
 
 
 def bootstrap(fit: "Fit", draws: int, seed: Seed) -> Bootstrap:
-    rng, data = np.random.default_rng(0 if seed is None else seed), _unweighted(fit.data)
-    if getattr(data, "overlap", 1) > 1:
-        raise ModelError("interleaved sequences are not independent; to bootstrap, fit with stride equal to lag")
+    rng, data, model = np.random.default_rng(0 if seed is None else seed), fit.data, fit.model
+    lag = data.lag if isinstance(data, Lagged) else 1
+    if isinstance(data, Lagged):
+        # One of the interleaved sequences holds about as much as they all do.
+        data, model = Lagged(data.whole, lag, lag), model.with_paths({("chain", "lag"): 1})
+    if isinstance(data, Subset) or data.weights is not None:
+        data = _written_out(model, data)
     # A parameter on its boundary starts inside, so that other data can move it.
-    start, options, fits = fit.model.loosened(1e-6), checked_options(tol=1e-5), []
+    start, options, models, n_converged = model.loosened(1e-6), checked_options(tol=1e-5), [], 0
     for _ in range(checked_count("draws", draws)):
-        problem = Problem(start, simulated_like(fit.model, data, rng))
+        problem = Problem(start, simulated_like(model, data, rng))
         refit = solve(problem, options, rng, Monitor(False, None), with_warnings=False)
-        fits.append((refit.model, refit.converged))
-    return Bootstrap([model for model, _ in fits], sum(converged for _, converged in fits))
+        models.append(refit.model if lag == 1 else refit.model.with_paths({("chain", "lag"): lag}))
+        n_converged += refit.converged
+    return Bootstrap(models, n_converged)
 
 
-def _unweighted(data: Sequences) -> Sequences:
-    """A weight stands for that many sequences, and each must be simulated by itself."""
-    if data.weights is None:
-        return data
-    if (data.weights % 1).any():
+def _written_out(model: Any, data: Sequences) -> Sequences:
+    """Plain sequences. A weight stands for that many of them, and each must be simulated by itself."""
+    copies = np.ones(len(data)) if data.weights is None else data.weights
+    if (copies % 1).any():
         raise ModelError("the bootstrap reads weights as numbers of sequences, so they must be whole")
-    copies = np.repeat(np.arange(len(data)), data.weights.astype(np.int64))
-    repeated = data.take(*ranges(data.offsets[copies], np.diff(data.offsets)[copies]))
-    repeated.weights = None
-    return repeated
+    chosen = np.repeat(np.arange(len(data)), copies.astype(np.int64))
+    rows, offsets = ranges(data.offsets[chosen], np.diff(data.offsets)[chosen])
+    if data.names is None:
+        values = Columns(data).raw()[rows]
+    else:
+        read = (*model.chain.covariate_names(), *model.emission.covariate_names()) if isinstance(model, HMM) else ()
+        values = {name: data.covariate(name)[rows] for name in read}
+        values |= {name: data.column(name)[rows] for name in _modelled(model, data).keys or ()}
+    times = None if data.times is None else data.times[rows]
+    plain = Sequences(values, lengths=np.diff(offsets), time=times, step=False)
+    plain.labels = None if data.labels is None else (data.labels[0], data.labels[1][rows])
+    return plain
+
+
+def _modelled(model: Any, data: Sequences) -> Columns:
+    if isinstance(model, HMM):
+        return modelled_columns(data, model.chain, model.emission, model.columns)
+    return Columns.named(data, model.columns)
 
 
 def simulated_like(model: Any, data: Sequences, rng: np.random.Generator) -> Sequences:
     """New values for the modelled columns, with the same lengths, covariates, gaps and pattern of known states."""
-    from hmmkit.models.simulation import by_name, draw_states
-
     states: Ints | None = None
     if isinstance(model, HMM):
         states = draw_states(model, model.chain.graph(model.chain.prepare(data)), data.offsets, rng)
         rows = model.emission.draw_given(states, rng, data)
-        columns = modelled_columns(data, model.chain, model.emission, model.columns)
     else:
         rows = np.concatenate([model.simulate(length, rng=rng).observations for length in np.diff(data.offsets)])
-        columns = Columns.named(data, model.columns)
+    columns = _modelled(model, data)
     if data.names is None:
         drawn = np.stack(list(rows.values()), 1) if isinstance(rows, dict) else rows
         values = _with_gaps(drawn, columns.raw())

@@ -1,150 +1,25 @@
-"""A fit in words and small tables, as text and as HTML."""
+"""A fit in words and small tables."""
 
-from collections.abc import Iterator, Sequence
-from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from hmmkit.core.parts import Part, Path
 from hmmkit.core.priors import has_priors
-from hmmkit.core.protocols import Emission
 from hmmkit.emissions.by_column import ByColumn
-from hmmkit.models.hmm import HMM
+from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 
 if TYPE_CHECKING:
     from hmmkit.learn.result import Fit
 
-MOST_ROWS, MOST_COLUMNS = 24, 12
-
-
-class Grid(NamedTuple):
-    title: str
-    header: Sequence[Any]
-    rows: Sequence[Sequence[Any]]
-
-
-def printable(name: Any) -> str:
-    """A name may come from a file, so control characters are spelt out rather than sent to a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
-
-
-def cell_text(value: Any) -> str:
-    if value is None or (isinstance(value, float) and np.isnan(value)):
-        return ""
-    return f"{value:.6g}" if isinstance(value, float) else printable(value)
-
-
-def grid_text(grid: Grid) -> str:
-    lines = [[cell_text(value) for value in row] for row in (grid.header, *grid.rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    padded = ([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in lines)
-    return "\n".join([printable(grid.title)] * bool(grid.title) + ["  ".join(line).rstrip() for line in padded])
-
-
-def grid_html(grid: Grid) -> str:
-    def row_html(row: Sequence[Any], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell_text(value))}</{tag}>" for value in row) + "</tr>"
-
-    body = "".join(row_html(row, "td") for row in grid.rows)
-    caption = f'<caption style="caption-side: top; text-align: left">{escape(grid.title)}</caption>'
-    return f"<table>{caption}<thead>{row_html(grid.header, 'th')}</thead><tbody>{body}</tbody></table>"
-
-
-def page_html(paragraphs: Sequence[str], grids: Sequence[Grid], notes: Sequence[str]) -> str:
-    before, after = ("".join(f"<p>{escape(line)}</p>" for line in lines) for lines in (paragraphs, notes))
-    return f"<div>{before}{''.join(map(grid_html, grids))}{after}</div>"
-
-
-def page_text(paragraphs: Sequence[str], grids: Sequence[Grid], notes: Sequence[str]) -> str:
-    blocks = ["\n".join(map(printable, paragraphs)), *map(grid_text, grids), "\n".join(map(printable, notes))]
-    return "\n\n".join(filter(None, blocks))
-
-
-def parameter_name(model: Part, path: Path) -> str:
-    """As in "transitions" or "rt.mean": the path, with a column's name for its family and without the plumbing."""
-    words: list[str] = []
-    for depth, key in enumerate(path):
-        owner = model.at(path[: depth - 1]) if depth else None
-        if isinstance(owner, ByColumn) and isinstance(key, int):
-            column = owner.names[key]
-            words[-1] = ",".join(map(str, column)) if isinstance(column, tuple) else str(column)
-        elif isinstance(key, int):
-            words[-1] += f"[{key}]"
-        elif depth or not isinstance(model, HMM):
-            words.append(key)
-    return ".".join(words)
-
-
-def axis_labels(model: Part, path: Path, owner: Part, name: str) -> list[Sequence[Any]]:
-    """For each axis of a parameter, what its positions are called."""
-    shape = getattr(owner, name).shape
-    labels: list[Sequence[Any]] = [range(size) for size in shape]
-    if not isinstance(model, HMM):
-        return labels
-    own = {"probs": getattr(owner, "symbols", None), "coefficients": getattr(owner, "terms_named", None)}.get(name)
-    if own is None and owner is model.emission and name in ("mean", "sd", "cov"):
-        own = model.columns
-    for axis, size in enumerate(shape):
-        if axis in owner.state_axes.get(name, (0,)):
-            labels[axis] = model.states if size == model.n_states else labels[axis]
-        elif own is not None and len(own) == size:
-            labels[axis] = own
-    return labels
-
-
-def _shown(owner: Part, name: str, values: Any) -> list[Any]:
-    is_probability = name in ("transitions", "start", "probs", "p", "weights")
-    return [f"{value:.4f}" if is_probability else value for value in np.ravel(values).tolist()]
-
-
-def parameter_grids(model: Part) -> Iterator[Grid]:
-    by_state: dict[str, list[Any]] = {}
-    others = []
-    for path, owner, name in sorted(model.parameters(), key=lambda found: not isinstance(found[1], Emission)):
-        value, title = getattr(owner, name), parameter_name(model, path)
-        if value is None or 0 in value.shape:
-            continue
-        labels = axis_labels(model, path, owner, name)
-        size = " x ".join(map(str, value.shape))
-        if isinstance(model, HMM) and value.shape == (model.n_states,) and owner.state_axes.get(name, (0,)):
-            by_state[title] = _shown(owner, name, value[:MOST_ROWS])
-        elif not isinstance(value, np.ndarray) or value.size > MOST_ROWS * MOST_COLUMNS:
-            others.append(Grid("", [f"{title}: {size} values"], []))
-        else:
-            rows = np.atleast_2d(value).reshape(-1, value.shape[-1] if value.ndim else 1)
-            names = [
-                ", ".join(str(axis[i]) for axis, i in zip(labels, index, strict=False))
-                for index in np.ndindex(value.shape[:-1])
-            ]
-            header, cells = list(labels[-1]) if labels else [""], [_shown(owner, name, row) for row in rows]
-            if len(header) > MOST_COLUMNS >= len(names):
-                header, names, cells = names, header, [list(column) for column in zip(*cells, strict=True)]
-            others.append(Grid("", [title, *header], [[label, *row] for label, row in zip(names, cells, strict=True)]))
-    if by_state and isinstance(model, HMM):
-        yield Grid("", ["state", *by_state], list(zip(model.states[:MOST_ROWS], *by_state.values(), strict=True)))
-    yield from others
-
-
-def _counted(count: float, noun: str) -> str:
-    return f"{count:,.10g} {noun}{'s' * (count != 1)}"
-
 
 def headline(fit: "Fit") -> list[str]:
     model, data = fit.model, fit.data
-    kind = type(model).__name__
-    if isinstance(model, HMM):
-        families = model.emission.values() if isinstance(model.emission, ByColumn) else [model.emission]
-        names = dict.fromkeys(type(family).__name__ for family in families)
-        kind = f"{type(model.chain).__name__} chain of {_counted(model.n_states, 'state')} with {', '.join(names)} rows"
-    updates = _counted(len(fit.history) - 1, "update")
+    updates = counted(len(fit.history) - 1, "update")
     ending = f"Converged after {updates}" if fit.converged else f"Stopped after {updates}, without converging"
     if fit.n_starts > 1:
         ending += f"; {fit.n_starts} starts, {fit.n_finished} run to the end, of which {fit.n_agreed} agreed"
     return [
-        f"{kind}, fitted to {_counted(data.n_rows, 'row')} in {_counted(len(data), 'sequence')}"
+        f"{model_kind(model)}, fitted to {counted(data.n_given, 'row')} in {counted(len(data), 'sequence')}"
         + " at the posterior mode" * has_priors(model),
-        f"Log-likelihood {fit.loglik:.4f}, {_counted(fit.n_params, 'parameter')}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
+        f"Log-likelihood {fit.loglik:.4f}, {counted(fit.n_params, 'parameter')}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
         ending,
     ]
 

@@ -1,6 +1,7 @@
 """One climb towards a maximum: Baum-Welch, its acceleration, and quasi-Newton steps on the exact gradient."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
@@ -134,7 +135,7 @@ class Climb:
         self.converged, last = False, len(self.history) + count
         while self.can_go_on and len(self.history) < last:
             if not self.update(with_stats=tol > 0 or len(self.history) < self.max_iter):
-                self.converged = tol > 0 and (has_collapsed(self.point) or self._promise() < max(tol, 1e-6))
+                self.converged = tol > 0 and (self._is_on_a_floor() or self._promise() < max(tol, 1e-6))
                 return
             if tol > 0 and self._settled(tol):
                 self.converged = True
@@ -150,8 +151,7 @@ class Climb:
             if self.converged or not self.can_go_on:
                 return
             before = self.value
-            # At a collapsed state the gradient leads through the floor that the M-step keeps.
-            if not has_collapsed(self.point):
+            if not self._is_on_a_floor():
                 self.quasi_newton(tol, from_em=not self.stalled)
             if self.value - before < tol and not self.stalled:
                 self.em(tol, 2)
@@ -232,11 +232,32 @@ class Climb:
                 return
 
     def direct(self, tol: float) -> None:
-        """Quasi-Newton steps alone. Each restart measures the coordinates' scales afresh."""
+        """Quasi-Newton steps, unless a spread is at its floor. Each restart measures the scales afresh."""
         while self.can_go_on and not self.converged:
             before = self.value
+            if self.objective.smoothed or self._is_on_a_floor():
+                self.accelerated(tol)
+                return
             self.quasi_newton(tol)
             self.converged = self.can_go_on and self.value - before <= tol
+
+    def _is_on_a_floor(self) -> bool:
+        """Whether the M-step holds a spread up against the gradient, which would lead through that floor for ever."""
+        collapsed = collapsed_states(self.point)
+        if collapsed is None or collapsed.any():
+            return collapsed is not None
+        # A column that is constant in all the data is at its floor too, though no state is to blame.
+        emission, stats = self.point.model.emission, self.point.stats["emission"]
+        space = Space(emission)
+        origin, slope = space.encode(emission), np.where(space.has_units, 0.0, space.gradient(emission, stats))
+        for i in np.argsort(-np.abs(slope))[:4]:
+            if abs(slope[i]) > 0.25:
+                # Below a floor the expected log-likelihood rises in a straight line.
+                further = space.decode(origin + 2 * np.sign(slope[i]) * (np.arange(space.size) == i))
+                with suppress(np.linalg.LinAlgError):
+                    if further.expected(stats) - emission.expected(stats) > 1.8 * abs(slope[i]):
+                        return True
+        return False
 
     def _promise(self) -> float:
         """What the gradient says could still be gained if the states were known."""
@@ -248,7 +269,7 @@ class Climb:
 
     def confirm(self, tol: float, always: bool) -> None:
         """An inexact M-step can come to rest where the gradient is not zero. Finish on the gradient if it has."""
-        if not self.converged or self.objective.smoothed or has_collapsed(self.point):
+        if not self.converged or self.objective.smoothed or self._is_on_a_floor():
             return
         measurable = not always and Space(self.point.model).n_measured <= MOST_MEASURED
         if always or (measurable and self._promise() > 10 * max(tol, rounding(self.value))):

@@ -78,7 +78,6 @@ def state_warnings(model: Any, collapsed: Bools | None, rows: Floats | None) -> 
         for count, words in ((1, "one row"), (2, "two rows")):
             if (few := np.abs(rows - count) <= 0.5).any():
                 yield f"{named(few, 'holds', 'each hold')} only {words}; look for an outlier, or try fewer states"
-        degenerate = degenerate & (rows > 1.5)
     if degenerate.any():
         yield (
             f"{named(degenerate, 'is', 'are')} degenerate: the rows there repeat a value or lie in a plane, so the "

@@ -55,8 +55,10 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
             raise ModelError("a whole model brings its own emission; to use another, pass model.chain with it")
         model, emission, columns = model.chain, model.emission, columns or model.columns
     data = Sequences.of(data, model if isinstance(model, Chain) else None)
+    if data.weights is not None and not data.weights.any():
+        raise DataError("every sequence has weight 0, so there is nothing to fit")
     chain, choice = _chain_for(model, data), None
-    if lag != 1 or stride != 1:
+    if lag != 1 or stride != 1 or getattr(chain, "lag", 1) != 1:
         from hmmkit.learn.lagged import at_lag
 
         data, chain = at_lag(data, chain, lag, stride)

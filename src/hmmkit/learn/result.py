@@ -66,12 +66,17 @@ class Fit:
         return int(counts.sum()) if data.weights is None else float(counts @ data.weights)
 
     @property
+    def _overlap(self) -> int:
+        """At a lag, the interleaved sequences count each stretch of time this often. AIC and BIC count it once."""
+        return getattr(self.data, "overlap", 1)
+
+    @property
     def aic(self) -> float:
-        return 2 * self.n_params - 2 * self.loglik
+        return 2 * self.n_params - 2 * self.loglik / self._overlap
 
     @property
     def bic(self) -> float:
-        return float(np.log(max(self.n_rows, 1)) * self.n_params - 2 * self.loglik)
+        return float(np.log(max(self.n_rows / self._overlap, 1)) * self.n_params - 2 * self.loglik / self._overlap)
 
     @cached_property
     def uncertainty(self) -> "Uncertainty":
@@ -103,11 +108,13 @@ class Fit:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
-        from hmmkit.learn.describe import fit_page, page_text
+        from hmmkit.learn.describe import fit_page
+        from hmmkit.models.display import page_text
 
         return page_text(*fit_page(self))
 
     def _repr_html_(self) -> str:
-        from hmmkit.learn.describe import fit_page, page_html
+        from hmmkit.learn.describe import fit_page
+        from hmmkit.models.display import page_html
 
         return page_html(*fit_page(self))

@@ -8,6 +8,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Seed
 from hmmkit.core.errors import DataError, ModelError
+from hmmkit.emissions.categorical import Categorical
 from hmmkit.learn.em import Climb, Objective, has_collapsed
 from hmmkit.learn.flaws import best_of
 from hmmkit.learn.portion import portion_of
@@ -21,8 +22,10 @@ HEATS = ((3, 2 / 3), (6, 1 / 2))
 # Enough to rank maxima, and to tell that two climbs found the same one.
 ROUGH_TOL, SAME = 1e-4, 1e-2
 ROUGH_UPDATES = 150
-MOST_ROUNDS = 16
-PATIENCE = 6
+MOST_ROUNDS = 20
+MOST_PATIENCE = 10
+# With fewer symbols than this, running means find the lasting states as well as a spectrum does, and need no SciPy.
+MANY_SYMBOLS = 10
 # For all rounds together, in passes over a small data set.
 BUDGET = 30_000
 
@@ -107,7 +110,7 @@ class Search:
         self._race(first[: size - 1 or len(given)], size, starts.fresh)
         best, idle = self._best(), 0
         for _ in range(0 if restarts or n_states == 1 else MOST_ROUNDS):
-            if self._is_plain() or idle >= PATIENCE or self.objective.passes * self._pass_cost() > BUDGET:
+            if idle >= self._patience() or self.objective.passes * self._pass_cost() > BUDGET:
                 break
             weights = posterior(portion, best.point.model)
             nearby = [starts.near(weights) for _ in range(ROUND // 2)]
@@ -117,12 +120,23 @@ class Search:
         return best
 
     def _special_starts(self, starts: Starts) -> list[Any]:
-        return [starts.from_labels()] if (starts.labels < starts.size).any() else []
+        if (starts.labels < starts.size).any():
+            return [starts.from_labels()]
+        problem, template = starts.problem, starts.problem.template
+        if not isinstance(template.emission, Categorical) or len(template.emission.symbols) < MANY_SYMBOLS:
+            return []
+        from hmmkit.learn.metastable import metastable_starts
 
-    def _is_plain(self) -> bool:
-        """Whether every finished climb went quickly to one maximum."""
-        values = [climb.value for climb in self.finished]
-        return max(values) - min(values) < SAME and np.median([len(c.history) for c in self.finished]) < 25
+        return metastable_starts(problem.data, template.chain, template.emission, problem.prepared)
+
+    def _patience(self) -> int:
+        """How many rounds may find nothing better before the search ends. It grows with the number of maxima seen."""
+        maxima = 1 + int((np.diff(np.sort([climb.value for climb in self.finished])) > SAME).sum())
+        if maxima > 1:
+            return min(maxima, MOST_PATIENCE)
+        # Slow climbs and few rows for each state both go with a rugged surface.
+        slow = np.median([len(climb.history) for climb in self.finished]) > 25
+        return int(slow or self.portion.data.n_rows < 200 * self.portion.template.n_states)
 
     def _pass_cost(self) -> float:
         model, rows = self.finished[0].point.model, self.portion.data.n_rows

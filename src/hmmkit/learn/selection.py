@@ -11,7 +11,6 @@ import numpy as np
 from hmmkit.core.arrays import Bools, Seed
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.sequences import Sequences
-from hmmkit.learn.describe import Grid, page_html, page_text
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.flaws import FAIR_MARGIN, fair_gain, step_logliks
 from hmmkit.learn.portion import can_be_cut, pieces
@@ -19,6 +18,7 @@ from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor
 from hmmkit.learn.result import Fit
 from hmmkit.learn.search import Options
+from hmmkit.models.display import Grid, page_html, page_text
 from hmmkit.models.hmm import checked_count
 
 CRITERIA = ("bic", "aic", "heldout")

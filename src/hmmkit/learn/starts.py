@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, ratio
+from hmmkit.core.errors import DataError
 from hmmkit.learn.grouping import clusters, group_means, main_direction, nearest, ranked, slices, standardised
 from hmmkit.learn.portion import can_be_cut, spread_rows
 from hmmkit.learn.problem import Problem
@@ -41,7 +42,11 @@ class Starts:
     @cached_property
     def pooled(self) -> Floats:
         features = self.problem.template.emission.features(self.problem.prepared.for_emission, self.pool)
-        return standardised(np.asarray(features, float)) if features.shape[1] else np.zeros((len(self.pool), 1))
+        if not features.shape[1]:
+            return np.zeros((len(self.pool), 1))
+        if np.isnan(features).all():
+            raise DataError("every value is missing, so there is nothing to fit")
+        return standardised(np.asarray(features, float))
 
     @cached_property
     def x(self) -> Floats:

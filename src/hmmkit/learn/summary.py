@@ -8,9 +8,10 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats
 from hmmkit.core.domains import flat_entries
-from hmmkit.learn.describe import Grid, axis_labels, choice_lines, headline, page_html, page_text, parameter_name
+from hmmkit.learn.describe import choice_lines, headline
 from hmmkit.learn.estimate import checked_level
 from hmmkit.learn.uncertainty import MOST_PARAMETERS
+from hmmkit.models.display import Grid, axis_labels, page_html, page_text, parameter_name
 
 if TYPE_CHECKING:
     from hmmkit.learn.result import Fit
