@@ -22,7 +22,7 @@ from hmmkit.chains.lowered import (
     with_marks_of,
 )
 from hmmkit.chains.stays import MAX_AGES, StayCounts, StayLaw, StayTable, guessed_stay, padded, spread, stay_statistics
-from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, weighted_log_sum
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
 from hmmkit.core.constraints import Marked
 from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
@@ -86,7 +86,7 @@ class SemiMarkov(LoweredChain):
         super().__post_init__()
         if self.stationary_start and self._is_complete:
             stationary_law(self.transitions, self.state_name)
-            self.__dict__.update(self.with_values().__dict__)
+            self.__dict__["start"] = self.with_values().start
 
     def settle(self) -> None:
         size, stay = square_size("transitions", self.transitions), self.stay
@@ -121,14 +121,18 @@ class SemiMarkov(LoweredChain):
         return self.transitions.diagonal() > 0
 
     def _law(self, ages: int) -> StayLaw:
-        laws = self.__dict__.setdefault("_laws", {})
-        if (ages := 1 << (max(ages, 32) - 1).bit_length()) not in laws:
-            laws[ages] = StayLaw.of(self.stay, ages, self._absorbing, self.stationary_start)
-        return laws[ages]
+        """Good for at least this many ages. The longest so far is kept, since it serves for fewer too."""
+        served, law = self.__dict__.get("_longest_law", (0, None))
+        if ages > served:
+            served = 1 << (max(ages, 64) - 1).bit_length()
+            law = StayLaw.of(self.stay, served, self._absorbing, self.stationary_start)
+            self.__dict__["_longest_law"] = served, law
+        return law
 
     @cached_property
     def _mean_stays(self) -> Floats:
-        return np.exp(StayLaw.of(self.stay, 1, self._absorbing, True).remaining[0])
+        law = self._law(1) if self.stationary_start else StayLaw.of(self.stay, 1, self._absorbing, True)
+        return np.exp(law.remaining[0])
 
     @property
     def lifetimes(self) -> Floats:
@@ -149,18 +153,19 @@ class SemiMarkov(LoweredChain):
         if not copy.stationary_start or not copy._is_complete:
             return copy
         start = normalised(some_stationary_law(copy.transitions) * copy._mean_stays)
-        return super(SemiMarkov, copy).with_values(start=start)
+        copy.__dict__["start"] = read_only(start)
+        return copy
 
     def _ages_needed(self, log_tail: float, most: int) -> int:
         """How many ages, up to `most`, leave older stays a log-probability below `log_tail` in every state."""
-        ages = 32
+        ages = 64
         while ages < most and self._law(ages).reach[ages].max() > log_tail:
             ages *= 2
         return max(1, min(most, int((self._law(ages).reach[:ages].max(1) > log_tail).sum())))
 
     def first_cut(self, longest: int) -> Cut:
         """Where `models.cut` begins, for sequences of at most `longest` rows."""
-        return Cut(self._ages_needed(-37, longest if isinstance(self.stay, StayTable) else min(longest, 256)))
+        return Cut(self._ages_needed(-37, longest if isinstance(self.stay, StayTable) else min(longest, 64)))
 
     def is_exact_at(self, cut: Cut, longest: int) -> bool:
         return cut.ages >= longest or bool(self._law(cut.ages).reach[cut.ages].max() == -np.inf)
@@ -249,7 +254,9 @@ class SemiMarkov(LoweredChain):
             later = np.cumsum(shares[::-1], axis=0)[::-1] - shares
             favour[:, law.beyond] = ended[:, 0, law.beyond]
             against[:, law.beyond] = np.maximum(later, 0) * np.exp(law.end[:, law.beyond])
-        return favour * ~self._absorbing, against * ~self._absorbing
+        # A family skips ages with no weight, and most ages have next to none.
+        kept = ~self._absorbing & (favour + against > 1e-20 * favour.sum(0))
+        return favour * kept, against * kept
 
     def gradient(self, stats: Statistics) -> dict[Path, Any]:
         by_move = ratio(stats["transitions"], self.transitions)

@@ -102,9 +102,14 @@ def stay_statistics(stay: Any, weights: Floats) -> Statistics:
 
 
 def guessed_stay(stay: Any, staying: Floats) -> Any:
-    """Complete a template so that its stays resemble the geometric ones of a chain that stays with these odds."""
-    count = stay.probs.shape[1] if isinstance(stay, StayTable) else 1024
-    weights = np.clip(staying, 0.2, 0.995) ** np.arange(count)[:, None]
+    """Complete a template with the mean stays of a chain that stays with these probabilities.
+
+    The shape is a hump, not that chain's geometric tail, which would call for a deep cut.
+    """
+    mean = np.minimum(np.maximum(staying, 0.2) / np.maximum(1 - staying, 1e-9), 2000)
+    count = stay.probs.shape[1] if isinstance(stay, StayTable) else 1 << int(8 * mean.max() + 16).bit_length()
+    ages = np.arange(count)[:, None]
+    weights = (ages + 1) * (ages + 2) * (ages + 3) * (mean / (mean + 4)) ** ages
     weights /= weights.sum(0)
     if isinstance(stay, StayTable):
         return stay.filled(probs=0.9 * weights.T + 0.1 / count)
@@ -124,7 +129,7 @@ class StayLaw(NamedTuple):
 
     @classmethod
     def of(cls, stay: Any, ages: int, absorbing: Bools, whole: bool) -> "StayLaw":
-        """With `whole`, the arrays hold all of the law. Otherwise a long tail is found by subtraction."""
+        """With `whole`, the arrays hold all of the law. Otherwise a very long tail is found by subtraction."""
         least = max(2 * ages, stay.probs.shape[1] + 1 if isinstance(stay, StayTable) else 64)
         count = 1 << (least - 1).bit_length()
         while True:
@@ -134,9 +139,9 @@ class StayLaw(NamedTuple):
             reach = _log_sums_from(end)
             rest = -np.expm1(reach[0])
             beyond = (rest > 1e-4) | (end[-1] > reach[ages] - 40)
-            if not (beyond & (whole | (rest <= 1e-4))).any() or count >= 4 * MAX_AGES:
+            if not (beyond & (whole | (rest <= 1e-4) | (count < 4096))).any() or count >= 4 * MAX_AGES:
                 break
-            count *= 2
+            count *= 4
         if whole and (rest > 1e-9).any():
             raise ModelError(f"a stationary start needs stays shorter than {4 * MAX_AGES:,} rows")
         beyond &= (rest > 1e-12) & (not whole)

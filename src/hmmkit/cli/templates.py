@@ -84,7 +84,9 @@ class EmissionOptions:
         if self.autoregression:
             given = {tuple(given): hk.Autoregression(order=self.autoregression, deviations=self.deviations)}
         elif joint := {name: family for name, family in given.items() if type(family).__name__ in JOINT}:
-            given = {name: f for name, f in given.items() if name not in joint} | {tuple(joint): next(iter(joint.values()))}
+            given = {name: f for name, f in given.items() if name not in joint} | {
+                tuple(joint): next(iter(joint.values()))
+            }
         known = {name for family in given.values() for name in family.parameter_names()}
         if unknown := set(names_in(self.shared)) - known:
             raise ModelError(f"--shared {min(unknown)}: the parameters are {', '.join(sorted(known))}")
