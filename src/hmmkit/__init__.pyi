@@ -80,3 +80,4 @@ from .chains.controlled import Controlled as Controlled
 from .chains.input_driven import InputDriven as InputDriven
 from .chains.semi_markov import SemiMarkov as SemiMarkov
 from . import plot as plot
+from .reports.assembly import report as report

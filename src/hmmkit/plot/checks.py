@@ -141,7 +141,7 @@ def intervals(
         places = (zip(axis, index, strict=True) for index in np.ndindex(shape))
         texts, title = [", ".join(str(own[at]) for own, at in place) or "value" for place in places], parameter
     else:
-        groups = parameter_groups(source.summary(level).rows)
+        groups = parameter_groups((source if hasattr(source, "rows") else source.summary(level)).rows)
         title = parameter or ("transitions" if "transitions" in groups else next(iter(groups), ""))
         if title not in groups:
             raise ModelError(f"the fit has no parameter {title!r}; it has {', '.join(map(repr, groups))}")

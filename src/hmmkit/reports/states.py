@@ -1,0 +1,120 @@
+"""What each state means and how long it lasts, in words and in a table."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, ratio
+from hmmkit.learn.result import Fit
+from hmmkit.learn.uncertainty import MOST_PARAMETERS
+from hmmkit.models.display import Grid, counted
+from hmmkit.models.hmm import HMM
+from hmmkit.plot.rows import InOrder, Variable, decoded
+from hmmkit.plot.structure import MOST_CELLS, moves_of
+from hmmkit.plot.style import palette
+from hmmkit.reports.markup import paragraphs, table, text
+
+MOST_DESCRIBED, MOST_TABULATED = 12, 200
+
+
+class Profile(NamedTuple):
+    """One column in every state: a cell of the table, and a phrase."""
+
+    cells: list[str]
+    phrases: list[str]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def _ranked(values: Floats, state: int, least: str, most: str) -> str:
+    if len(values) < 2 or not np.isfinite(values).all() or not np.ptp(values):
+        return ""
+    return f" (the {least})" if values.argmin() == state else f" (the {most})" * int(values.argmax() == state)
+
+
+def _profile(own: Variable, laws: Floats) -> Profile:
+    """From the rows themselves, weighed by their probability of the state, so that it serves every family."""
+    symbols, values = own.symbols() or (None, own.numbers())
+    seen = ~np.isnan(values)
+    values, laws = values[seen], laws if seen.all() else laws[seen]
+    totals, states = laws.sum(0), range(laws.shape[1])
+    if symbols is not None:
+        shares = [ratio(np.bincount(values.astype(int), laws[:, k], len(symbols)), totals[k]) for k in states]
+        likeliest = ([(symbols[m], law[m]) for m in np.argsort(-law)[:3] if law[m] >= 0.005] for law in shares)
+        cells = [", ".join(f"{symbol!r} {share:.0%}" for symbol, share in top) for top in likeliest]
+        return Profile(cells, [f"{own.title} is most often {cell}" for cell in cells])
+    if type(own.family).__name__ in ("VonMises", "WrappedCauchy"):
+        arrow = ratio(np.exp(1j * values) @ laws, totals)
+        cells = [f"{np.angle(a):.2f} (resultant length {abs(a):.2f})" for a in arrow]
+        return Profile(cells, [f"{own.title} points towards {cell}" for cell in cells])
+    mean = ratio(values @ laws, totals, np.nan)
+    sd = np.sqrt(ratio(np.array([(values - mean[k]) ** 2 @ laws[:, k] for k in states]), totals, np.nan))
+    # The mean is what tells the states apart, unless it moves less than the spread does.
+    by_mean = np.ptp(mean) > 0.5 * np.ptp(sd)
+    phrases = [
+        f"{own.title} averages {number(mean[k])}{_ranked(mean, k, 'lowest', 'highest') * int(by_mean)} with sd "
+        f"{number(sd[k])}{_ranked(sd, k, 'steadiest', 'most variable') * int(sd.max() > 1.3 * sd.min())}"
+        for k in states
+    ]
+    return Profile([f"{number(mean[k])} ± {number(sd[k])}" for k in states], phrases)
+
+
+def _own_stays(model: HMM) -> Floats | None:
+    """The mean length of a stay, if the chain says so without data."""
+    chain = model.chain
+    if hasattr(chain, "stay") or hasattr(chain, "rates"):
+        return np.asarray(chain.lifetimes)
+    if getattr(getattr(chain, "transitions", None), "ndim", 0) == 2:
+        return ratio(getattr(chain, "lag", 1), 1 - chain.transitions.diagonal(), np.inf)  # type: ignore[no-any-return]
+    return None
+
+
+def _stays(fit: Fit | None, model: HMM, matrix: Floats | None) -> list[str]:
+    stays, ends = _own_stays(model), np.full((2, model.n_states), np.nan)
+    if stays is None:
+        staying = np.full(model.n_states, np.nan) if matrix is None else matrix.diagonal()
+        stays = ratio(getattr(model.chain, "lag", 1), 1 - staying, np.inf)
+    elif fit is not None and fit.n_params <= MOST_PARAMETERS and (finite := np.isfinite(stays)).any():
+        # The rate of leaving stays finite near a boundary, where the length of a stay does not.
+        leaving = fit.stat(lambda varied: 1 / np.asarray(_own_stays(varied))[finite])
+        ends[:, finite] = ratio(1.0, np.maximum([leaving.high, leaving.low], 0), np.inf)
+    spans = [f" ({number(low)} to {number(high)})" * int(low < high) for low, high in ends.T]
+    return ["for ever" if stay == np.inf else number(stay) + span for stay, span in zip(stays, spans, strict=True)]
+
+
+def _unit(model: HMM, rows: InOrder) -> str:
+    if hasattr(model.chain, "rates"):
+        return str(model.chain.unit if rows.times is not None and rows.times.dtype.kind in "mM" else "units of time")
+    step = str(rows.whole.step or "")
+    if not step[-1:].isalpha():
+        return "rows"
+    return step[2:] + "s" if step.startswith("1 ") else f"steps of {step}"
+
+
+def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, shown: list[Variable]) -> str:
+    size, shares, unit = model.n_states, laws.mean(0), _unit(model, rows)
+    profiles = [_profile(own, laws[:, :MOST_TABULATED]) for own in shown]
+    matrix = moves_of(model, rows, None, MOST_CELLS).matrix if size <= MOST_CELLS else None
+    stays, path = _stays(fit, model, matrix), decoded(model, rows, "viterbi")
+    begins = np.append(True, path[1:] != path[:-1])
+    begins[rows.offsets[:-1]] = True
+    visits, onward = np.bincount(path[begins], minlength=size), None if matrix is None else matrix * (1 - np.eye(size))
+    items, cells = [], []
+    for k, (name, colour) in enumerate(zip(model.states[:MOST_TABULATED], palette(size), strict=False)):
+        following = None if onward is None or not onward[k].any() else model.states[onward[k].argmax()]
+        cells.append([name, f"{shares[k]:.1%}", stays[k], f"{visits[k]:,}", following, *(p.cells[k] for p in profiles)])
+        lasting = "It is never left" if stays[k] == "for ever" else f"A stay lasts {stays[k]} {unit} on average"
+        words = f" holds {shares[k]:.1%} of the rows, in {counted(int(visits[k]), 'stay')}. "
+        words += "In it, " + "; ".join(own.phrases[k] for own in profiles) + ". " if profiles else ""
+        words += lasting + (f", and most often leads to state {following}." if following is not None and size > 2 else ".")
+        items.append(f'<li style="border-color: {colour}"><strong>State {text(name)}</strong>{text(words)}</li>')
+    header = ["state", "share of rows", f"mean stay ({unit})", "stays", "next", *(own.title for own in shown)]
+    notes = [
+        "Averages and sds are of the rows, each weighed by its probability of the state. Stays are counted along the "
+        "most probable path. Ranges in brackets are 95% intervals."
+        + f" The first {MOST_TABULATED} of {size:,} states are listed." * (size > MOST_TABULATED)
+    ]
+    described = f'<ul class="states">{"".join(items)}</ul>' * (size <= MOST_DESCRIBED)
+    return described + table(Grid("", header, cells)) + paragraphs(notes, "aside")
