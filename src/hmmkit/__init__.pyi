@@ -81,3 +81,4 @@ from .chains.input_driven import InputDriven as InputDriven
 from .chains.semi_markov import SemiMarkov as SemiMarkov
 from . import plot as plot
 from .reports.assembly import report as report
+from .learn.online import OnlineEM as OnlineEM

@@ -234,3 +234,7 @@ def trellis(
         date_ticks(ax, x)
     ax.legend(handles=best, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderpad=0)
     return ax
+
+
+def tracked(model: Any, data: Any = None, *, column: Any = None, ax: Axes | None = None) -> Axes:
+    raise NotImplementedError
