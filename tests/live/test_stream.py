@@ -3,6 +3,7 @@ import datetime
 import gc
 import json
 import pickle
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -223,16 +224,19 @@ def test_memory_stays_constant():
             many.update(4, id="steady")
             del many[id_]
 
+    def held():
+        gc.collect()
+        sys._clear_type_cache()  # it keeps a few thousand attribute names alive
+        return tracemalloc.get_traced_memory()[0]
+
     follow(range(50))
     tracemalloc.start()
     follow(range(50, 150))
-    gc.collect()
-    early = tracemalloc.get_traced_memory()[0]
+    early = held()
     follow(range(150, 750))
-    gc.collect()
-    grown = tracemalloc.get_traced_memory()[0] - early
+    grown = held() - early
     tracemalloc.stop()
-    assert grown < 20_000
+    assert grown < 5000
     assert list(many) == ["steady"]
 
 

@@ -16,7 +16,6 @@ from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.forms import form_of
 from hmmkit.core.parts import Path
 from hmmkit.core.sequences import Sequences
-from hmmkit.learn.em import collapsed_states
 from hmmkit.models.forecast import Forecast
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.stream_checkpoint import array_from, fingerprint, plain_array
@@ -112,9 +111,11 @@ class OnlineEM:
         stats = old.prepare(data).expect(old)[1]
         new = old.update(stats)
         idle = old.smooth(data).sum(0) < FEWEST_ROWS
-        idle[list(collapsed_states(new, stats))] = True
+        if (collapsed := new.emission.collapsed(stats["emission"])) is not None:
+            idle |= collapsed
         # EM cannot revive a zero, so what the window happens to lack keeps a small probability.
-        new = new.with_paths(_kept(old, idle, new)).loosened(0.1 / data.n_rows)
+        new = new.loosened(0.1 / data.n_rows)
+        new = new.with_paths(_kept(old, idle, new))
         self.model = new.with_values(chain=new.chain.with_values(start=self.model.chain.start))
         self._stream = self._at_window(self.model).stream()
         self._stream.feed(data.form)

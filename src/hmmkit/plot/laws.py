@@ -87,9 +87,12 @@ def densities(model: Any, data: Any = None, *, column: Any = None, ax: Axes | No
     else:
         parts = fitted * laws.mean(0)
     dots: Any = {"marker": "o", "markersize": 3} if counted and len(x) <= 60 else {}
-    for part, colour in zip(parts.T, palette(model.n_states), strict=True):
-        ax.plot(x, part, color=colour, linewidth=1.6 if model.n_states <= len(DISTINCT) else 1, **dots)
-    if fitted is not None:
+    for part, top, colour in zip(parts.T, parts.cumsum(1).T, palette(model.n_states), strict=True):
+        if symbols is not None:
+            ax.bar(x, part, 0.45, top - part, color=colour)
+        else:
+            ax.plot(x, part, color=colour, linewidth=1.6 if model.n_states <= len(DISTINCT) else 1, **dots)
+    if fitted is not None and symbols is None:
         ax.plot(x, parts.sum(1), "--", color=INK, linewidth=1, label="all states")
     top = np.clip(parts.sum(1).max(), heights.max(), 1.5 * heights.max())
     ax.set(xlabel=title, ylabel="share of rows" if counted else "density", ylim=(0, 1.05 * top))

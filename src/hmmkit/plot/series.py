@@ -42,7 +42,7 @@ def stack(ax: Axes, edges: Any, shares: Floats, bottom: float = 0, height: float
     """One band for each column of the (B, K) shares, in the states' colours."""
     tops = bottom + height * np.pad(shares.cumsum(1), ((0, 0), (1, 0)))
     tops = np.vstack([tops, tops[-1:]])
-    style |= {"step": "post", "linewidth": 0, "antialiased": False, "rasterized": shares.size > 2000}
+    style |= {"step": "post", "linewidth": 0, "snap": False, "rasterized": shares.size > 2000}
     colours = palette(shares.shape[1])
     for k in np.flatnonzero(shares.any(0)):
         ax.fill_between(edges, tops[:, k], tops[:, k + 1], facecolor=colours[k], **style)
