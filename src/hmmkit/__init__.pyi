@@ -82,3 +82,4 @@ from .chains.semi_markov import SemiMarkov as SemiMarkov
 from . import plot as plot
 from .reports.assembly import report as report
 from .learn.online import OnlineEM as OnlineEM
+from .models.from_hmmlearn import from_hmmlearn as from_hmmlearn

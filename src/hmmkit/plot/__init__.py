@@ -4,6 +4,7 @@ Where a picture needs a model and data, a fit stands for both. A state has the s
 """
 
 from hmmkit.plot.checks import chapman_kolmogorov, convergence, intervals, residuals, selection, timescales
+from hmmkit.plot.continuous import regimes, tracked
 from hmmkit.plot.fan import forecast
 from hmmkit.plot.laws import densities, emissions
 from hmmkit.plot.series import decoders, probabilities, shaded, trellis
@@ -21,10 +22,12 @@ __all__ = [
     "intervals",
     "palette",
     "probabilities",
+    "regimes",
     "residuals",
     "selection",
     "shaded",
     "timescales",
+    "tracked",
     "transitions",
     "trellis",
 ]

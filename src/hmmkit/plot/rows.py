@@ -1,6 +1,7 @@
 """Data as a picture needs it: plain arrays in time order, cut into no more bins than there are pixels."""
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,15 +28,15 @@ class InOrder(Subset):
             offsets = np.append(offsets[offsets < offsets[0] + most_rows], offsets[0] + most_rows)
         super().__init__(whole, np.arange(offsets[0], offsets[-1]), offsets - offsets[0])
         self.ids = whole.ids and whole.ids[first : first + len(self)]
+        # Results are not to be cut into a list, even if the data came as one.
+        self.form = copy(whole.form)
+        self.form.lengths = None
 
     def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
         return values
 
     def unsorted(self, values: Any) -> Any:
         return values
-
-    def one_or_each(self, results: list[Any]) -> Any:
-        return results
 
 
 def model_of(source: Any) -> Any:
@@ -102,13 +103,20 @@ class Variable(NamedTuple):
         return self.columns.numbers()[:, 0]
 
 
+def inputs_of(model: Any) -> tuple[Any, ...]:
+    """The covariates of a model with continuous states."""
+    return tuple(getattr(getattr(model, "systems", [model])[0], "inputs", ()))
+
+
 def variables(model: Any, rows: Sequences) -> list[Variable]:
     if isinstance(model, HMM):
         emission, whole = model.emission, modelled_columns(rows, model.chain, model.emission, model.columns)
         names = emission.column_names or model.columns
     else:
+        from hmmkit.models.continuous.data import modelled
+
         emission, names = None, getattr(model, "columns", None)
-        whole = Columns.named(rows, names)
+        whole = modelled(rows, names, inputs_of(model))
     keys = whole.keys or tuple(range(whole.width))
     names = names or (keys if whole.width > 1 or whole.keys else (None,))
     if hasattr(emission, "symbols"):

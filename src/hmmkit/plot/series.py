@@ -5,18 +5,23 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from hmmkit.core.arrays import Floats
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.errors import ModelError
+from hmmkit.core.forms import factorise
 from hmmkit.core.sequences import Sequences
+from hmmkit.models.prepared import state_codes
 from hmmkit.plot.rows import MOST_BINS, Bins, Variable, bins_of, decoded, hidden_markov, rows_of, variable, variables
 from hmmkit.plot.style import DISTINCT, FAINT, INK, axes, label, name_ticks, palette, state_legend
 
 DECODERS = {"filter": "filter", "smooth": "smoother", "viterbi": "Viterbi"}
 # Shares of states flicker if their bins are as narrow as pixels.
 SHARE_BINS = 300
+# More rows than this are drawn as a cloud, which has at most so many cells across and up.
+MOST_LINED, CLOUD = 6000, (600, 160)
 
 
 def time_axis(ax: Axes, data: Sequences, bins: Bins) -> None:
@@ -50,7 +55,7 @@ def stack(ax: Axes, edges: Any, shares: Floats, bottom: float = 0, height: float
 
 def share_bins(data: Sequences, rows: slice | None) -> Bins:
     bins = bins_of(data, rows)
-    return bins if bins.counts[0] == 1 else bins_of(data, rows, SHARE_BINS)
+    return bins if bins.counts.sum() <= MOST_LINED else bins_of(data, rows, SHARE_BINS)
 
 
 def trace(ax: Axes, data: Sequences, bins: Bins, values: Floats, colour: str = INK) -> None:
@@ -94,6 +99,30 @@ def draw_variable(ax: Axes, data: Sequences, own: Variable, rows: slice | None) 
     ax.set_ylabel(f"share of each {label(own.title)}")
 
 
+def _cloud(ax: Axes, bins: Bins, values: Floats, path: Ints, colours: list[str]) -> None:
+    """Each cell has the mean colour of the rows in it, and is stronger the more they are. A lone row still shows."""
+    seen = ~np.isnan(values[bins.span])
+    values, path, across = values[bins.span][seen], path[bins.span][seen], len(bins.x)
+    low, high = (values.min(), values.max()) if seen.any() else (0, 0)
+    tall = across * CLOUD[1] // CLOUD[0]
+    half = 0.5 if high == low or (high - low < tall and not (values % 1).any()) else 0
+    levels = np.linspace(low - half, high + half, (int(high - low) + 1 if half else tall) + 1)
+    up = ((values - levels[0]) / (levels[1] - levels[0])).astype(int).clip(0, len(levels) - 2)
+    cells, size = up * across + np.arange(across).repeat(bins.counts)[seen], across * (len(levels) - 1)
+    counts = np.bincount(cells, minlength=size)
+    mixed = [
+        np.bincount(cells, channel[path], size) / np.maximum(counts, 1) for channel in to_rgba_array(colours).T[:3]
+    ]
+    strength = (counts > 0) * (0.55 + 0.45 * np.log1p(counts) / np.log1p(counts.max() or 1))
+    image = np.stack([*mixed, strength], 1).reshape(-1, across, 4).clip(0, 1)
+    ax.pcolormesh(_as_numbers(bins.edges), levels, image, rasterized=True)
+    ax.set_ylim(levels[0] - 0.02 * np.ptp(levels), levels[-1] + 0.15 * np.ptp(levels))
+
+
+def _as_numbers(x: Any) -> Any:
+    return date2num(x) if x.dtype.kind == "M" else x
+
+
 def shaded(
     model: Any,
     data: Any = None,
@@ -106,12 +135,25 @@ def shaded(
 ) -> Axes:
     """One column of the data over the colour of its state, by "viterbi", "smooth" or the causal "filter".
 
-    `sequence` picks one sequence by id or position, and `rows` zooms in after all rows have been decoded. Where rows
-    outnumber pixels, the background shows each state's share of them, and the data their range and quartiles.
+    `sequence` picks one sequence by id or position, and `rows` zooms in after all rows have been decoded. Beyond 6,000
+    rows, the values themselves take their states' colours, under a strip of each state's share.
     """
     data, model = rows_of(model, data, sequence), hidden_markov(model)
     path, bins, own = decoded(model, data, decoder), share_bins(data, rows), variable(model, data, column)
     ax = axes(ax, 9, 3.2)
+    if bins.counts.sum() > MOST_LINED and getattr(own.family, "symbols", None) is None:
+        _cloud(
+            ax,
+            bins_of(data, rows, min(CLOUD[0], int(2.5 * bins.counts.sum() ** 0.5))),
+            own.numbers(),
+            path,
+            palette(model.n_states),
+        )
+        stack(ax, bins.edges, bins.shares(path, model.n_states), 0.9, 0.1, transform=ax.get_xaxis_transform())
+        ax.set_ylabel(label(own.title, 40))
+        time_axis(ax, data, bins)
+        state_legend(ax, model.states)
+        return ax
     draw_variable(ax, data, own, rows)
     lines, limits = ax.get_legend_handles_labels()[0], ax.get_ylim()
     stack(ax, bins.edges, bins.shares(path, model.n_states), transform=ax.get_xaxis_transform(), alpha=0.45, zorder=0)
@@ -141,8 +183,7 @@ def probabilities(
         state_legend(ax, model.states)
     else:
         levels = np.arange(model.n_states + 1) - 0.5
-        edges = date2num(bins.edges) if bins.edges.dtype.kind == "M" else bins.edges
-        mesh = ax.pcolormesh(edges, levels, shares.T, cmap="Blues", vmin=0, rasterized=True)
+        mesh = ax.pcolormesh(_as_numbers(bins.edges), levels, shares.T, cmap="Blues", vmin=0, rasterized=True)
         ax.figure.colorbar(mesh, ax=ax, label=title, pad=0.01)
         name_ticks(ax, "y", model.states, 30)
         ax.set_ylabel("state")
@@ -163,20 +204,17 @@ def decoders(
 
     A mark above a strip shows a move that the chain forbids, which only a path put together row by row can make.
     """
-    from hmmkit.core.forms import factorise, form_of
-    from hmmkit.models.prepared import state_codes
-
     data, model = rows_of(model, data, sequence), hidden_markov(model)
     paths, bins = {name: decoded(model, data, decoder) for decoder, name in DECODERS.items()}, share_bins(data, rows)
     if truth is not None:
-        known = data.whole.sorted(data.whole.checked_rows("truth", form_of(truth).values))[data.rows]
+        known = data.whole.sorted(data.whole.checked_rows("truth", truth))[data.rows]
         paths = {"truth": state_codes(model.chain, *factorise(known), data)} | paths
     ax, allowed, names = axes(ax, 9, 2.8), _allowed(model), []
     standard, marks = paths.get("truth", paths["Viterbi"]), []
     for level, (name, path) in enumerate(paths.items()):
         stack(ax, bins.edges, bins.shares(path, model.n_states + 1)[:, :-1], level + 0.35, -0.7)
-        known = standard < model.n_states
-        agreed = f"\n{(path == standard)[known].mean():.1%} {'agree' if truth is None else 'right'}"
+        judged = standard < model.n_states
+        agreed = f"\n{(path == standard)[judged].mean():.1%} {'agree' if truth is None else 'right'}"
         names.append(name + agreed * (path is not standard))
         if allowed is not None and name != "truth":
             forbidden = np.append(False, ~allowed[path[:-1], path[1:]])
@@ -234,7 +272,3 @@ def trellis(
         date_ticks(ax, x)
     ax.legend(handles=best, loc="lower right", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", borderpad=0)
     return ax
-
-
-def tracked(model: Any, data: Any = None, *, column: Any = None, ax: Axes | None = None) -> Axes:
-    raise NotImplementedError

@@ -12,9 +12,9 @@ from hmmkit.core.errors import ModelError
 from hmmkit.core.protocols import Chain
 from hmmkit.kinetics.matrices import dense
 from hmmkit.plot.rows import model_of, rows_of
-from hmmkit.plot.style import INK, axes, heat_map, ink_on, label, palette, short
+from hmmkit.plot.style import FAINT, INK, axes, heat_map, ink_on, label, palette, short
 
-MOST_NODES, MOST_CELLS = 60, 2000
+MOST_NODES, MOST_NUMBERED, MOST_CELLS = 60, 12, 2000
 
 
 class Moves(NamedTuple):
@@ -47,7 +47,8 @@ def moves_of(source: Any, data: Any, action: Any, most: int) -> Moves:
         return Moves(dense(matrix), names, "probability when a stay ends" if hasattr(chain, "stay") else "probability")
     if chain.covariate_names():
         rows = rows_of(source, data, most_rows=max(2, 2**22 // chain.n_states**2))
-        counts = sum(pairs.sum(0) for pairs in model_of(source).pair_probabilities(rows))
+        pairs = model_of(source).pair_probabilities(rows)
+        counts = (np.concatenate(pairs) if isinstance(pairs, list) else pairs).sum(0)
     else:
         graph, counts = chain.graph(None), np.zeros((chain.n_states, chain.n_states))
         (origin, target, probs), law, flows = graph.edges, graph.start, 0.0
@@ -79,20 +80,20 @@ def transitions(model: Any, data: Any = None, *, action: Any = None, ax: Axes | 
 def diagram(model: Any, data: Any = None, *, action: Any = None, ax: Axes | None = None) -> Axes:
     """The states in a ring, with arrows as thick as their moves are likely. Options are those of `transitions`.
 
-    Beyond six states only the likeliest moves are drawn, three to a state on average, and without their numbers.
+    Beyond six states only the likeliest moves are drawn, two to a state on average, and without their numbers.
     """
     matrix, names, meaning = moves_of(model, data, action, MOST_NODES)
     size, colours = len(names), palette(len(names))
-    few, radius = size <= 6, min(0.34, 0.55 * np.sin(np.pi / max(size, 2)))
+    few, radius = size <= 6, min(0.34 if size <= 3 else 0.24, 0.55 * np.sin(np.pi / max(size, 2)))
     angles = np.pi * (1 if size <= 2 else 0.5) - 2 * np.pi * np.arange(size) / size
     places = np.column_stack([np.cos(angles), np.sin(angles)])
-    ax = axes(ax, *((5.2, 2.4) if size <= 2 else (4.8, 4.2) if few else (6.5, 6.2)))
+    ax = axes(ax, *((5.2, 2.4) if size <= 2 else (4.8, 4.2) if size == 3 else (5.8, 5.6) if few else (6.5, 6.2)))
     nodes = [Circle(place, radius, facecolor=colour, zorder=3) for place, colour in zip(places, colours, strict=True)]
     for k, node in enumerate(nodes):
         ax.add_patch(node)
         if few:
             text = label(names[k], 16)
-            font = min(11, 230 * radius / max(len(text), 1))
+            font = min(11, (230 if size <= 3 else 300) * radius / max(len(text), 1))
             ax.text(*places[k], text, ha="center", va="center", color=ink_on(colours[k]), fontsize=font, zorder=4)
             if matrix[k, k] > 0:
                 _loop(ax, node, angles[k], matrix[k, k])
@@ -103,22 +104,24 @@ def diagram(model: Any, data: Any = None, *, action: Any = None, ax: Axes | None
                 *places[k] * (1.04 + radius), text, va="center", rotation_mode="anchor", fontsize="x-small", **style
             )
     leaving = matrix * (1 - np.eye(size))
-    drawn = np.argsort(-leaving, None)[: min(np.count_nonzero(leaving), size * (size if few else 3))]
-    for i, j in zip(*np.unravel_index(drawn, leaving.shape), strict=True):
-        weight = leaving[i, j] / (max(matrix.max(), 1e-300) if few else leaving.max())
+    drawn = np.argsort(-leaving, None)[: min(np.count_nonzero(leaving), size * (size if few else 2))]
+    for rank, (i, j) in enumerate(zip(*np.unravel_index(drawn, leaving.shape), strict=True)):
+        weight = leaving[i, j] / (max(matrix.max(), 1e-300) if few else 3 * leaving.max())
         # Neighbours in a crowded ring are joined by a deep curve inside it, since there is no room between them.
         bend = 0.18 if few else _inward_bend(places[i], places[j])
-        _arrow(ax, places[i], places[j], nodes[i], nodes[j], bend, weight, INK if few else colours[i])
-        if few:
+        ink = colours[i] if not few else INK if rank < MOST_NUMBERED else FAINT
+        _arrow(ax, places[i], places[j], nodes[i], nodes[j], bend, weight, ink)
+        if few and rank < MOST_NUMBERED:
             along = places[j] - places[i]
-            share = 0.5 if size <= 3 else 0.42
+            share = 0.5 if size <= 3 or (j - i) % size in (1, size - 1) else 0.3
             spot = places[i] + share * along + 2 * share * (1 - share) * bend * np.array([along[1], -along[0]])
             _number(ax, spot, leaving[i, j])
-    reach = 1.9 if few else 1.55
+    reach = 1.9 if size <= 3 else 1.65 if few else 1.25 + 0.03 * min(max(len(str(n)) for n in names) + 8, 24)
     ax.set(aspect="equal", xlim=(-reach, reach if size > 1 else 0), ylim=(-0.6, 0.6) if size <= 2 else (-reach, reach))
     if size == 3:
         ax.set_ylim(-1.15, reach)
     notes = [meaning] * (meaning != "probability")
+    notes += [f"the {MOST_NUMBERED} likeliest moves are numbered"] * (few and len(drawn) > MOST_NUMBERED)
     if not few:
         notes += [f"the {len(drawn)} likeliest moves"] * bool(len(drawn) < np.count_nonzero(leaving))
         notes += ["in brackets, the probability of staying"] * bool(matrix.trace())

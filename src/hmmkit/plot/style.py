@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex, to_rgb
+from matplotlib.colors import CenteredNorm, PowerNorm, to_hex, to_rgb
 from matplotlib.patches import Patch
 
 from hmmkit.core.arrays import Floats
@@ -51,7 +51,7 @@ def axes(ax: Axes | None, width: float = 6.0, height: float = 3.8) -> Axes:
 
 def state_legend(ax: Axes, names: Sequence[Any], title: str = "state", alpha: float = 1.0, more: Any = ()) -> None:
     """Beside the axes, where it hides nothing. Of very many states it names a spread."""
-    colours, shown = palette(len(names)), spread(len(names), 36)
+    colours, shown = palette(len(names)), spread(len(names), 32)
     handles = [Patch(facecolor=colours[k], alpha=alpha, label=label(names[k])) for k in shown]
     side_legend(ax, [*handles, *more], title)
 
@@ -65,8 +65,8 @@ def side_legend(ax: Axes, handles: Any = None, title: str | None = None) -> None
         loc="upper left",
         bbox_to_anchor=(1.0, 1.0),
         frameon=False,
-        ncols=-(-len(handles) // 11) or 1,
-        fontsize="x-small" if many else "small",
+        ncols=-(-len(handles) // 17) or 1,
+        fontsize="xx-small" if len(handles) > 14 else "x-small" if many else "small",
         title_fontsize="small",
         handlelength=1.2,
         columnspacing=0.8,
@@ -93,17 +93,19 @@ def heat_map(
     ax: Axes, values: Floats, rows: Sequence[Any], columns: Sequence[Any], scale: str, written: Floats | None = None
 ) -> None:
     """Small ones carry their numbers. With `written`, those are shown while `values`, around zero, set the colour."""
-    from matplotlib.colors import CenteredNorm, PowerNorm
-
     # The square root lets rare moves show beside a diagonal near one.
-    norm = PowerNorm(0.5, 0, np.nanmax(values) or 1) if written is None else CenteredNorm()
-    image = ax.imshow(values, "Blues" if written is None else "RdBu_r", norm, aspect="auto", interpolation="nearest")
+    norm: Any = PowerNorm(0.5, 0, np.nanmax(values) or 1) if written is None else CenteredNorm()
+    colours, is_small = colormaps["Blues" if written is None else "RdBu_r"], len(rows) <= 30 and len(columns) <= 10
+    if beyond := rows is columns and not is_small and 0 < (values - np.diag(values.diagonal())).max() < norm.vmax:
+        # With no numbers to read, the scale is that of the moves, and staying lies off its end.
+        norm.vmax, colours = (values - np.diag(values.diagonal())).max(), colours.with_extremes(over=INK)
+    image = ax.imshow(values, colours, norm, aspect="auto", interpolation="nearest")
     name_ticks(ax, "x", columns)
     name_ticks(ax, "y", rows)
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    if len(rows) > 30 or len(columns) > 10 or values.size > 120:
-        ax.figure.colorbar(image, ax=ax, label=scale)
+    if not is_small:
+        ax.figure.colorbar(image, ax=ax, label=scale, extend="max" if beyond else "neither")
         return
     for (row, column), value in np.ndenumerate(values if written is None else written):
         if np.isfinite(value):

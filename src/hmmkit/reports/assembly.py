@@ -16,15 +16,16 @@ from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 from hmmkit.models.hmm import HMM
 from hmmkit.models.stream_rows import covariates_of
 from hmmkit.plot.checks import draw_residuals, parameter_groups
-from hmmkit.plot.rows import InOrder, Variable, model_of, rows_of, variables
-from hmmkit.plot.series import tracked
+from hmmkit.plot.rows import InOrder, Variable, inputs_of, model_of, rows_of, variables
+from hmmkit.plot.continuous import values_alone
 from hmmkit.reports.checks import Finding, residual_findings, search_findings, separation_finding
 from hmmkit.reports.markup import NOT_APPLICABLE, page, paragraphs, picture, table
-from hmmkit.reports.states import states_section
+from hmmkit.reports.states import continuous_section, states_section
 
 MOST_COLUMNS, MOST_APART, MOST_ESTIMATES, MOST_INTERVAL_PICTURES = 4, 4, 1000, 6
 # Rows times states. The pictures and checks of larger data are of its first rows.
 MOST_CELLS = 2**25
+FAN = "A forecast from the last row, if the model is right."
 
 
 def report(fit: Any, path: FilePath, *, data: Any = None, title: str | None = None) -> None:
@@ -41,7 +42,7 @@ def report(fit: Any, path: FilePath, *, data: Any = None, title: str | None = No
     if data is None and fitted is None:
         raise ModelError("a report about a model needs data=; a fit brings its own")
     with replacing(path) as file:
-        rows = rows_of(source, data, most_rows=MOST_CELLS // getattr(model, "n_states", 8))
+        rows = rows_of(source, data, most_rows=MOST_CELLS // (model.n_states if isinstance(model, HMM) else 32))
         file.write(_page(title or "Model report", selected, fitted, model, rows).encode())
 
 
@@ -54,6 +55,8 @@ def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, r
         laws = model.smooth(rows)
         findings += [separation_finding(laws)] * (model.n_states > 1)
         sections["The states"] = states_section(fit, model, rows, laws, shown) + _state_pictures(model, rows, shown)
+    else:
+        sections["The states"] = continuous_section(model, rows)
     sections["Through time"] = (_decoding if hidden else _tracking)(model, rows, shown)
     sections["Estimates"] = _estimates(fit, model)
     sections["Checks"] = _checks(fit, model, rows, shown, findings)
@@ -103,18 +106,25 @@ def _decoding(model: HMM, rows: InOrder, shown: list[Variable]) -> str:
         caption = "Three ways to label the rows. Only the filter does not look ahead, so only it suits a backtest."
         parts.append(picture(caption, plot.decoders, model, pieces[0]))
     if not covariates_of(model) and rows.n_rows == rows.whole.n_rows and (apart or len(rows) == 1):
-        parts.append(picture("A forecast from the last row, if the model is right.", _fan, model, pieces[0]))
+        parts.append(picture(FAN, _fan, model, pieces[0]))
     return "".join(parts)
 
 
-def _fan(model: HMM, rows: InOrder, ax: Any) -> None:
+def _fan(model: Any, rows: InOrder, ax: Any) -> None:
     ahead = model.forecast(rows, int(np.clip(rows.n_rows // 5, 2, 24)))
     plot.forecast(ahead[0] if isinstance(ahead, list) else ahead, rows, ax=ax)
 
 
 def _tracking(model: Any, rows: InOrder, shown: list[Variable]) -> str:
-    caption = "and the smoothed estimate of it, within two standard errors."
-    return "".join(picture(f"{own.title}, {caption}", tracked, model, rows, column=own.position) for own in shown)
+    parts = [picture(f"The values of {own.title}.", values_alone, rows, own) for own in shown]
+    for name in getattr(model, "state_labels", [0])[:MOST_COLUMNS]:
+        parts.append(picture(f"State {name}, given all rows.", plot.tracked, model, rows, state=name))
+    if hasattr(model, "regime_labels"):
+        parts.append(picture("The probability of each regime, given all rows.", plot.regimes, model, rows))
+        parts.append(picture("The regimes and the moves between them.", plot.diagram, model))
+    if not inputs_of(model) and len(rows) == 1 and rows.n_rows == rows.whole.n_rows:
+        parts.append(picture(FAN, _fan, model, rows))
+    return "".join(parts)
 
 
 def _estimates(fit: Fit | None, model: Any) -> str:

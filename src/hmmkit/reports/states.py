@@ -1,6 +1,6 @@
 """What each state means and how long it lasts, in words and in a table."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hmmkit.learn.result import Fit
 from hmmkit.learn.uncertainty import MOST_PARAMETERS
 from hmmkit.models.display import Grid, counted
 from hmmkit.models.hmm import HMM
+from hmmkit.plot.continuous import smoothed
 from hmmkit.plot.rows import InOrder, Variable, decoded
 from hmmkit.plot.structure import MOST_CELLS, moves_of
 from hmmkit.plot.style import palette
@@ -118,3 +119,21 @@ def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, sho
     ]
     described = f'<ul class="states">{"".join(items)}</ul>' * (size <= MOST_DESCRIBED)
     return described + table(Grid("", header, cells)) + paragraphs(notes, "aside")
+
+
+def continuous_section(model: Any, rows: InOrder) -> str:
+    """For models whose hidden state is a vector, and may have a regime as well."""
+    found = smoothed(model, rows)
+    mean, sd = (np.reshape(values, (rows.n_rows, -1)) for values in (found.mean, found.sd))
+    names = getattr(model, "state_labels", range(mean.shape[1]))[:MOST_TABULATED]
+    columns = (mean.min(0), mean.max(0), np.median(sd, 0), mean[-1], sd[-1])
+    cells = [[name, *(number(column[at]) for column in columns)] for at, name in enumerate(names)]
+    header = ["state", "lowest", "highest", "typical error", "at the last row", "its error"]
+    parts = paragraphs(["The hidden state is continuous. These are its smoothed estimates."])
+    parts += table(Grid("", header, cells))
+    if hasattr(found, "regimes"):
+        stays = ratio(1.0, 1 - model.chain.transitions.diagonal(), np.inf)
+        listed = zip(model.regime_labels, found.regimes.mean(0), stays, strict=True)
+        cells = [[name, f"{share:.1%}", number(stay)] for name, share, stay in listed]
+        parts += table(Grid("", ["regime", "share of rows", "mean stay (rows)"], cells))
+    return parts
