@@ -21,6 +21,7 @@ CALENDARS = {
     "1 working day": pd.bdate_range("2024-02-20", periods=60, tz="Asia/Tokyo"),
     "1 week": pd.date_range("2024-01-05", periods=60, freq="W-FRI"),
     "4 weeks": pd.date_range("2024-01-05", periods=60, freq="28D"),
+    "30 days": pd.date_range("2023-01-01", periods=60, freq="30D"),
     "1 month": pd.date_range("2020-01-31", periods=60, freq="ME"),
     "3 months": pd.date_range("2000-01-01", periods=60, freq="QS"),
     "1 year": pd.date_range("1950-01-01", periods=60, freq="YS"),

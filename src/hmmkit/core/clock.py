@@ -11,7 +11,7 @@ import numpy as np
 from hmmkit.core.arrays import Ints
 from hmmkit.core.errors import DataError
 
-DAY = np.timedelta64(1, "D")
+DAY, MONTH = np.timedelta64(1, "D"), np.timedelta64(2_629_746, "s")
 # A column is regular if this share of its gaps lies within JITTER steps of a whole number of steps.
 REGULAR_SHARE, JITTER = 0.9, 0.2
 # The days on which markets and offices open, from Monday, the commonest first. The last has no closed day.
@@ -169,18 +169,25 @@ def find_steps(times: Any, offsets: Ints) -> tuple[list[Step], Ints] | None:
         return None
     near = np.sort(gaps[np.abs(gaps / size - 1) <= JITTER])
     step = Step(near[len(near) // 2])
-    if dated and size >= 26 * DAY and (gaps % (7 * DAY)).any():
-        days = later.astype("M8[D]")
-        at_end = ((days + 1).astype("M8[M]") != days.astype("M8[M]")).all()
-        months = round(step.size / DAY / 30.44)
-        if abs(step.size / DAY - 30.44 * months) <= 3:
-            step = Months(months, bool(at_end))
-    ratios = gaps / (step.size * np.timedelta64(2_630_016, "s")) if isinstance(step, Months) else gaps / step.size
+    if dated and size >= 26 * DAY:
+        step = _months(earlier, later, step.size) or step
+    ratios = gaps / (step.size * MONTH) if isinstance(step, Months) else gaps / step.size
     if (np.abs(ratios - np.rint(ratios)) <= JITTER).mean() < REGULAR_SHARE:
         return None
     if dated and not isinstance(step, Months) and abs(step.size / DAY - 1) < 0.05:
         return _daily_steps(times, offsets, step)
     return [step], np.zeros(len(offsets) - 1, np.int64)
+
+
+def _months(earlier: Any, later: Any, size: Any) -> Months | None:
+    """Calendar months, unless the gaps are of a fixed length, such as 4 weeks or 30 days, that drifts through them."""
+    days = np.stack([earlier, later]).astype("M8[D]")
+    into_month, gaps = days - days.astype("M8[M]"), days[1] - days[0]
+    at_end = bool(((days + 1).astype("M8[M]") != days.astype("M8[M]")).all())
+    fixed = not (gaps % gaps[gaps > 0].min()).any() or not (gaps % (7 * DAY)).any()
+    months = round(size / MONTH)
+    keeps_day = at_end or (into_month[0] == into_month[1]).all()
+    return Months(months, at_end) if abs(size - months * MONTH) <= 3 * DAY and (keeps_day or not fixed) else None
 
 
 def _daily_steps(times: Any, offsets: Ints, daily: Step) -> tuple[list[Step], Ints]:
