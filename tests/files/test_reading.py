@@ -59,6 +59,7 @@ SAVED = {
     "serial dates": CLEAN.replace("2024-01-12", "45303").replace("2024-01-15", "45306").replace("2024-01-16", "45307"),
     "title": "Prices, in euros\n\n" + CLEAN,
     "padded title": "Prices,,,\nRows,4,,\n,,,\n" + CLEAN,
+    "units": CLEAN.replace("n\n", "n\n,,(EUR),-\n", 1),
     "group names": "Key,,Values,\n" + CLEAN,
     "separator line": "sep=;\n" + EUROPEAN,
     "empty rows": CLEAN.replace("\nB", "\n\n  \n,,,\nB") + ",,,\n\n",

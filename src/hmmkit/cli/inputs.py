@@ -29,7 +29,7 @@ class Layout:
 
     def to_save(self, data: Any) -> dict[str, str]:
         saved = {
-            "by": ",".join(data.by) if isinstance(data.by, tuple) else data.by,
+            "by": "none" if self.by == "none" else ",".join(data.by) if isinstance(data.by, tuple) else data.by,
             "time": "none" if self.time == "none" else data.time,
             "step": "none" if self.consecutive else self.step,
             # A live feed cannot look ahead to find its step.
@@ -60,7 +60,7 @@ def read(path: Path, layout: Layout, spelling: Spelling, *, optional: tuple[str,
     options = asdict(spelling) | {"text": names_in(spelling.text) + roles.pop("text", [])}
     data = hk.read(
         "/dev/stdin" if str(path) == "-" else path,
-        by=None if layout.by == "none" else marked("by", names_in(layout.by)) or None,
+        by=False if layout.by == "none" else marked("by", names_in(layout.by)) or None,
         time=False if layout.time == "none" else next(iter(marked("time", [layout.time or ""])), None),
         step=False if layout.consecutive else layout.step,
         columns=names_in(layout.columns),

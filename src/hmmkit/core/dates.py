@@ -1,5 +1,6 @@
 """Times as people write them, turned into times that sort and subtract."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,11 @@ def parsed_times(text: "pl.Series", where: Callable[[int], str], date_format: st
             if date_format:
                 _refuse_unread(text, times, where, f"does not match the date format {date_format!r}")
             if times.null_count() == text.null_count() and (date_format or text.str.contains(r"^\d{4}").all()):
-                return (times.dt.date() if form == ISO[0] else times.dt.replace_time_zone(None)).to_numpy()
+                return (
+                    times.dt.date()
+                    if "%d" in form and not re.search("%[HIsTRXc+]", form)
+                    else times.dt.replace_time_zone(None)
+                ).to_numpy()
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() - text.null_count() < numbers.count():
         _refuse_unread(text, numbers, where, "is not a number, as the other times are")

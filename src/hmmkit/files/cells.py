@@ -99,6 +99,8 @@ class Typist:
             raise DataError(
                 f"{where(bad[0])}: {text[bad[0]]!r:.60} is not a number, as the rest of the column is. Correct or "
                 "empty the cell or, if the column holds symbols, read it as text (text=, or --text)"
+                + ". If this row holds the names, say so (header_row=, or --header-row)"
+                * (bad[0] == 0)
             )
         self.respelled.add(text.name)
         return numbers / 100 if unit == "%" else numbers

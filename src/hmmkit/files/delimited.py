@@ -37,6 +37,9 @@ def sniffed(lines: list[str], separator: str | None = None) -> Dialect:
 
     lines = [line for line in lines if not line.startswith("#")] or lines
     sample = "\n".join(lines)
+    # An apostrophe is a quote only where every one of them is round a whole cell.
+    single = "'" in sample and "'" not in re.sub(r"(?m)(^|[,;|\t] ?)'[^'=+@\n-][^'\n]*'(?=[,;|\t]|$)", "", sample)
+    sample = sample if single else sample.replace("'", "")
     # Decimal commas would pass for separators: those of a table with semicolons, and those of a lone column.
     if _most(lines, ";") or ("," not in lines[0] and all(re.fullmatch(r"-?[\d.]+(,\d+)?", x) for x in lines[1:])):
         sample = re.sub(r"(?<=\d),(?=\d)", ".", sample)
@@ -53,8 +56,7 @@ def sniffed(lines: list[str], separator: str | None = None) -> Dialect:
         spaced = _most(lines, r"(?<!\S)[-+]?[\d.]+(e[-+]?\d+)? +[-+]?[\d.]+(e[-+]?\d+)?(?!\S)|^ *\S+ +[-+]?[\d.]+ *$")
         spaced &= len(lines[0].split()) > 1
         found = " " if spaced else found if found in sample else "\t"
-    single = quote == "'" and '"' not in sample and not re.search(r"'[=+@-]", sample)
-    return Dialect(separator or found, "'" if single else '"', "\\" if escape == "\\" else None)
+    return Dialect(separator or found, "'" if single and quote == "'" else '"', "\\" if escape == "\\" else None)
 
 
 def _is_unquoted(text: str, dialect: Dialect) -> bool:

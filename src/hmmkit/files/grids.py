@@ -15,6 +15,7 @@ from hmmkit.files.form import Cells, folded
 TOP_ROWS, SAMPLE_ROWS = 50, 200
 NUMERIC = re.compile(r"[-+−(]?[$€£¥]? ?[.,]?\d[-+\d.,:/eETZ\s']*[%)$€£¥]?")  # noqa: RUF001
 SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
+UNIT = re.compile(r"-+|[(\[][^\d].{0,20}[)\]]")
 Row = tuple[str | None, ...]
 
 
@@ -108,6 +109,9 @@ def _data_rows(body: pl.DataFrame, names: list[Any], place: Callable[[int], str]
     if width > 1 and any(names):
         drop |= body.select(pl.all_horizontal(pl.nth(j) == name for j, name in enumerate(names) if name)).to_series()
     drop = drop.fill_null(False)
+    if width > 1 and any(names) and filled[0] and all(UNIT.fullmatch(cell) for cell in body.row(0) if cell):
+        notes.append(f"{place(0)} holds units, and was left out")
+        drop[0] = True
     rows = ((filled > 0) & ~drop).arg_true()
     tail = rows.tail(12).to_list()
     # Notes below the table: lone cells of text that an empty row sets off.

@@ -34,8 +34,13 @@ def numbered_dates(column: pl.Series) -> pl.Series:
     return pl.Series(column.name, np.rint(values * (1e6 / per_second)).astype("M8[us]"))
 
 
-def with_time_found(form: FileForm, dated: set[str], modelled: set[str], options: dict[str, Any]) -> Sequences:
-    """The data timed by its column of dates or of numbers named like a time, if that plainly orders the rows."""
+def with_time_found(
+    form: FileForm, dated: set[str], modelled: set[str], options: dict[str, Any], check: bool
+) -> Sequences:
+    """The data timed by its column of dates or of numbers named like a time, if that plainly orders the rows.
+
+    With `check`, a file that seems to hold several sequences is refused.
+    """
     data, table = Sequences(form, **(options | {"step": None})), form.table.to_native()
     free = data.names or ()
     dates = [name for name in free if name in dated or table[name].dtype in (pl.Date, pl.Datetime)]
@@ -51,8 +56,8 @@ def with_time_found(form: FileForm, dated: set[str], modelled: set[str], options
         inner[data.offsets[1:-1] - 1] = False
         given = data.sorted(timed.unsorted(timed.times))
         rising, falling = (given[1:] > given[:-1])[inner], (given[1:] < given[:-1])[inner]
-        if (timed.times[1:] == timed.times[:-1])[inner].any() and not data.by:
-            _refuse_mixed_sequences(table, name, free, form.title)
+        if check:
+            refuse_mixed_sequences(timed, [])
         ordered, regular = max(rising.sum(), falling.sum()) >= 0.95 * inner.sum(), timed.step is not None
         if (ordered or regular) if name in dates else (ordered and regular and rising.sum() >= falling.sum()):
             if timed.order is not None and not rising.all():
@@ -63,18 +68,24 @@ def with_time_found(form: FileForm, dated: set[str], modelled: set[str], options
     return data if options["step"] in (None, False) else Sequences(form, **options)
 
 
-def _refuse_mixed_sequences(table: pl.DataFrame, time: str, names: tuple[str, ...], title: str) -> None:
-    if table[time].n_unique() > 0.75 * len(table):
+def refuse_mixed_sequences(data: Sequences, absent_ids: list[str]) -> None:
+    """Times that repeat for each value of another column show several sequences, which would be taken as one."""
+    if np.count_nonzero(data.times[1:] == data.times[:-1]) < 0.25 * data.n_rows:
         return
-    for name in names:
-        names_things = table[name].dtype in (pl.String, pl.Categorical) or re.search(r"(?i)(\b|_)id$", name)
+    table, time, title = data.table, data.time, data.form.title
+    otherwise = "or take all rows as one sequence (by=False, or --by none)"
+    for name in data.names or ():
+        is_id = table[name].dtype in (pl.String, pl.Categorical) or re.search(r"(?i)(\b|_)id$", name)
         if (
-            name != time
-            and names_things
-            and table[name].n_unique() <= len(table) / 2 + 1
+            is_id
+            and 2 * table[name].n_unique() <= len(table) + 1
             and table.select(name, time).n_unique() >= 0.99 * len(table)
         ):
             raise DataError(
-                f"{title} has a row for each {name!r} at each {time!r}, so it seems to hold several sequences. Say so "
-                f"(by={name!r}, or --by {name}), or take all rows as one sequence (time=False, or --time none)"
+                f"{title} has a row for each {name!r} at each {time!r}, so it seems to hold several sequences. "
+                f"Say so (by={name!r}, or --by {name}), {otherwise}"
             )
+    if absent_ids:
+        raise DataError(
+            f"{title} repeats each {time!r}, but has no column {absent_ids[0]!r}. Name its ids, {otherwise}"
+        )

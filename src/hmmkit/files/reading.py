@@ -16,7 +16,7 @@ from hmmkit.files.cells import Typist, decimal_mark
 from hmmkit.files.delimited import delimited_grid, sample_lines
 from hmmkit.files.form import Cells, FileForm, IfPresent, folded
 from hmmkit.files.grids import table_in
-from hmmkit.files.layout import with_time_found
+from hmmkit.files.layout import refuse_mixed_sequences, with_time_found
 from hmmkit.files.records import json_cells
 from hmmkit.files.source import as_text, unpacked
 from hmmkit.files.typed import typed_form
@@ -54,7 +54,8 @@ def read(
     """Read CSV, TSV, Parquet, JSON Lines, xlsx, FASTA or plain text, compressed or not. Results are Polars tables.
 
     `by`, `time`, `labels`, `weights` and `step` are as for `Sequences`; names match in any letter case. With no
-    `time`, a column that is plainly the time is used, unless `time=False`. `columns` limits what a model takes by
+    `time`, a column that is plainly the time is used, unless `time=False`. A file that seems to hold several
+    sequences needs `by`, or `by=False`. `columns` limits what a model takes by
     default. Columns in `text` are symbols exactly as written, even those that look like numbers or like "NA".
 
     The rest is found from the file, and needed only where an error says that the file is ambiguous: `format` (csv,
@@ -66,22 +67,24 @@ def read(
         raise DataError(f"format must be one of {', '.join(SUFFIXES)}, and decimal must be '.' or ','")
     wanted = {folded(name) for name in _listed(by, time, labels, weights, columns, text)}
     raw = _raw_table(Path(path).expanduser(), format, encoding, Hints(wanted, sheet, header_row, separator))
-    by, time = _if_present(by, raw), _if_present(time, raw)
+    usual_ids, by, time = _listed(by), _if_present(by, raw), _if_present(time, raw)
     form, dated = raw.form, set[str]()
     if raw.format in ("fasta", "text", "words"):
         several = "record" in form.names and form.written["record"][0] != form.written["record"][-1]
-        by, time, columns = by or ("record" if several else None), time or False, columns or "symbol"
+        by, time, columns = "record" if by is None and several else by, time or False, columns or "symbol"
     elif raw.format != "parquet":
         if raw.format != "jsonl":
             form = _without_spacers(form, raw.text, bool(by or time))
         mark = decimal or decimal_mark(form.written.select(pl.col(pl.String)))
         typist = Typist(mark, bool(decimal), raw.separator, date_format)
         form, dated = typed_form(form, typist, _listed(by), _listed(labels), _listed(text), time), typist.dated
-    options = {"by": by, "labels": labels, "weights": weights, "step": step}
+    options = {"by": by or None, "labels": labels, "weights": weights, "step": step}
     if time is None:
-        data = with_time_found(form, dated, {form.find(name) for name in _listed(columns)}, options)
+        data = with_time_found(form, dated, {form.find(name) for name in _listed(columns)}, options, by is None)
     else:
         data = Sequences(form, time=time or None, **options)
+        if time and by is None:
+            refuse_mixed_sequences(data, usual_ids)
     data.names = tuple(map(data.require, _listed(columns))) or tuple(n for n in data.names or () if n not in dated)
     return data
 
@@ -180,8 +183,9 @@ def _without_spacers(form: FileForm, text: str, keyed: bool) -> FileForm:
     rest = table.filter(~empty)
     # A step that was recorded would have its date or its number.
     keyed = keyed or (table.width > 1 and any(map(_is_key, rest)))
-    if not keyed and table.width > 1 and text and len(spelled := text.split("\n")) >= lines[-1]:
-        spacers = empty & (pl.Series(spelled).gather(lines - 1).str.strip_chars() == "")
+    if not keyed and text and len(spelled := text.split("\n")) >= lines[-1]:
+        # In a lone column an empty line is how a missing value is written.
+        spacers = empty & pl.Series(spelled).gather(lines - 1).str.contains(r"^\s*$" if table.width > 1 else r"^\s+$")
     else:
         spacers = empty & keyed
     if len(steps := lines.filter(empty & ~spacers)):

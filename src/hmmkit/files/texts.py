@@ -1,5 +1,6 @@
 """Files of symbols that are not tables: FASTA, and plain text."""
 
+import unicodedata
 from collections.abc import Hashable
 
 import numpy as np
@@ -61,12 +62,12 @@ def fasta_table(text: str, title: str, notes: list[str]) -> pl.DataFrame:
 
 def character_table(text: str) -> pl.DataFrame:
     """The whole text is one sequence, with its line breaks but for those at the end."""
-    return _spelled_out(["1"], [text.rstrip("\n")], set()).drop("record")
+    return _spelled_out(["1"], [unicodedata.normalize("NFC", text).rstrip("\n")], set()).drop("record")
 
 
 def word_table(text: str) -> pl.DataFrame:
     """Each line is a sequence of words, which spaces separate. With one word on each line, all are one sequence."""
-    lines = pl.DataFrame({"symbol": text.split("\n")}).with_row_index("record", 1)
+    lines = pl.DataFrame({"symbol": unicodedata.normalize("NFC", text).split("\n")}).with_row_index("record", 1)
     words = lines.with_columns(pl.col("symbol").str.extract_all(r"\S+")).explode("symbol").drop_nulls()
     if words["record"].is_unique().all():
         return words.select(position=pl.int_range(1, pl.len() + 1), symbol="symbol")

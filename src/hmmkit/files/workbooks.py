@@ -1,6 +1,8 @@
 """A sheet of an Excel or OpenDocument workbook, as a grid of text."""
 
+import io
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import fastexcel
 import polars as pl
@@ -28,7 +30,17 @@ def sheet_grid(content: bytes, sheet: str | None, wanted: set[str], title: str, 
     best = max(grids, key=merit)
     if sum(not grid.is_empty() for grid in grids.values()) > 1:
         notes.append(f"{title} has several sheets; {best!r} was read (choose with sheet=, or --sheet)")
+    if count := _error_cells(content):
+        notes.append(f"{title} has {count:,} cells with errors such as #N/A, which were read as missing values")
     return grids[best]
+
+
+def _error_cells(content: bytes) -> int:
+    """The reader gives them as empty, without a word."""
+    if not is_zipfile(file := io.BytesIO(content)):
+        return 0
+    archive = ZipFile(file)
+    return sum(archive.read(name).count(b' t="e"') for name in archive.namelist() if name.startswith("xl/worksheets/"))
 
 
 def _grid(book: Any, name: str) -> pl.DataFrame:

@@ -1,0 +1,218 @@
+"""The same job through every interface, the command's start-up, and the rate of `watch`.
+
+python benchmarks/interfaces.py [forms] [ids] [files] [start] [watch]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+from timing import print_table, seconds
+
+import hmmkit as hk
+from hmmkit.core.columns import Columns
+
+MODEL = hk.HMM(hk.Markov(0.85 * np.eye(3) + 0.05), hk.Normal([-2, 0, 3], [1, 0.5, 2]), columns="x")
+SIZES = {"small": 1_000, "usual": 100_000, "ten times": 1_000_000}
+HMMKIT = [sys.executable, "-m", "hmmkit"]
+# What watch is measured against. It answers each line at once too, but has no model to run.
+BARE_LOOP = """
+import sys
+print(next(sys.stdin), end="", flush=True)
+for line in sys.stdin:
+    step, x = line.split(",")
+    print(f"{int(step)},{float(x)}", flush=True)
+"""
+PEER_SCRIPT = """
+import sys, joblib, pandas
+model, table = joblib.load(sys.argv[1]), pandas.read_csv(sys.argv[2])
+x, lengths = table[["x"]].to_numpy(), table.groupby("id", sort=False).size().to_numpy()
+table["state"] = model.predict(x, lengths)
+table[["p(0)", "p(1)", "p(2)"]] = model.predict_proba(x, lengths)
+table.to_csv(sys.argv[3], index=False)
+"""
+
+
+def simulated(n_rows):
+    """Sequences of 1,000 rows, or of 100 in the smallest table."""
+    lengths = np.full(max(n_rows // 1000, 10), min(1000, n_rows // 10))
+    ids = np.repeat(np.arange(len(lengths)), lengths)
+    x = MODEL.simulate(n_rows, rng=0).observations["x"].to_numpy()
+    return pl.DataFrame({"id": ids, "t": np.tile(np.arange(lengths[0]), len(lengths)), "x": x}), lengths
+
+
+def peer_model():
+    from hmmlearn.hmm import GaussianHMM
+
+    peer = GaussianHMM(3, implementation="scaling")
+    peer.startprob_, peer.transmat_ = MODEL.chain.start.copy(), MODEL.chain.transitions.copy()
+    peer.means_, peer.covars_, peer.n_features = MODEL.emission.mean[:, None], MODEL.emission.sd[:, None] ** 2, 1
+    return peer
+
+
+def milliseconds(calls, budget=0.15):
+    """Each call gives a log-likelihood, and all must agree."""
+    answers = [call() for call in calls.values()]
+    np.testing.assert_allclose(answers, answers[0], rtol=1e-9)
+    return {name: 1e3 * seconds(call, budget, warm=False) for name, call in calls.items()}
+
+
+def by_size(title, calls_for):
+    found = [milliseconds(calls_for(*simulated(n_rows))) for n_rows in SIZES.values()]
+    print_table(
+        [title, *(f"{n:,} rows" for n in SIZES.values())], [[name, *(f[name] for f in found)] for name in found[0]]
+    )
+
+
+def forms(folder):
+    def calls(table, lengths):
+        x, peer = table["x"].to_numpy(), peer_model()
+        pieces = np.split(x, np.cumsum(lengths)[:-1])
+        frame, arrow = table.to_pandas(), table.to_arrow()
+        flat = x.tolist()
+        return {
+            "array and lengths": lambda: MODEL.loglik(hk.Sequences(x, lengths=lengths)),
+            "list of arrays": lambda: MODEL.loglik(pieces),
+            "list of floats and lengths": lambda: MODEL.loglik(hk.Sequences(flat, lengths=lengths)),
+            "pandas": lambda: MODEL.loglik(hk.Sequences(frame, by="id")),
+            "Polars": lambda: MODEL.loglik(hk.Sequences(table, by="id")),
+            "Arrow": lambda: MODEL.loglik(hk.Sequences(arrow, by="id")),
+            "hmmlearn, array and lengths": lambda: peer.score(x[:, None], lengths),
+        }
+
+    by_size("loglik, ms", calls)
+    small = np.zeros(107)
+    wrapping = seconds(lambda: [Columns(hk.Sequences(small)) for _ in range(1000)], 0.1)
+    print(f"\nWrapping a small array takes {1e3 * wrapping:.2f} microseconds.")
+
+
+def ids(folder):
+    table, lengths = simulated(SIZES["ten times"])
+    x, named = table["x"].to_numpy(), table.with_columns(id=pl.format("sensor {}", "id"))
+    days = np.busday_offset("2020-01-01", table["t"].to_numpy())
+    tables = {
+        "Polars, integer ids": (table, None),
+        "pandas, integer ids": (table.to_pandas(), None),
+        "Polars, text ids": (named, None),
+        "pandas, text ids": (named.to_pandas(), None),
+        "Arrow, text ids": (pa.table(named.to_pandas()), None),
+        "pandas, categorical ids": (named.to_pandas().astype({"id": "category"}), None),
+        "Polars, integer ids and times": (table, "t"),
+        "Polars, integer ids and working days": (table.with_columns(t=days), "t"),
+        "Polars, interleaved integer ids": (table.sort("t", "id"), None),
+    }
+    calls = {"array and lengths": lambda: MODEL.loglik(hk.Sequences(x, lengths=lengths))}
+    calls |= {
+        k: lambda t=t, time=time: MODEL.loglik(hk.Sequences(t, by="id", time=time)) for k, (t, time) in tables.items()
+    }
+    found = milliseconds(calls, 0.3)
+    print_table(
+        ["1,000,000 rows", "ms", "ratio"], [[k, ms, ms / found["array and lengths"]] for k, ms in found.items()]
+    )
+
+
+def files(folder):
+    import joblib
+
+    def calls(table, lengths):
+        writers = {"csv": table.write_csv, "parquet": table.write_parquet, "jsonl": table.write_ndjson}
+        for suffix, write in writers.items():
+            write(folder / f"table.{suffix}")
+        peer = peer_model()
+        return {s: lambda s=s: MODEL.loglik(hk.read(folder / f"table.{s}", by="id", time="t")) for s in writers} | {
+            "csv by pandas, then hmmlearn": lambda: peer.score(pd.read_csv(folder / "table.csv")[["x"]].values, lengths)
+        }
+
+    by_size("read and loglik, ms", calls)
+    joblib.dump(peer_model(), folder / "peer.joblib")
+    rows = []
+    for n_rows in SIZES.values():
+        simulated(n_rows)[0].write_csv(source := folder / "table.csv")
+        ours = [*HMMKIT, "decode", folder / "model.json", source, "--by", "id", "-o", folder / "ours.csv"]
+        theirs = [sys.executable, "-c", PEER_SCRIPT, folder / "peer.joblib", source, folder / "theirs.csv"]
+        times = [seconds(lambda c=c: run(c), 0, warm=n_rows == SIZES["small"]) for c in (ours, theirs)]
+        assert pl.read_csv(folder / "ours.csv")["state"].equals(pl.read_csv(folder / "theirs.csv")["state"])
+        rows.append([f"{n_rows:,}", *times, times[1] / times[0]])
+    print()
+    print_table(["CSV to labelled CSV, rows", "hmmkit decode, s", "pandas and hmmlearn, s", "ratio"], rows)
+
+
+def run(command):
+    subprocess.run(command, check=True, capture_output=True)
+
+
+def start(folder):
+    """On the first 107 rows of the sample, which is the size of the yearly earthquake counts."""
+    sample = Path(__file__).resolve().parents[1] / "examples" / "counts.csv"
+    pl.read_csv(sample).head(107).write_csv(data := folder / "counts.csv")
+    fit = ["fit", data, "--columns", "count", "--family", "poisson", "--states", "3", "-o", folder / "counts.json"]
+    commands = {
+        "import hmmlearn.hmm": [sys.executable, "-c", "import hmmlearn.hmm"],
+        "hmmkit fit": [*HMMKIT, *fit],
+        "hmmkit decode": [*HMMKIT, "decode", folder / "counts.json", data],
+        "hmmkit --help": [*HMMKIT, "--help"],
+    }
+    found = {name: seconds(lambda c=command: run(c), 2) for name, command in commands.items()}
+    print_table(["command", "s", "ratio"], [[name, s, s / found["import hmmlearn.hmm"]] for name, s in found.items()])
+
+
+def rates(command, lines):
+    """Lines a second once it has started: when they come as fast as it takes them, and when each waits for its answer."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child,
+        ThreadPoolExecutor(1) as pool,
+    ):
+
+        def send(some):
+            child.stdin.write(b"".join(some))
+            child.stdin.flush()
+
+        def in_turn(some):
+            for line in some:
+                send([line])
+                child.stdout.readline()
+
+        def in_bulk(some):
+            sending, left = pool.submit(send, some), len(some)
+            while left:
+                left -= child.stdout.read1(2**20).count(b"\n")
+            sending.result()
+
+        in_turn(lines[:5])
+        in_bulk(lines[5:1000])
+        found = []
+        for feed, some in ((in_bulk, lines[1000:-10_000]), (in_turn, lines[-10_000:])):
+            began = time.perf_counter()
+            feed(some)
+            found.append(len(some) / (time.perf_counter() - began))
+        child.stdin.close()
+    return np.array(found)
+
+
+def watch(folder):
+    table = simulated(500_000)[0].select(step=pl.int_range(pl.len()), x=pl.col("x").round(4))
+    lines = table.write_csv().encode().splitlines(keepends=True)
+    ours, bare = (
+        rates(c, lines) for c in ([*HMMKIT, "watch", folder / "model.json"], [sys.executable, "-c", BARE_LOOP])
+    )
+    feeds = ("as fast as it reads", "each waits for its answer")
+    print_table(
+        ["lines a second", "hmmkit watch", "bare loop", "ratio"], zip(feeds, ours, bare, ours / bare, strict=True)
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (forms, ids, files, start, watch)}
+    with tempfile.TemporaryDirectory() as scratch:
+        hk.save(MODEL, Path(scratch, "model.json"))
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))
+            print()
