@@ -83,3 +83,5 @@ from . import plot as plot
 from .reports.assembly import report as report
 from .learn.online import OnlineEM as OnlineEM
 from .models.from_hmmlearn import from_hmmlearn as from_hmmlearn
+from .learn.gibbs import sample_posterior as sample_posterior
+from .learn.posterior import Posterior as Posterior

@@ -7,15 +7,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmkit.chains.markov_analysis import Analysis
-from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
-from hmmkit.core.constraints import Constraint, Marked
+from hmmkit.chains.lowered import is_stationary
+from hmmkit.chains.markov_analysis import Analysis, whole_number
+from hmmkit.core.arrays import Floats, Statistics, ratio, read_only, weighted_log_sum
+from hmmkit.core.constraints import Marked
 from hmmkit.core.domains import SIMPLEX, Domain, Simplex, with_entries
 from hmmkit.core.errors import ModelError
-from hmmkit.core.names import checked_names
 from hmmkit.core.parts import Path
 from hmmkit.core.priors import pseudo_counts
-from hmmkit.core.protocols import Chain
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.matrices import flat, is_dense, mirrored, positions
 from hmmkit.kinetics.reversible import BALANCED, best_reversible
@@ -26,7 +25,7 @@ MOST_TEMPLATE_STATES = 20_000
 
 
 @dataclass(frozen=True, init=False)
-class Markov(Analysis, Chain):
+class Markov(Analysis):
     """`transitions[i, j]` is the probability of moving from state i to state j. A number of states makes a template.
 
     `transitions` may be a SciPy sparse matrix, which is kept as CSR; all work then follows its number of entries.
@@ -56,24 +55,16 @@ class Markov(Analysis, Chain):
         reversible: bool = False,
         lag: int = 1,
     ) -> None:
-        stationary = isinstance(start, str)
-        if stationary and start != "stationary":
-            raise ModelError(f'start must be a list of probabilities or "stationary", not {start!r}')
-        self.__dict__.update(transitions=_as_matrix(transitions), start=None if stationary else start)
-        self.__dict__.update(states=states, stationary_start=stationary, final=None, reversible=reversible, lag=lag)
-        self.__post_init__()
+        stationary = is_stationary(start)
+        laws = {"transitions": _as_matrix(transitions), "start": None if stationary else start}
+        self.build(final, **laws, states=states, stationary_start=stationary, reversible=reversible, lag=lag)
         if reversible:
             self._check_both_ways(flat(self.transitions) != 0)
-        if final is not None:
-            self.__dict__["final"] = tuple(np.unique(self.state_numbers(final, "final")).tolist())
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stationary_start:
-            # The start follows from the transitions, so it has no free parameter of its own.
-            self.__dict__["constraints"] = {**self.constraints, "start": Constraint(fixed=np.array(True))}
-            if self._is_complete:
-                self.__dict__["start"] = read_only(stationary_law(self.transitions, self.state_name))
+        if self.stationary_start and self._is_complete:
+            self.__dict__["start"] = read_only(stationary_law(self.transitions, self.state_name))
 
     @classmethod
     def left_to_right(cls, n_states: int, *, skip: int = 0, states: Any = None, final: Any = None) -> "Markov":
@@ -86,13 +77,12 @@ class Markov(Analysis, Chain):
         shape: Any = getattr(self.transitions, "shape", ())
         if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
             raise ModelError(f"transitions has shape {shape}; it must be a square matrix, or a number of states")
-        if self.start is None:
-            self.__dict__["start"] = np.full(shape[0], 1 / shape[0] if self._is_complete else np.nan)
-        if self.start.shape != shape[:1]:
-            raise ModelError(f"start has shape {self.start.shape}, but transitions has shape {shape}")
-        if self.states is not None:
-            self.__dict__["states"] = checked_names("states", self.states, shape[0])
-        self._settle_options()
+        for name in ("stationary_start", "reversible"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise ModelError(f"{name} must be True or False, not {getattr(self, name)!r:.80}")
+            self.__dict__[name] = bool(getattr(self, name))
+        self.__dict__["lag"] = whole_number("lag", self.lag)
+        self.settle_ends(self._is_complete, ("start",) * self.stationary_start)
         if self.reversible:
             self._check_reversible_form()
         marks = self.constraint("transitions")
@@ -100,21 +90,6 @@ class Markov(Analysis, Chain):
             self.hold_zeros("transitions")
         elif marks.groups is not None or np.ndim(marks.fixed):
             raise ModelError("sparse transitions can be fixed whole, but neither shared nor fixed in part")
-        self.hold_zeros("start")
-
-    def _settle_options(self) -> None:
-        for name in ("stationary_start", "reversible"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise ModelError(f"{name} must be True or False, not {getattr(self, name)!r:.80}")
-            self.__dict__[name] = bool(getattr(self, name))
-        if not isinstance(self.lag, int | np.integer) or self.lag < 1:
-            raise ModelError(f"lag must be a whole number of rows, 1 or more, not {self.lag!r:.80}")
-        self.__dict__["lag"] = int(self.lag)
-        if self.final is not None:
-            final = self.final if isinstance(self.final, tuple | list) else ()
-            if not final or not all(isinstance(state, int) and 0 <= state < self.n_states for state in final):
-                raise ModelError(f"final must list state numbers below {self.n_states}, not {self.final!r:.80}")
-            self.__dict__["final"] = tuple(final)
 
     def _check_reversible_form(self) -> None:
         entries, marks = flat(self.transitions), self.constraint("transitions")
@@ -154,8 +129,10 @@ class Markov(Analysis, Chain):
         return BALANCED if self.reversible and name == "transitions" else SIMPLEX
 
     def with_values(self, **changes: Any) -> Self:
-        if self.stationary_start and "transitions" in changes and not np.isnan(flat(changes["transitions"])).any():
-            changes["start"] = some_stationary_law(changes["transitions"])
+        if self.stationary_start and "transitions" in changes:
+            matrix = changes["transitions"]
+            is_open = np.isnan(flat(matrix)).any()
+            changes["start"] = np.full(matrix.shape[0], np.nan) if is_open else some_stationary_law(matrix)
         return super().with_values(**changes)
 
     @cached_property
@@ -167,9 +144,6 @@ class Markov(Analysis, Chain):
 
     def graph(self, prepared: None = None) -> Graph:
         return self._graph
-
-    def final_weights(self) -> Floats | None:
-        return None if self.final is None else np.bincount(self.final, minlength=self.n_states).clip(0, 1.0)
 
     def expected(self, stats: Statistics) -> float:
         moves = weighted_log_sum(stats["moves"].ravel(), flat(self.transitions))
@@ -224,13 +198,6 @@ class Markov(Analysis, Chain):
         left = np.maximum(1 - np.bincount(source, np.nan_to_num(given)), 0)
         entries = np.where(np.isnan(given), share * ratio(left, np.bincount(source, share))[source], given)
         return chain.with_values(transitions=with_entries(self.transitions, entries))
-
-    def permuted(self, order: Ints) -> Self:
-        moved = super().permuted(order)
-        return moved.with_values(
-            states=None if self.states is None else tuple(self.states[old] for old in order),
-            final=None if self.final is None else tuple(np.flatnonzero(np.isin(order, self.final)).tolist()),
-        )
 
     def __repr__(self) -> str:
         shown = super().__repr__()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hmmkit.chains.lowered import LoweredChain
 from hmmkit.core.arrays import Bools, Floats, Ints, Seed, log, ratio, read_only
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
@@ -21,40 +22,15 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-class Analysis:
+class Analysis(LoweredChain):
     """The queries of `Markov`. Times are in rows of the data, and a step is `lag` rows. None of them heeds `final`."""
 
     transitions: Any
-    start: Any
-    states: Any
     lag: int
-    state_name: Any
 
     @property
     def n_states(self) -> int:
         return int(self.transitions.shape[0])
-
-    @cached_property
-    def _number_of(self) -> dict[Any, int]:
-        named = {name: state for state, name in enumerate(self.states or ())}
-        # Where names are numbers themselves, a number that is not a name is a mistake and not a position.
-        if any(isinstance(name, int | float) for name in named):
-            return named
-        return {state: state for state in range(self.n_states)} | named
-
-    def state_numbers(self, states: Any, role: str = "states") -> Ints:
-        """The numbers of one state or of several, given by name or number. `role` is what an error calls them."""
-        several = isinstance(states, list | set | frozenset | range | np.ndarray) or (
-            isinstance(states, tuple) and states not in self._number_of
-        )
-        try:
-            numbers = [self._number_of[state] for state in (states if several else [states])]
-        except (KeyError, TypeError) as error:
-            known = list(self.states or range(self.n_states))
-            raise ModelError(f"{role}: {error} is not one of the chain's states {known!r:.200}") from None
-        if not numbers:
-            raise ModelError(f"{role} must hold at least one state")
-        return np.array(numbers)
 
     def _named(self, states: Ints) -> Any:
         return states if self.states is None else names_array(self.states)[states]
@@ -174,7 +150,9 @@ class Analysis:
         if not backward:
             return passage.committor(self._matrix, sources, targets)
         if not (law := self.stationary).all():
-            raise ModelError(f"state {self.state_name(law.argmin())} is transient, so the chain cannot be run backward")
+            raise ModelError(
+                f"state {self.state_name(int(law.argmin()))} is transient, so the chain cannot be run backward"
+            )
         reverse = self._matrix.T * law / law[:, None]
         return passage.committor(reverse if is_dense(reverse) else reverse.tocsr(), targets, sources)
 

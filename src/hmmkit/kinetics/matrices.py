@@ -72,8 +72,23 @@ def generator(matrix: Matrix) -> Matrix:
     return (diags_array(moves.sum(1)) - moves).tocsr()
 
 
+def laplacian(i: Ints, j: Ints, coupling: Floats, diagonal: Floats) -> Matrix:
+    """The matrix with `diagonal`, and minus `coupling` at each (i, j) off it, in its quickest form."""
+    size = len(diagonal)
+    if size <= DENSE_UP_TO or len(i) > size**2 / 25:
+        matrix = np.zeros((size, size))
+        matrix[i, j] = -coupling
+        matrix.flat[:: size + 1] = diagonal
+        return matrix
+    from scipy.sparse import csr_array, diags_array
+
+    return diags_array(diagonal) - csr_array((coupling, (i, j)), (size, size))
+
+
 def solve_dominant(matrix: Matrix, right: Floats) -> Floats:
-    """Solve a sparse system whose diagonal dominates its rows or its columns."""
+    """Solve a system whose diagonal dominates its rows or its columns."""
+    if is_dense(matrix):
+        return np.linalg.solve(matrix / matrix.diagonal()[:, None], right / matrix.diagonal())
     from scipy.sparse import diags_array
     from scipy.sparse.linalg import bicgstab
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, log, ratio
+from hmmkit.core.arrays import Floats, log, ratio
 from hmmkit.core.constraints import Constraint
 from hmmkit.core.domains import Coordinates, Laws, StateName, with_entries
 from hmmkit.core.errors import ModelError
 from hmmkit.kinetics.classes import class_labels
-from hmmkit.kinetics.matrices import DENSE_UP_TO, Matrix, flat, is_dense, mirrored, positions, solve_dominant
+from hmmkit.kinetics.matrices import Matrix, flat, is_dense, laplacian, mirrored, positions, solve_dominant
 from hmmkit.kinetics.stationary import some_stationary_law
 
 # Matrices printed to six decimals pass.
@@ -45,7 +45,8 @@ def best_reversible(counts: Matrix, firsts: Floats | None = None) -> Matrix:
         slope = np.bincount(i, out * other - back * own + out * rest, size) - firsts
         coupling = pair * own * other * moving
         diagonal = np.bincount(i, coupling + pair * own * rest, size)
-        step = _solve_laplacian(i, j, coupling, diagonal, slope)
+        # Without a stationary start only ratios of a matter. A slight ridge picks one of the equivalent steps.
+        step = solve_dominant(laplacian(i, j, coupling, np.where(diagonal > 0, diagonal * (1 + 1e-11), 1.0)), slope)
         longest = np.abs(step).max()
         step *= min(1.0, 4 / longest) if longest else 1.0
         # Within a half of the present point the curvature changes too little for a step to overshoot.
@@ -58,19 +59,6 @@ def best_reversible(counts: Matrix, firsts: Floats | None = None) -> Matrix:
     entries = np.zeros(len(both))
     entries[used] = pair * np.exp(np.logaddexp(log_a[i], offset) - divisors)
     return with_entries(counts, entries / np.bincount(source, entries, size)[source])
-
-
-def _solve_laplacian(i: Ints, j: Ints, coupling: Floats, diagonal: Floats, right: Floats) -> Floats:
-    # Without a stationary start only ratios of a matter. A slight ridge picks one of the equivalent steps.
-    size, diagonal = len(right), np.where(diagonal > 0, diagonal * (1 + 1e-11), 1.0)
-    if size <= DENSE_UP_TO or len(i) > size**2 / 25:
-        matrix = np.zeros((size, size))
-        matrix[i, j] = -coupling
-        matrix.flat[:: size + 1] = diagonal
-        return np.linalg.solve(matrix / diagonal[:, None], right / diagonal)
-    from scipy.sparse import csr_array, diags_array
-
-    return solve_dominant(diags_array(diagonal) - csr_array((coupling, (i, j)), (size, size)), right)
 
 
 class Balanced(Laws):

@@ -52,9 +52,9 @@ class ChainFit:
 
     def stat(self, function: Callable[[Any], Any], level: float = 0.95, draws: int = 500, rng: Seed = 0) -> Estimate:
         """The posterior mean, sd and interval of any function of the chain. Overlapping moves are counted once."""
-        from hmmkit.learn.gibbs_observed import chain_draws
+        from hmmkit.learn.gibbs_observed import chain_draws, for_drawing
 
-        drawn = chain_draws(self, np.random.default_rng(rng))
+        drawn = chain_draws(for_drawing(self), np.random.default_rng(rng))
         return Estimate.of_draws([function(next(drawn)) for _ in range(whole_number("draws", draws))], level)
 
 
@@ -156,8 +156,9 @@ def fit_chain(
     if order == 1:
         # Built from a template, so that a move that was never seen is not a forbidden one.
         model = Markov(1, reversible=bool(reversible)).with_values(transitions=transitions, **settings)
-        moves = counts if is_dense(counts) or counts.nnz == transitions.nnz else _on_pattern(counts, transitions)
-        loglik = weighted_log_sum(flat(moves), flat(transitions))
+        if not is_dense(counts) and counts.nnz < transitions.nnz:
+            counts = with_entries(transitions, counts[positions(transitions)])
+        loglik = weighted_log_sum(flat(counts), flat(transitions))
     else:
         model, counts = _higher_order(data, codes, transitions, order, stride, settings)
         loglik = weighted_log_sum(counts, model.transitions)
@@ -180,10 +181,6 @@ def _with_absorbing(counts: Matrix) -> Matrix:
     from scipy.sparse import diags_array
 
     return (counts + diags_array(stuck, dtype=float)).tocsr().sorted_indices()
-
-
-def _on_pattern(counts: Matrix, pattern: Matrix) -> Matrix:
-    return with_entries(pattern, counts[positions(pattern)])
 
 
 def _higher_order(

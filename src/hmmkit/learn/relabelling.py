@@ -1,0 +1,50 @@
+"""Giving each state of a posterior draw the number of the reference state that it resembles."""
+
+from typing import Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.term_values import term_values
+
+# Rows that stand for each state.
+WITNESSES = 24
+
+
+class Relabeller:
+    """Picks the numbering under which a draw best explains rows typical of each reference state (Stephens, 2000).
+
+    States that anything given tells apart, such as a fixed value or a prior of their own, are never exchanged.
+    """
+
+    def __init__(self, prepared: Any, reference: Any) -> None:
+        self.packed, self.size = prepared.for_emission, reference.n_states
+        self.template = reference.with_values(chain=reference.chain.with_values(states=None)).opened()
+        self.allowed: dict[tuple[int, ...], bool] = {}
+        n_rows = prepared.data.n_rows
+        self.rows = np.linspace(0, n_rows - 1, min(n_rows, 4096)).astype(np.int64)
+        densities = self._densities(reference)
+        weights = np.exp(densities - densities.max(1, keepdims=True))
+        shares = np.cumsum(weights / weights.sum(1, keepdims=True) + 1e-300, axis=0)
+        levels = (np.arange(WITNESSES) + 0.5) / WITNESSES
+        self.rows = self.rows[np.concatenate([np.searchsorted(share, levels * share[-1]) for share in shares.T])]
+
+    def _densities(self, model: Any) -> Floats:
+        terms = model.emission.terms(self.packed)
+        return np.maximum(sum((term_values(term, self.rows) for term in terms), np.zeros(self.size)), -1e100)
+
+    def _may_exchange(self, order: Ints) -> bool:
+        if (key := tuple(order.tolist())) not in self.allowed:
+            self.allowed[key] = self.template.permuted(order) == self.template.permuted(np.arange(self.size))
+        return self.allowed[key]
+
+    def __call__(self, model: Any) -> Any:
+        # How well each of the draw's states (columns) explains each reference state's rows.
+        scores = self._densities(model).reshape(self.size, WITNESSES, self.size).sum(1)
+        if (scores.diagonal() >= scores.max(1)).all():
+            return model
+        from scipy.optimize import linear_sum_assignment
+
+        order = linear_sum_assignment(scores, maximize=True)[1]
+        gains = scores[np.arange(self.size), order].sum() > np.trace(scores)
+        return model.permuted(order) if gains and self._may_exchange(order) else model
