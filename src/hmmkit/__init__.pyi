@@ -85,3 +85,5 @@ from .learn.online import OnlineEM as OnlineEM
 from .models.from_hmmlearn import from_hmmlearn as from_hmmlearn
 from .learn.gibbs import sample_posterior as sample_posterior
 from .learn.posterior import Posterior as Posterior
+from .learn.lag_checks import chapman_kolmogorov as chapman_kolmogorov
+from .learn.lag_checks import implied_timescales as implied_timescales

@@ -34,7 +34,7 @@ def convergence(draws: Floats) -> Convergence:
 
 
 def _normal_scores(values: Floats) -> Floats:
-    """Each value's normal quantile by its rank among all chains. Ties, as from a refused step, share their mean rank."""
+    """Each value's normal quantile by its rank among all chains. Ties, as from refused steps, share a rank."""
     from scipy.special import ndtri
 
     flat = values.reshape(len(values), -1)

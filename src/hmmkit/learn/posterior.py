@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,26 @@ from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.domains import with_entries
 from hmmkit.core.parts import Path
+from hmmkit.kinetics.matrices import positions
 from hmmkit.learn.convergence import Convergence, convergence
-from hmmkit.learn.describe import Grid, axis_labels, entry_names, page_html, page_text, parameter_name
+from hmmkit.learn.describe import Grid, axis_labels, page_html, page_text, parameter_name
 from hmmkit.learn.estimate import Estimate, checked_level
 
 # Chains with a larger R-hat are said to disagree.
 MOST_R_HAT = 1.05
 MOST_SHOWN = 60
 COLUMNS = ("parameter", "mean", "sd", "low", "high", "r_hat", "ess")
+
+
+def entry_names(model: Any, path: Path) -> list[str]:
+    value, title = model.at(path), parameter_name(model, path)
+    axes = axis_labels(model, path, model.at(path[:-1]), str(path[-1]))
+    places = (
+        product(*axes)
+        if isinstance(value, np.ndarray)
+        else ((axes[0][i], axes[1][j]) for i, j in zip(*positions(value), strict=True))
+    )
+    return [f"{title}[{', '.join(map(str, place))}]" if place else title for place in places]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
