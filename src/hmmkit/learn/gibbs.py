@@ -16,7 +16,6 @@ from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.priors import has_priors
 from hmmkit.core.space import Space
-from hmmkit.learn.describe import parameter_name
 from hmmkit.learn.fit import fit
 from hmmkit.learn.gibbs_conjugate import Conjugates
 from hmmkit.learn.gibbs_hamiltonian import Hamiltonian
@@ -27,6 +26,7 @@ from hmmkit.learn.posterior import Posterior
 from hmmkit.learn.problem import pose
 from hmmkit.learn.relabelling import Relabeller
 from hmmkit.learn.result import Fit
+from hmmkit.models.display import parameter_name
 from hmmkit.models.hmm import HMM
 
 MOST_VALUES = 2**29

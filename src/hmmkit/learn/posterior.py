@@ -14,8 +14,8 @@ from hmmkit.core.domains import with_entries
 from hmmkit.core.parts import Path
 from hmmkit.kinetics.matrices import positions
 from hmmkit.learn.convergence import Convergence, convergence
-from hmmkit.learn.describe import Grid, axis_labels, page_html, page_text, parameter_name
 from hmmkit.learn.estimate import Estimate, checked_level
+from hmmkit.models.display import Grid, axis_labels, page_html, page_text, parameter_name
 
 # Chains with a larger R-hat are said to disagree.
 MOST_R_HAT = 1.05
