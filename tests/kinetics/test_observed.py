@@ -130,7 +130,8 @@ def test_hidden_timescales_hold_at_every_lag_and_observed_ones_do_not():
     assert (np.diff(observed.timescales[:, 0]) > 0).all()
     assert observed.timescales[:, 0].max() < 0.8 * TIMESCALE
     assert np.isnan(observed.timescales[:, 3]).all()
-    assert hk.chapman_kolmogorov(x, hidden.fits[1], steps=3).error < 0.01
+    test = hk.chapman_kolmogorov(x, hidden.fits[1], steps=3, level=0.95)
+    assert ((test.low < test.predicted) & (test.predicted < test.high)).all()
     assert hk.chapman_kolmogorov(x, observed.fits[0], 2, steps=3).error > 0.1
 
 

@@ -169,7 +169,9 @@ def _models():
 
 
 @brief
-@pytest.mark.parametrize("model", _models(), ids=lambda m: f"{type(m.chain).__name__}-{type(m.emission).__name__}")
+@pytest.mark.parametrize(
+    "model", list(_models()), ids=lambda m: f"{type(m.chain).__name__}-{type(m.emission).__name__}"
+)
 def test_draws_of_other_models_lose_the_expected_likelihood(model):
     """Twice the drop from the maximum is about chi-squared, with the number of parameters as its mean."""
     x = model.simulate(300, rng=0).observations
