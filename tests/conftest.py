@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# The GPU kernels run under Numba's simulator, unless NUMBA_ENABLE_CUDASIM=0 asks for a real card.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -16,6 +16,7 @@ from .learn.result import Fit as Fit
 from .models.hmm import HMM as HMM
 
 __version__: str
+from . import plot as plot
 from .chains.continuous_time import ContinuousTime as ContinuousTime
 from .chains.controlled import Controlled as Controlled
 from .chains.higher_order import HigherOrder as HigherOrder
@@ -25,6 +26,7 @@ from .core.domains import NonNegative as NonNegative
 from .core.domains import Positive as Positive
 from .core.domains import Probability as Probability
 from .core.domains import Real as Real
+from .core.errors import DeviceError as DeviceError
 from .core.formula import Formula as Formula
 from .core.priors import prior as prior
 from .emissions.autoregression import Autoregression as Autoregression
@@ -40,16 +42,10 @@ from .emissions.lognormal import LogNormal as LogNormal
 from .emissions.mixture import Mixture as Mixture
 from .emissions.multinomial import Multinomial as Multinomial
 from .emissions.negative_binomial import NegativeBinomial as NegativeBinomial
-from .emissions.student_t import StudentT as StudentT
-from .emissions.weibull import Weibull as Weibull
-from .emissions.words import Words as Words
-from .emissions.zero_inflated import ZeroInflated as ZeroInflated
-from .files.models import load as load
-from .files.models import save as save
-from .files.reading import read as read
-from .emissions.words import Words as Words
 from .emissions.regression import Regression as Regression
 from .emissions.regression_predictor import Predictor as Predictor
+from .emissions.student_t import StudentT as StudentT
+from .emissions.weibull import Weibull as Weibull
 from .emissions.words import Words as Words
 from .emissions.zero_inflated import ZeroInflated as ZeroInflated
 from .estimators.classifier import SequenceClassifier as SequenceClassifier

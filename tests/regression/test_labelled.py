@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import hmmkit as hk
-from hmmkit.core.space import Space
 from hmmkit.engine import reference
 from hmmkit.models.labelled import counted
 

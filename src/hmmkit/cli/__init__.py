@@ -16,7 +16,7 @@ from hmmkit.cli.options import command
 from hmmkit.cli.output import say
 from hmmkit.cli.queries import decode, forecast, report, score, simulate
 from hmmkit.cli.watching import watch
-from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.errors import DataError, DeviceError, ModelError
 
 MISTAKE, FAILURE = 2, 1
 MISTAKEN_PATHS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG, errno.EROFS)
@@ -65,7 +65,7 @@ def run(arguments: Sequence[str] | None = None) -> Any:
         return leaving.code or 0
     except BrokenPipeError:
         return FAILURE
-    except (DataError, ModelError) as error:
+    except (DataError, DeviceError, ModelError) as error:
         say(f"error: {error}")
         return MISTAKE
     except OSError as error:

@@ -10,6 +10,7 @@ from hmmkit.cli.output import say
 from hmmkit.core.errors import ModelError
 
 _rows, _file = panel("Rows and columns"), panel("Only if the file is ambiguous")
+_where = panel("Where the work runs")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Layout:
     time: Annotated[str | None, _rows("The column that orders the rows, or none. Default: found.", "COLUMN")] = None
     step: Annotated[str | None, _rows("The time between rows, such as 5 or '1 day'. Default: found.", "STEP")] = None
     consecutive: Annotated[bool, _rows("Count each row as one step, even after a hole.", None, "--consecutive")] = False
+    device: Annotated[str, _where("cpu, or cuda for an NVIDIA GPU.", "NAME")] = "cpu"
 
     def with_saved(self, saved: dict[str, str]) -> "Layout":
         """What the command leaves out is as it was when the model was fitted."""
@@ -69,7 +71,7 @@ def read(path: Path, layout: Layout, spelling: Spelling, *, optional: tuple[str,
     )
     for note in data.notes:
         say(note)
-    return data
+    return data if layout.device == "cpu" else data.to(layout.device)
 
 
 def say_how_timed(data: Any, chain: Any) -> None:

@@ -19,10 +19,16 @@ class Columns:
 
     # Whether the last call of `numbers` found no missing value.
     complete = False
+    # The rows, if they are on a GPU and can be used there as they lie.
+    _resident: Any = None
 
     def __init__(self, data: Sequences, keys: tuple[Any, ...] | None = None, carry: bool = False) -> None:
         self.data, self.carry = data, carry
         self.keys = data.names if keys is None else keys
+        if self.keys is None and data.form.device != "cpu":
+            self.width = data.form.width  # type: ignore[attr-defined]
+            self._resident = data.form if data.device != "cpu" and data.order is None else None
+            return
         if self.keys is None:
             self.width = data.form.values.shape[1] if data.form.values.ndim == 2 else 1
             return
@@ -65,6 +71,9 @@ class Columns:
         """(T, D) finite numbers, NaN where missing."""
         if width is not None:
             self.expect_width(width)
+        if self._resident is not None and (found := self._resident.numbers()):
+            values, self.complete = found
+            return values  # type: ignore[no-any-return]
         raw = self.raw().reshape(self.data.n_rows, -1)
         values = read_only(raw if raw.dtype.kind in "biuf" else self._from_objects(raw))
         self.complete = all_finite(values.ravel())
@@ -93,6 +102,8 @@ class Columns:
 
     def indices(self, limit: int) -> tuple[Ints, int] | None:
         """The column and its largest value, if it is already of integers in [0, limit). Nothing is then copied."""
+        if self._resident is not None:
+            return self._resident.indices(limit)  # type: ignore[no-any-return]
         if self.width != 1 or (raw := self.raw()).dtype.kind not in "iu":
             return None
         codes = read_only(raw, np.int64)

@@ -6,6 +6,7 @@ folder, so a read-only install works, and is keyed on the text of that file and 
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from numba.core import caching
 from numba.extending import overload
 
 PACKAGE = __name__.partition(".")[0]
+_IMPORT = re.compile(rf"^from ({PACKAGE}[\w.]*) import", re.MULTILINE)
 INLINE: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Called before each compilation that the cache could not spare.
 on_compile: list[Callable[[], None]] = []
@@ -25,21 +27,17 @@ on_compile: list[Callable[[], None]] = []
 
 def _modules_used(name: str, found: set[str]) -> set[str]:
     found.add(name)
-    for value in list(vars(sys.modules[name]).values()):
-        origin = getattr(getattr(value, "_defn", value), "__module__", None)
-        holds_kernels = isinstance(origin, str) and origin.startswith(PACKAGE) and _holds_kernels(origin)
-        if holds_kernels and origin not in found:
-            _modules_used(str(origin), found)
+    for origin in _IMPORT.findall(_source(name).decode()):
+        # A kernel takes in the helpers and the constants of the engine, and the helpers of any file with kernels.
+        loaded = origin in sys.modules and origin not in found
+        if loaded and (".engine." in origin or b"core.compiling" in _source(origin)):
+            _modules_used(origin, found)
     return found
 
 
 @cache
 def _source(module: str) -> bytes:
     return Path(str(sys.modules[module].__file__)).read_bytes()
-
-
-def _holds_kernels(module: str) -> bool:
-    return b"numba" in _source(module) or b"core.compiling" in _source(module)
 
 
 @cache

@@ -9,6 +9,10 @@ class DataError(ValueError):
     """The data cannot be used. The message names the sequence, row, column and value."""
 
 
+class DeviceError(RuntimeError):
+    """The GPU is missing, too small, or cannot run this model. The message says what to do."""
+
+
 class FitWarning(UserWarning):
     """A fit is valid, but something about it deserves a look."""
 

@@ -10,6 +10,8 @@ import numpy as np
 from hmmkit.core.arrays import Ints
 from hmmkit.core.errors import DataError
 
+DLPACK_CUDA = 2
+
 
 class ArrayForm:
     """Rows held as one array of one or two dimensions. Results are plain arrays."""
@@ -17,6 +19,7 @@ class ArrayForm:
     names: tuple[str, ...] | None = None
     lengths: Ints | None = None
     title = "the data"
+    device = "cpu"
 
     def __init__(self, values: Any) -> None:
         if type(values) is not np.ndarray:
@@ -179,6 +182,10 @@ def form_of(data: Any) -> ArrayForm:
         return ArrayForm(data)
     if isinstance(data, ArrayForm):
         return data
+    if hasattr(type(data), "__dlpack_device__") and data.__dlpack_device__()[0] == DLPACK_CUDA:
+        from hmmkit.core.devices import adopted
+
+        return adopted(data)
     if isinstance(data, Iterator):
         data = list(data)
     if isinstance(data, str):

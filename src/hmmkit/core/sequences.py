@@ -63,6 +63,7 @@ class Sequences:
     ) -> None:
         form = self.form = form_of(data)
         self.n_rows = self.n_given = form.n_rows
+        self.device = form.device
         if not form.n_rows:
             raise DataError("the data has no rows")
         self.names, self.offsets, self._step_given = form.names, np.array((0, form.n_rows)), step
@@ -86,6 +87,20 @@ class Sequences:
 
             return Lagged(rows, lag)
         return rows
+
+    def to(self, device: str) -> "Sequences":
+        """The same data, to be worked on by "cuda" or "cpu". Results come back in the form that it was given in."""
+        if device not in ("cpu", "cuda"):
+            raise DataError(f'the device must be "cpu" or "cuda", not {device!r}')
+        moved = copy(self._as_given or self)
+        moved.__dict__.pop("_filled", None)
+        moved.device = device
+        if device == "cuda":
+            from hmmkit.core.devices import card, uploaded
+
+            card()
+            moved.form = uploaded(self.form) if moved.order is None and moved.times is None else self.form
+        return moved
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -1,8 +1,17 @@
-"""When the message that a piece guessed has met the one that its neighbour found: component by component."""
+"""When scaled arithmetic on pieces can be trusted: the limits on underflow, and the test at each seam."""
 
 from typing import Any
 
 import numpy as np
+
+# Evidence and messages below this become zero, which keeps slow subnormal numbers out of the recursions.
+TINY = 1e-290
+# With every move and normaliser above this, what underflows in a step is nothing beside what arrives in the next.
+SAFE = 1e-130
+# Doubt, in units of TINY, that a piece assumes in every state at its seam, and the most that can be tolerated.
+SEAM_DOUBT, DOUBT_LIMIT = 1e20, 1e-15 / TINY
+# A best score beyond this has rounded away differences that could decide the path.
+SCORE_LIMIT = 1e7
 
 RELATIVE = 3e-13
 # Forward, a smaller difference is covered by the doubt that every piece assumes at its seam.

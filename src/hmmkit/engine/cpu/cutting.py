@@ -10,7 +10,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.trellis import Trellis
 from hmmkit.engine.cpu import lanes as field
 from hmmkit.engine.cpu.moves import is_dense
-from hmmkit.engine.cpu.pieces import LANE_COST, THREAD_WORK, TILE_BYTES, TILE_LIMIT, Pieces, Shape, TilePlan
+from hmmkit.engine.cpu.packing import LANE_COST, THREAD_WORK, TILE_BYTES, TILE_LIMIT, Packer, Shape, TilePlan
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.cpu.tasks import NOTHING, Frame, Likelihood
@@ -23,7 +23,7 @@ FIRST_TRIAL = 80
 
 
 class Cutting(NamedTuple):
-    pieces: Pieces
+    pieces: Packer
     shape: Shape
     overlap: int | None  # None if pieces must run in order, each from the message of the one before
 
@@ -39,14 +39,13 @@ def _shape(trellis: Trellis) -> Shape:
 
 
 @lru_cache(maxsize=8)
-def _pieces(offsets: bytes, longest: int) -> Pieces:
-    return Pieces(np.frombuffer(offsets, np.int64), longest)
+def _pieces(offsets: bytes, longest: int) -> Packer:
+    return Packer(np.frombuffer(offsets, np.int64), longest)
 
 
 def cut(task: Likelihood) -> Cutting:
     offsets = task.trellis.offsets
-    if (shape := task.graph.layouts.get("shape")) is None:
-        shape = task.graph.layouts["shape"] = _shape(task.trellis)
+    shape = _shape(task.trellis)
     total = int(offsets[-1])
     longest = total if len(offsets) == 2 else int(np.diff(offsets).max())
     room = shape.steps(TILE_LIMIT, LANES)

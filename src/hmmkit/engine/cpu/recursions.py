@@ -13,14 +13,9 @@ from hmmkit.core.compiling import inlined, kernel
 from hmmkit.engine.cpu.access import Tile, get, like, load, put, scratch, size_of, store, width
 from hmmkit.engine.cpu.lanes import HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior, record_seams
 from hmmkit.engine.cpu.moves import Moves, product
-from hmmkit.engine.cpu.simd import LANES, TINY, exp, fraction, log, maximum, minimum, twos, where
+from hmmkit.engine.cpu.simd import LANES, exp, fraction, log, maximum, minimum, twos, where
+from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY
 
-# If every move and every c is at least this, what underflows in one step is nothing beside what arrives in the next.
-SAFE = 1e-130
-# Doubt, in units of TINY, that a piece assumes in every state at its seam, and the most that can be tolerated.
-SEAM_DOUBT, DOUBT_LIMIT = 1e20, 1e-15 / TINY
-# A best score beyond this has rounded away differences that could decide the path.
-SCORE_LIMIT = 1e7
 _LN2 = float(np.log(2))
 
 

@@ -14,8 +14,8 @@ from hmmkit.engine.cpu.access import Tile
 from hmmkit.engine.cpu.counts import add_few_pair_products, add_first_states
 from hmmkit.engine.cpu.moves import Dense
 from hmmkit.engine.cpu.paths import trace
-from hmmkit.engine.cpu.recursions import SAFE, Seams, backward, bound_losses, exponentiate, forward, forward_best
-from hmmkit.engine.cpu.simd import TINY
+from hmmkit.engine.cpu.recursions import Seams, backward, bound_losses, exponentiate, forward, forward_best
+from hmmkit.engine.seams import SAFE, TINY
 
 MOST_ROWS, MOST_WORK = 1500, 200_000
 LIKELIHOOD, FILTER, SMOOTH, COUNT = range(4)

@@ -14,10 +14,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from hmmkit.engine.seams import TINY
+
 LANES = 16
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
-# exp gives zero below this, and so do the recursions, which keeps slow subnormal numbers out of them.
-TINY = 1e-290
 # Adding this to a small double rounds it to an integer, which then sits in the sum's low bits.
 _ROUNDER = 1.5 * 2.0**52
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10

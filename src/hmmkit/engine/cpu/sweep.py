@@ -11,7 +11,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, add_statistics
 from hmmkit.engine.cpu.cutting import cut
-from hmmkit.engine.cpu.pieces import Job
+from hmmkit.engine.cpu.packing import Job
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.tasks import Frame, Likelihood
 from hmmkit.engine.cpu.threads import in_parallel

@@ -13,10 +13,11 @@ from hmmkit.engine.cpu import mixed as mixed  # registers its kernels
 from hmmkit.engine.cpu.access import Tile
 from hmmkit.engine.cpu.lanes import fill_rows
 from hmmkit.engine.cpu.moves import Moves, is_dense, laid_out
-from hmmkit.engine.cpu.pieces import TilePlan
-from hmmkit.engine.cpu.recursions import SAFE, Seams
-from hmmkit.engine.cpu.simd import LANES, TINY
+from hmmkit.engine.cpu.packing import TilePlan
+from hmmkit.engine.cpu.recursions import Seams
+from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.cpu.workspace import Workspace
+from hmmkit.engine.seams import SAFE, TINY
 
 # Tiles of up to FEW columns get kernels compiled for that number, if there are enough rows to repay the compiling.
 FEW, MANY_ROWS = 4, 200_000

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.engine.cpu.access import Tile
-from hmmkit.engine.cpu.pieces import TILE_LIMIT
+from hmmkit.engine.cpu.packing import TILE_LIMIT
 
 _PAGE, _STAGGER = 4096, 11 * 64
 

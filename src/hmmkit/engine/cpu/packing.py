@@ -1,9 +1,8 @@
-"""Cutting sequences into pieces, and packing pieces into tiles and jobs.
+"""Packing pieces of sequences into tiles and jobs.
 
 Nothing here depends on the number of threads, so neither does the order of any sum.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from hmmkit.core.arrays import Ints
 from hmmkit.engine.cpu import lanes as field
 from hmmkit.engine.cpu.simd import LANES
+from hmmkit.engine.pieces import Pieces
 
 # A tile aims at the first size, which balances the cache against Python's cost per call, and stops at the second.
 TILE_BYTES, TILE_LIMIT = 2**21, 2**24
@@ -42,32 +42,10 @@ class Job(NamedTuple):
     tiles: list[TilePlan]
 
 
-class Pieces:
-    """Each sequence cut into equal pieces of at most `longest` rows, numbered in row order."""
-
+class Packer(Pieces):
     def __init__(self, offsets: Ints, longest: int) -> None:
-        lengths = np.diff(offsets)
-        counts = -(-lengths // longest)
-        self.heads = np.cumsum(counts) - counts
-        self.sequence = np.repeat(np.arange(len(lengths)), counts)
-        self.rank = np.arange(len(self.sequence)) - self.heads[self.sequence]
-        self.begin = offsets[self.sequence] + self.rank * lengths[self.sequence] // counts[self.sequence]
-        self.end = np.append(self.begin[1:], offsets[-1])
-        self.offsets = offsets
-        # Seam s lies before piece after_seam[s]. Number 0 stands for no seam.
-        self.after_seam = np.concatenate([[0], np.flatnonzero(self.rank)])
-        self.n_seams = len(self.after_seam) - 1
-        self.seam_in = np.zeros(len(self.rank), np.int64)
-        self.seam_in[self.after_seam] = np.arange(self.n_seams + 1)
-        self.seam_out = np.append(self.seam_in[1:], 0)
-        self.all = np.arange(len(self.rank))
+        super().__init__(offsets, longest)
         self._packed: dict[object, list[Job]] = {}
-
-    @cached_property
-    def rounds(self) -> list[Ints]:
-        """The first piece of every sequence, then the second, and so on."""
-        order = np.argsort(self.rank, kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.rank))[:-1])
 
     def every_job(self, shape: Shape, lead: int, trail: int) -> list[Job]:
         """`jobs` for all the pieces, which a fit asks for again at every update."""
