@@ -31,6 +31,20 @@ class Bell(hk.Scalar):
         return rng.normal(self.mean[states], self.sd[states])
 
 
+@dataclass(frozen=True)
+class Laplace(hk.Scalar):
+    """A family with a kink, where the Hessian says nothing."""
+
+    mean: Real = None
+    scale: Positive = None
+
+    def logpdf(self, x):
+        return -np.abs(x - self.mean) / self.scale - np.log(2 * self.scale)
+
+    def draw(self, states, rng):
+        return rng.laplace(self.mean[states], self.scale[states])
+
+
 def line(formula, intercept, slopes):
     return hk.Predictor(formula, intercept, slopes)
 
@@ -63,7 +77,7 @@ EMISSIONS = {
     "StudentT": lambda: hk.Regression(
         hk.StudentT(scale=[0.5, 1], df=hk.shared(5)), mean=line("y ~ x", [0, 4], [1, -1])
     ),
-    "Laplace": lambda: hk.Regression(hk.Laplace(scale=[0.5, 1]), mean=line("y ~ x", [0, 4], [1, -1])),
+    "Laplace": lambda: hk.Regression(Laplace(scale=[0.5, 1]), mean=line("y ~ x", [0, 4], [1, -1])),
     "VonMises": lambda: hk.Regression(hk.VonMises(mean=[0, 2]), concentration=line("y ~ x", [2, 1], [0.5, -0.3])),
 }
 

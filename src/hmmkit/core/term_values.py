@@ -10,7 +10,7 @@ def term_values(term: Term, rows: Ints) -> Floats:
     """(n, C)"""
     match term:
         case Table(codes, values):
-            return values[codes[rows]]
+            return values.take(codes[rows], axis=0)
         case Gaussian(x, mean, inverse_sd, constant):
             with np.errstate(over="ignore"):
                 return np.nansum(constant - 0.5 * ((x[rows, None] - mean) * inverse_sd) ** 2, axis=2)

@@ -154,7 +154,9 @@ class _Lagged(Emission):
         return super().update(stats) if has_priors(self) else self._stepped(stats)
 
     def _stepped(self, stats: Statistics) -> Self:
-        return self.with_values(**self._values_of(self._line.updated(stats, self._ties)))
+        stepped = self.with_values(**self._values_of(self._line.updated(stats, self._ties)))
+        stepped.__dict__["_ties"] = self._ties  # they stay the same throughout a fit
+        return stepped
 
     def collapsed(self, stats: Statistics) -> Bools:
         return self._line.collapsed(stats, self._ties)

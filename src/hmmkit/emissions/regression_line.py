@@ -6,7 +6,7 @@ its line passes, so that sums of squares keep their digits.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,13 @@ class Ties(NamedTuple):
     cov: Ints  # (K,)
 
 
+@lru_cache(16)
+def _histories(n_states: int, memory: int) -> Ints:
+    """(C, memory + 1): the state behind each lag in turn, and then the present one."""
+    backs = np.array([*range(1, memory + 1), 0])
+    return read_only(np.arange(n_states ** (memory + 1))[:, None] // n_states**backs % n_states, np.int64)
+
+
 @dataclass(frozen=True, eq=False)
 class Line:
     """y = constant + slopes x + noise.
@@ -47,29 +54,28 @@ class Line:
     origin: Floats  # (F,), a point near the regressors
     memory: int = 0
 
-    @cached_property
+    @property
     def _histories(self) -> Ints:
-        """(C, memory + 1): the state behind each lag in turn, and then the present one."""
-        n_states = len(self.constant)
-        backs = np.array([*range(1, self.memory + 1), 0])
-        return np.arange(n_states ** (self.memory + 1))[:, None] // n_states**backs % n_states
+        return _histories(len(self.constant), self.memory)
 
     @cached_property
     def centres(self) -> Floats:
         """(C, F + D)"""
         if self.memory:
             return self.constant[self._histories].reshape(len(self._histories), -1)
-        origin = np.broadcast_to(self.origin, (len(self.constant), len(self.origin)))
+        origin = self.origin[None].repeat(len(self.constant), 0)
         return np.concatenate([origin, self.constant + self.slopes @ self.origin], axis=1)
 
     @cached_property
     def _residual(self) -> Floats:
         """(K, D, F + D): from z - centre to the noise."""
-        return np.concatenate([-self.slopes, np.broadcast_to(np.eye(self.cov.shape[1]), self.cov.shape)], axis=2)
+        return np.concatenate([-self.slopes, np.eye(self.cov.shape[1])[None].repeat(len(self.cov), 0)], axis=2)
 
     @cached_property
     def _whitening(self) -> tuple[Floats, Floats]:
-        return whitening(self.cov)
+        if self.cov.shape[1] > 1:
+            return whitening(self.cov)
+        return self.cov**-0.5, -0.5 * np.log(2 * np.pi * self.cov[:, 0, 0])
 
     @cached_property
     def _precision(self) -> Floats:

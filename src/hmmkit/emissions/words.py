@@ -116,12 +116,12 @@ class Words(Emission):
         if not len(rows := np.flatnonzero(symbols < 0)):
             return Text(read_only(symbols, np.int64), None, None)
         others, which = factorise(words[rows])
-        is_text = np.array([isinstance(word, str) for word in others])
+        is_text = np.fromiter(map(isinstance, others, repeat(str)), bool, len(others))
         if not is_text.all():
             self._distinct(columns)  # refuses all but missing values
         symbols[rows], new = np.where(is_text, size - 1, size)[which], np.zeros(len(words), np.int64)
         new[rows] = (np.cumsum(is_text) * is_text)[which]
-        spellings = self._vocabulary.spellings(list(compress(others, is_text)))
+        spellings = self._vocabulary.spellings(list(compress(others, is_text.tolist())))
         return Text(read_only(symbols, np.int64), read_only(new, np.int64), spellings)
 
     @cached_property

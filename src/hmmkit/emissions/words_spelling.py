@@ -15,21 +15,26 @@ RARE = 10.5  # words seen less often than this stand in for the new ones
 BACK_OFF = 6.0  # how many words a shorter ending counts for
 OTHER_CASE = 0.5  # the share of a guess that comes from the same word in another case
 
-_ADDRESS = re.compile(r"\w@\w|://|^www\.|\w\.(?:com|org|net|edu|gov)\b")
+_NUMBER, _DIGIT = re.compile(r"\W*+\d[\W\d]*+"), re.compile(r"\d")
+_ADDRESS = re.compile(r"@\w|://|www\.|\.(?:com|org|net|edu|gov)\b")
 
 
-def shape(word: str) -> str:
-    """One letter for the kind of word."""
-    if word.isalpha():
-        return "a" if not word[0].isupper() else "U" if word.isupper() and len(word) > 1 else "A"
-    if word.isdigit():
+def shapes(words: Iterable[str]) -> list[str]:
+    """One letter for the kind of each word."""
+    return [
+        _mixed_shape(word) if not word.isalpha() else "a" if word.islower() else "U" if word.isupper() else "A"
+        for word in words
+    ]
+
+
+def _mixed_shape(word: str) -> str:
+    if _NUMBER.fullmatch(word):
         return "0"
     if _ADDRESS.search(word):
         return "@"
-    letters = any(map(str.isalpha, word))
-    if any(map(str.isdigit, word)):
-        return "x" if letters else "0"
-    return "." if not letters else "H" if word[0].isupper() else "h"
+    if _DIGIT.search(word):
+        return "x"
+    return "." if word.lower() == word.upper() else "H" if word[0].isupper() else "h"
 
 
 class Spellings(NamedTuple):
@@ -57,7 +62,7 @@ class Vocabulary:
     def _keys(self, words: Sequence[str], lowered: Iterable[str]) -> list[str]:
         """Each word's shape, and then its last letters backwards."""
         last = slice(None, -self.suffix - 1, -1)
-        return [kind + word[last] for kind, word in zip(map(shape, words), lowered, strict=True)]
+        return [kind + word[last] for kind, word in zip(shapes(words), lowered, strict=True)]
 
     def spellings(self, words: Sequence[str]) -> Spellings:
         lowered, known, endings = list(map(str.lower, words)), self.endings, []

@@ -6,12 +6,12 @@ tagging, few histories are left. Where it is not, the search gives up early and 
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, log, read_only
-from hmmkit.core.compiling import kernel
+from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.term_values import term_values
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cpu.threads import in_parallel
@@ -21,8 +21,12 @@ FEW_EDGES, MOST_STATES, MOST_ROUNDS = 1000, 2048, 6
 JOB_ROWS, LONGEST = 3200, 2**15
 # The engine's vectors make it as quick as a search that keeps one history in this many.
 WORTHWHILE = 10
+# The rows' worth of entries that a sequence may overspend.
+GRACE = 64
 # Far more than rounding, so that it never decides what is dropped.
 MARGIN = 1e-6
+# Unsigned, so that kernels need not test for negative indices.
+Index = np.uint32
 
 
 class Bounds(NamedTuple):
@@ -31,22 +35,27 @@ class Bounds(NamedTuple):
     following: Ints  # (N + 1, K)
     scores: Floats  # (N + 1, K)
     gains: Floats  # (N + 1, N + 1): [r, s] is the most that a path now in s can gain on one now in r
-    hopes: Floats  # (N + 1, K): [r, k] is the most that any move into state k can score and then gain on r
+
+
+class Trail(NamedTuple):
+    """The histories that survive in one sequence, row after row, as entries."""
+
+    state: Ints
+    parent: Ints  # the entry that it came from
+    score: Floats
+    entry_of: Ints  # (N + 1,), each state's latest entry
 
 
 def _bounds(steps: Steps) -> Bounds | None:
     possible = steps.edge_of >= 0
-    following = read_only(np.where(possible, steps.entered[steps.edge_of], 0), np.int64)
+    following = read_only(np.where(possible, steps.entered[steps.edge_of], 0), Index)
     scores = read_only(np.where(possible, log(steps.probs[steps.edge_of]), -np.inf))
     gains = np.zeros((len(scores), len(scores)))
     for _ in range(MOST_ROUNDS):
         further = np.empty_like(gains)
         _look_further(following, scores, gains, further)
         if np.array_equal(further, gains):
-            hopes = np.stack(
-                [(own + gains[:, into]).max(1) for own, into in zip(scores.T, following.T, strict=True)], 1
-            )
-            return Bounds(following, scores, read_only(gains), read_only(hopes))
+            return Bounds(following, scores, read_only(gains))
         gains = further
     return None
 
@@ -70,13 +79,15 @@ def pruned_viterbi(trellis: Trellis) -> Ints | None:
     path, failed = np.empty(offsets[-1], np.int64), []
 
     def decode(span: tuple[int, int]) -> None:
-        own = offsets[span[0] : span[1] + 1]
-        if not failed:
-            rows = np.arange(own[0], own[-1])
-            first, *rest = (term_values(term, rows) for term in trellis.terms)
-            evidence, width = read_only(sum(rest, first)), graph.size // WORTHWHILE + 1
-            if not _search(bounds, evidence, read_only(own - own[0], np.int64), width, path[own[0] : own[-1]]):
-                failed.append(span)
+        if failed:
+            return
+        own, width = offsets[span[0] : span[1] + 1], graph.size // WORTHWHILE + 1
+        rows, size = np.arange(own[0], own[-1]), width * (np.diff(own).max() + GRACE) + graph.size
+        first, *rest = (term_values(term, rows) for term in trellis.terms)
+        trail = Trail(np.empty(size, Index), np.empty(size, Index), np.empty(size), np.zeros(graph.size + 1, Index))
+        evidence, starts = read_only(sum(rest, first)), read_only(own - own[0], np.int64)
+        if not _search(bounds, evidence, starts, width, trail, path[own[0] : own[-1]]):
+            failed.append(span)
 
     cuts = np.unique(np.searchsorted(offsets, [*range(0, offsets[-1], JOB_ROWS), offsets[-1]]))
     in_parallel(decode, list(pairwise(cuts.tolist())))
@@ -95,53 +106,50 @@ def _look_further(following: Ints, scores: Floats, gains: Floats, further: Float
 
 
 @kernel
-def _search(bounds: Bounds, evidence: Floats, offsets: Ints, width: int, path: Ints) -> bool:
-    """Each surviving history is an entry with a state, a score and the entry that it came from.
+def _search(bounds: Bounds, evidence: Floats, offsets: Ints, width: int, trail: Trail, path: Ints) -> bool:
+    """False as soon as a row is impossible, or a sequence has kept more than `width` entries a row."""
+    return _search_each(bounds, evidence, offsets, width, trail, path)
 
-    False as soon as a row is impossible, or the rows so far have kept more than `width` entries each.
-    """
-    following, scores, gains, hopes = bounds
-    size, n_states = scores.shape
-    capacity = width * (np.diff(offsets).max() + 64) + size
-    state, parent, score = np.empty(capacity, np.int64), np.empty(capacity, np.int64), np.empty(capacity)
-    entry_of = np.zeros(size, np.int64)
+
+@inlined
+def _search_each(bounds: Bounds, evidence: Floats, offsets: Ints, width: int, trail: Trail, path: Ints) -> bool:
     for sequence in range(len(offsets) - 1):
-        state[0], score[0], begin, end, leader = size - 1, 0.0, 0, 1, 0
+        trail.state[0], trail.score[0], begin, end, leader = len(bounds.scores) - 1, 0.0, Index(0), Index(1), Index(0)
         for t in range(offsets[sequence], offsets[sequence + 1]):
-            if end > width * (t - offsets[sequence] + 64):
-                return False
-            # The leader's best move is a real path, so it serves as the rival that the others must keep up with.
-            top, rival = -np.inf, 0
-            for k in range(n_states):
-                value = scores[state[leader], k] + evidence[t, k]
-                if value > top:
-                    top, rival = value, following[state[leader], k]
-            best, filled, base = -np.inf, end, score[leader]
-            for k in range(n_states):
-                if hopes[rival, k] + evidence[t, k] < top - MARGIN:
-                    continue
-                # The best move into this state is a closer rival, since its history differs less.
-                near, first = -np.inf, begin
-                for entry in range(begin, end):
-                    value = score[entry] + scores[state[entry], k]
-                    first, near = entry if value > near else first, max(near, value)
-                peer, lift = following[state[first], k], evidence[t, k] - base
-                for entry in range(begin, end):
-                    s = state[entry]
-                    value, target = score[entry] + scores[s, k], following[s, k]
-                    slack = min(value + gains[peer, target] - near, value + lift + gains[rival, target] - top)
-                    if slack >= -MARGIN and value + lift > -np.inf:
-                        value, place = value + lift, entry_of[target]
-                        if not (end <= place < filled and state[place] == target):
-                            place = entry_of[target] = filled
-                            state[place], score[place], filled = target, -np.inf, filled + 1
-                        if value > score[place] or (value == score[place] and s < state[parent[place]]):
-                            score[place], parent[place] = value, entry
-                        if value > best or (value == best and target < state[leader]):
-                            best, leader = value, place
-            if filled == end:
+            filled, leader = _advance(bounds, evidence[t], trail, begin, end, leader)
+            if filled == end or filled > width * (t - offsets[sequence] + GRACE):
                 return False
             begin, end = end, filled
         for t in range(offsets[sequence + 1] - 1, offsets[sequence] - 1, -1):
-            path[t], leader = state[leader], parent[leader]
+            path[t], leader = trail.state[leader], trail.parent[leader]
     return True
+
+
+@inlined
+def _advance(bounds: Bounds, row: Floats, trail: Trail, begin: Any, end: Any, leader: Any) -> tuple[Any, Any]:
+    """Append the survivors among the moves from entries `begin` to `end`. Returns their end, and the best of them."""
+    (following, scores, gains), (state, parent, score, entry_of) = bounds, trail
+    # The leader's best move is a real path, so it serves as the rival that the others must keep up with.
+    top, choice, lead = -np.inf, 0, state[leader]
+    for k in range(len(row)):
+        value = scores[lead, k] + row[k]
+        choice, top = (k, value) if value > top else (choice, top)
+    base, best, filled, hopes = score[leader], -np.inf, end, gains[following[lead, choice]]
+    for entry in range(begin, end):
+        source, behind = state[entry], score[entry] - base
+        # An entry that was kept against an earlier rival may be hopeless against the one that turned out best.
+        if behind + gains[lead, source] < -MARGIN:
+            continue
+        own, targets, needed = scores[source], following[source], top - behind - MARGIN
+        for k in range(len(row)):
+            if own[k] + row[k] + hopes[targets[k]] > needed:
+                value, target = behind + own[k] + row[k], targets[k]
+                place = entry_of[target]
+                if not (end <= place < filled and state[place] == target):
+                    place = entry_of[target] = filled
+                    state[place], score[place], filled = target, -np.inf, Index(filled + 1)
+                if value > score[place] or (value == score[place] and source < state[parent[place]]):
+                    score[place], parent[place] = value, entry
+                if value > best or (value == best and target < state[leader]):
+                    best, leader = value, place
+    return filled, leader
