@@ -18,6 +18,8 @@ import hmmkit as hk
 RESTARTS = 20
 PEERS = {hk.Normal: hmm.GaussianHMM, hk.Poisson: hmm.PoissonHMM, hk.Categorical: hmm.CategoricalHMM}
 SIMULATED = {
+    "normal-two": hk.Normal([0, 5], 1),
+    "poisson-two": hk.Poisson([2, 20]),
     "normal-apart": hk.Normal([0, 5, 10], 1),
     "normal-overlap": hk.Normal([0, 1.5, 3, 5], [1, 0.7, 1, 1.5]),
     "poisson": hk.Poisson([2, 6, 14]),

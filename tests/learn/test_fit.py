@@ -106,6 +106,15 @@ def test_interchangeable_states_come_in_order_and_others_stay():
     ]
 
 
+@pytest.mark.parametrize("family", [hk.Normal(), hk.MultiNormal()])
+def test_a_given_family_does_not_model_a_row_counter(family):
+    table = pl.DataFrame({"year": 1700 + np.arange(300), "level": x})
+    fit = hk.fit(table, 2, emission=family, restarts=1)
+    assert fit.model.columns == ("level",)
+    assert "'year' is left out" in str(fit)
+    assert hk.fit(table, 2, emission=family, columns=table.columns, restarts=1).model.columns == ("year", "level")
+
+
 def test_the_same_result_every_time_from_threads_and_after_pickling():
     with ThreadPoolExecutor(2) as pool:
         one, other = pool.map(lambda _: hk.fit(x, 2), range(2))

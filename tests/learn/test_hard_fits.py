@@ -190,6 +190,17 @@ def test_ten_full_covariance_states_on_a_circle():
     assert not flat or ", ".join(map(str, flat)) in " ".join(fit.warnings)
 
 
+def test_two_regimes_of_regression_beat_least_squares():
+    import polars as pl
+
+    steps = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 100)
+    a, b = (0.02 * steps.cumsum(0) + [7.2, 7.7]).T
+    table = pl.DataFrame({"a": a, "b": b})
+    fit = hk.fit(table, 2, emission=hk.Regression(hk.Normal(), mean="~ b"))
+    assert_valid(fit, table)
+    assert fit.loglik > -50 * (np.log(2 * np.pi * np.var(a - np.polyval(np.polyfit(b, a, 1), b))) + 1)
+
+
 def test_student_noise_gets_the_likeliest_scale():
     from scipy import stats
 

@@ -113,9 +113,12 @@ class Part:
     def with_values(self, **changes: Any) -> Self:
         """A copy with some fields or `constraints` changed, unchecked. For values that are valid by construction."""
         copy, old = object.__new__(type(self)), self.__dict__
-        copy.__dict__.update({name: old[name] for name in _field_names(type(self))}, constraints=self.constraints)
+        new = copy.__dict__
+        for name in _field_names(type(self)):
+            new[name] = old[name]
+        new["constraints"] = old["constraints"]
         for name, value in changes.items():
-            copy.__dict__[name] = _frozen(value)
+            new[name] = _frozen(value)
         return copy
 
     def with_paths(self, values: Mapping[Path, Any]) -> Self:
@@ -308,7 +311,7 @@ def _as_parameter(name: str, value: Any) -> Any:
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        value.setflags(write=False)
+        value.setflags(False)  # read-only; the keyword would triple the cost
     return value
 
 

@@ -1,13 +1,14 @@
 """What `fit` was asked to do, in one form: a template, and data that is checked and packed for it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hmmkit.chains.markov import Markov
+from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import sorted_names
 from hmmkit.core.parts import Part
@@ -22,7 +23,8 @@ from hmmkit.models.prepared import modelled_columns
 class Problem:
     template: Any  # an HMM that may have open parameters, or any other part that can prepare data
     data: Sequences
-    choice: Any = None  # how the families were chosen, if the caller gave none
+    choice: Any = None  # how the families and columns were chosen, if the caller left that open
+    was_whole: bool = False  # whether the caller gave a whole model, which spares a look at every parameter
 
     @cached_property
     def prepared(self) -> Any:
@@ -30,7 +32,7 @@ class Problem:
 
     @cached_property
     def is_complete(self) -> bool:
-        return not self.template.open_parameters()
+        return self.was_whole or not self.template.open_parameters()
 
     @property
     def has_states(self) -> bool:
@@ -43,14 +45,14 @@ class Problem:
         return labels is not None and bool(labels.max() < self.template.n_states)
 
     def on(self, data: Sequences) -> "Problem":
-        return self if data is self.data else Problem(self.template, data, self.choice)
+        return self if data is self.data else replace(self, data=data)
 
 
 def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, stride: int = 1) -> Problem:
     columns = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
     if isinstance(model, Part) and not isinstance(model, HMM | Chain | Emission):
         return _pose_other(data, model, emission, columns, lag, stride)
-    if isinstance(model, HMM):
+    if was_whole := isinstance(model, HMM):
         if emission is not None:
             raise ModelError("a whole model brings its own emission; to use another, pass model.chain with it")
         model, emission, columns = model.chain, model.emission, columns or model.columns
@@ -72,12 +74,29 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     if emission.n_states not in (None, chain.n_states):
         raise ModelError(f"the chain has {chain.n_states} states, but the emission has {emission.n_states}")
     modelled = modelled_columns(data, chain, emission, columns)
+    unsaid = columns is None and emission.column_names is None and data.names is not None
+    if unsaid and modelled.width > 1 and not was_whole and (choice := _without_bookkeeping(modelled, emission)):
+        modelled = Columns(data, tuple(name for name in modelled.keys or () if name not in choice.left_out))
     # The constructor admits complete models only.
     template = object.__new__(HMM)
     template.__setstate__(
         {"chain": chain, "emission": emission.adapted(modelled), "columns": modelled.keys or columns, "constraints": {}}
     )
-    return Problem(template, data, choice)
+    return Problem(template, data, choice, was_whole)
+
+
+def _without_bookkeeping(columns: Columns, emission: Emission) -> Any:
+    """A family that is given a whole table must not model its ids, dates and row counters. None if there are none."""
+    from hmmkit.emissions.bookkeeping import bookkeeping, profile
+    from hmmkit.emissions.choice import Choice
+
+    given = [value for _, owner, name in emission.parameters() if np.ndim(value := getattr(owner, name)) > 1]
+    if not any(emission.parameters()) or any(value.shape[1] == columns.width for value in given):
+        return None
+    data, keys = columns.data, columns.keys or ()
+    verdicts = {key: bookkeeping(key, profile(Columns(data, (key,))), data, alone=False) for key in keys}
+    left_out = {key: why for key, why in verdicts.items() if why}
+    return Choice(emission, {}, left_out) if 0 < len(left_out) < len(keys) else None
 
 
 def _pose_other(data: Any, model: Any, emission: Any, columns: Any, lag: int, stride: int) -> Problem:

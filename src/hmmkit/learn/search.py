@@ -110,7 +110,7 @@ class Search:
         self._race(first[: size - 1 or len(given)], size, starts.fresh)
         best, idle = self._best(), 0
         for _ in range(0 if restarts or n_states == 1 else MOST_ROUNDS):
-            if idle >= self._patience() or self.objective.passes * self._pass_cost() > BUDGET:
+            if idle >= self._patience() or self.objective.passes * self._pass_cost > BUDGET:
                 break
             weights = posterior(portion, best.point.model)
             nearby = [starts.near(weights) for _ in range(ROUND // 2)]
@@ -133,14 +133,18 @@ class Search:
         """How many rounds may find nothing better before the search ends. It grows with the number of maxima seen."""
         maxima = 1 + int((np.diff(np.sort([climb.value for climb in self.finished])) > SAME).sum())
         if maxima > 1:
-            return min(maxima, MOST_PATIENCE)
+            return min(maxima, max(2, round(MOST_PATIENCE / self._pass_cost**0.5)))
         # Slow climbs and few rows for each state both go with a rugged surface.
         slow = np.median([len(climb.history) for climb in self.finished]) > 25
         return int(slow or self.portion.data.n_rows < 200 * self.portion.template.n_states)
 
+    @cached_property
     def _pass_cost(self) -> float:
-        model, rows = self.finished[0].point.model, self.portion.data.n_rows
-        return 1 + rows * model.n_states * (model.n_states + 8 + len(model.columns or ())) / 4e5
+        """Roughly, against a pass over a tiny data set. A clock would make the result differ from run to run."""
+        prepared = self.portion.prepared
+        graph = prepared.trellis(self.finished[0].point.model).graph
+        moves = graph.size**2 if isinstance(graph.moves, np.ndarray) else 3 * len(graph.edges.source)
+        return 1 + prepared.data.n_rows * (moves + graph.size * (8 + 2 * prepared.columns.width)) / 3e5
 
     def _race(self, models: list[Any], size: int = 0, more: Callable[[], Any] | None = None) -> None:
         """Run these starts, and `more` up to `size`, and keep those that reach the end."""

@@ -81,7 +81,7 @@ def summarise(fit: "Fit", level: float) -> Summary:
     else:
         estimate, boundary, unidentified = fit.uncertainty.stat(entries, level)
         # A stationary start is held only in that it follows from the transitions, and so it has an error.
-        fixed = (np.array(marks, str) == "fixed") & (estimate.sd == 0)
+        fixed = estimate.sd == 0
         marks = ["" if mark == "fixed" else mark for mark in marks]
         marks = np.select([fixed, boundary, unidentified], ["fixed", "boundary", "not identified"], marks).tolist()
         errors = np.where(fixed, np.nan, estimate[1:])

@@ -91,7 +91,9 @@ def axis_labels(model: Part, path: Path, owner: Part, name: str) -> list[Sequenc
 
 def _shown(owner: Part, name: str, values: Any) -> list[Any]:
     is_probability = name in ("transitions", "start", "probs", "p", "weights")
-    return [f"{value:.4f}" if is_probability else value for value in np.ravel(values).tolist()]
+    entries = np.ravel(values).tolist()
+    # Rare moves set a chain's timescales, so they keep their digits.
+    return [f"{v:.2e}" if 1e-7 < v < 1e-3 else f"{v:.4f}" for v in entries] if is_probability else entries
 
 
 def parameter_grids(model: Part) -> Iterator[Grid]:
