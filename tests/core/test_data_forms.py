@@ -181,3 +181,21 @@ def test_faults_in_tables_are_placed(table):
 def test_bad_shapes(data, options, message):
     with pytest.raises(hk.DataError, match=message):
         hk.Sequences(data, **options)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "a", "aa", "ab", "é", "a long name"]), st.integers(1, 300)), min_size=2))
+def test_long_columns_of_text_ids(runs):
+    names = np.repeat(*zip(*runs, strict=True))
+    expected = hk.Sequences(np.zeros(len(names) - 1), by=names[1:])
+    cut = len(names) // 2
+    chunked = (pa.chunked_array([names[:cut], names[cut:]], kind) for kind in (pa.string(), pa.large_string()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hmmkit.core.tables.KERNEL_ROWS", 1)
+        for table in (
+            *(pa.table({"id": ids}) for ids in chunked),
+            pd.DataFrame({"id": names}),
+            pl.DataFrame({"id": names}),
+        ):
+            found = hk.Sequences(table[1:], by="id")
+            assert found.ids == expected.ids and np.array_equal(found.offsets, expected.offsets)
+            assert np.array_equal(found.order, expected.order)

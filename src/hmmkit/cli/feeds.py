@@ -52,6 +52,7 @@ class Delimited:
 
     def heading(self, added: list[str], states: list[str]) -> str:
         self._states = [self.joined([state]) for state in states]
+        self._template = self.separator.join(["%s"] * (len(added) + 1)) + "\n"
         return self.joined([*self.names, *added]) + "\n"
 
     def parse(self, lines: list[str], wanted: list[str]) -> tuple[list[str], list[Sequence[Any]]]:
@@ -69,14 +70,19 @@ class Delimited:
             raise DataError(f"it has {len(cells)} cells, where the first line had {width}")
         return lines, [cells[self.names.index(name) :: width + 1] for name in wanted]
 
+    def plain_cells(self, line: str) -> list[str] | None:
+        """The cells of a line that needs no care, or None."""
+        cells = line.split(self.separator)
+        return cells if len(cells) == len(self.names) and '"' not in line and not self._risky.search(line) else None
+
+    def answer_one(self, line: str, state: int, numbers: list[Any]) -> str:
+        return self._template % (line, self._states[state], *numbers)
+
     def answer(self, lines: list[str], states: list[int], numbers: Any) -> str:
-        mark, named = self.separator, map(self._states.__getitem__, states)
         if len(lines) >= MANY_ROWS:
-            return _number_lines(numbers, mark, line=lines, state=list(named))
-        rows = zip(lines, named, numbers if isinstance(numbers, list) else numbers.tolist(), strict=True)
-        return "".join(
-            [f"{line}{mark}{state}{mark}{mark.join(map(repr, row)).replace('nan', '')}\n" for line, state, row in rows]
-        )
+            return _number_lines(numbers, self.separator, line=lines, state=list(map(self._states.__getitem__, states)))
+        rows = [["" if value != value else value for value in row] for row in numbers.tolist()]
+        return "".join(map(self.answer_one, lines, states, rows))
 
 
 class JsonLines:

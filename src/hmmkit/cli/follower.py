@@ -34,6 +34,8 @@ class Follower:
         self.layout = layout.with_saved({"step": saved.get("usual_step", ""), **saved})
         self.feed: Any = None
         self.stream: Any = None
+        # Where each modelled cell lies, with its column's words, if lone lines can be answered quickly.
+        self.positions: list[tuple[int, set[str]]] | None = None
 
     def begin(self, line: str) -> tuple[str, bool]:
         """The answer's header, and whether the line was a header itself."""
@@ -42,7 +44,7 @@ class Follower:
         covariates = (*model.chain.covariate_names(), *model.emission.covariate_names())
         modelled = model.emission.column_names or model.columns or ()
         needed = list(dict.fromkeys(_source(name, feed.names) for name in (*modelled, *covariates)))
-        symbols = symbols_by_column(model)
+        symbols, derived = symbols_by_column(model), any(map(changes.parse, modelled))
         is_header = feed.first is not None and _is_header(feed.first, needed, symbols)
         if feed.first is not None and not is_header:
             if needed and len(needed) != len(feed.first):
@@ -61,6 +63,9 @@ class Follower:
         options = {"lag": self.lag, "by": ",".join(self.ids) or None, "step": step if self.time else None}
         self.stream = model.stream(**options, resume=self.resume)
         self.feed = feed
+        if feed.first is not None and len(self.ids) < 2 and not (self.time or self.stream.lag or covariates or derived):
+            self.positions = list(zip(map(feed.names.index, self.wanted), self.words, strict=False))
+            self.id_at = feed.names.index(self.ids[0]) if self.ids else 0
         laws = [f"p({state})" for state in model.states]
         added = ["state", *laws, "surprise", *(f"{name} lag {self.stream.lag}" for name in laws if self.stream.lag)]
         states = list(model.states) if feed.first is None else list(map(str, model.states))
@@ -87,9 +92,6 @@ class Follower:
         values = [self._values(column, words) for column, words in zip(cells, self.words, strict=False)]
         ids = self._ids(cells[len(values) : len(values) + len(self.ids)]) if self.ids else None
         try:
-            if len(lines) == 1 and not self.time and not self.stream.lag:
-                numbers = self._one(values, ids)
-                return self.feed.answer(lines, [numbers.index(max(numbers[:-1]))], [numbers])  # type: ignore[no-any-return]
             steps = self._block(values, ids, self._times(cells[-1]) if self.time else None)
         except DataError as error:
             raise DataError(PLACE.sub(lambda found: "it " * (found[2] == " "), str(error))) from None
@@ -98,12 +100,20 @@ class Follower:
         numbers = np.column_stack([steps.filtered, steps.surprise, *[steps.smoothed] * bool(self.stream.lag)])
         return self.feed.answer(lines, steps.filtered.argmax(1).tolist(), numbers)  # type: ignore[no-any-return]
 
-    def _one(self, values: list[Any], ids: Any) -> Any:
-        row: Any = [column[0] for column in values]
-        row = dict(zip(self.keys, row, strict=True)) if not self.unnamed else row[0] if len(row) == 1 else row
-        if ids is None:
-            return [*self.stream.update(row).tolist(), self.stream.surprise]
-        return [*self.stream.update(row, id=ids[0]).tolist(), self.stream[ids[0]].surprise]
+    def answer_quickly(self, line: str) -> str | None:
+        """A lone line without the cost of a block. None leaves anything unusual, or wrong, to `answer`."""
+        if self.positions is None or (cells := self.feed.plain_cells(line)) is None:
+            return None
+        try:
+            values = [cells[at] if cells[at] in words else float(cells[at]) for at, words in self.positions]
+            row = (
+                values[0] if len(values) == 1 else values if self.unnamed else dict(zip(self.keys, values, strict=True))
+            )
+            stream = self.stream[cells[self.id_at]] if self.ids else self.stream
+            law = stream.update(row).tolist()
+        except (ValueError, KeyError):
+            return None
+        return self.feed.answer_one(line, law.index(max(law)), [*law, stream.surprise])  # type: ignore[no-any-return]
 
     def _block(self, values: list[Any], ids: Any, times: Any) -> Any:
         arrays = list(map(rows_as_array, values))

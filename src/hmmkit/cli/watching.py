@@ -50,7 +50,8 @@ def watch(
     due = time.monotonic() + CHECKPOINT_SECONDS
     try:
         for first, lines in _arrivals():
-            for answer in _answers(follower, first, lines, skip_bad):
+            quick = len(lines) == 1 and follower.answer_quickly(lines[0])
+            for answer in (quick,) if quick else _answers(follower, first, lines, skip_bad):
                 write(shown(answer))
                 sys.stdout.flush()
             if checkpoint is not None and time.monotonic() > due:

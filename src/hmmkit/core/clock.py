@@ -44,6 +44,10 @@ class Step:
     def after(self, times: Any, steps: Any) -> Any:
         return times + steps * self.size
 
+    def surely_one(self) -> Any:
+        """A gap up to this long is one step, wherever it falls."""
+        return self.size
+
     def __str__(self) -> str:
         if not isinstance(self.size, np.timedelta64):
             return f"{self.size:.12g}"
@@ -66,6 +70,9 @@ class Months(Step):
         month, day = times.astype("M8[M]"), times.astype("M8[D]")
         first, last = (month + steps * self.size).astype("M8[D]"), (month + steps * self.size + 1).astype("M8[D]") - 1
         return (last if self.at_end else np.minimum(first + (day - month.astype("M8[D]")), last)) + (times - day)
+
+    def surely_one(self) -> Any:
+        return 28 * self.size * DAY
 
     def __str__(self) -> str:
         length = _counted(self.size // 12, "year") if self.size % 12 == 0 else _counted(self.size, "month")
@@ -95,9 +102,10 @@ class WorkingDays(Step):
 
 
 def _weeks_and_days(times: Any) -> tuple[Ints, Ints]:
-    days = times.astype("M8[D]").astype(np.int64) + 3  # day 0 was a Thursday
+    days = np.asarray(times, "M8[D]").view(np.int64) + 3  # day 0 was a Thursday
     weeks = days // 7
-    return weeks, days - 7 * weeks
+    days -= 7 * weeks
+    return weeks, days
 
 
 def as_step(step: Any) -> Step:
@@ -155,13 +163,11 @@ def find_steps(times: Any, offsets: Ints) -> tuple[list[Step], Ints] | None:
 
     Sequences differ only in which days of the week they are closed.
     """
-    inner = np.ones(len(times) - 1, bool)
-    inner[offsets[1:-1] - 1] = False
-    rows = np.flatnonzero(inner)
+    # Gaps from all over the data tell its step. A prime stride does not fall in with a weekly pattern.
+    rows = np.arange(0, len(times) - 1, 1 if len(times) - len(offsets) < 2**17 else 53)
+    rows = rows[offsets[np.searchsorted(offsets, rows, side="right")] != rows + 1]
     if not len(rows):
         return None
-    # Gaps from all over the data tell its step. A prime stride does not fall in with a weekly pattern.
-    rows = rows[:: 1 if len(rows) < 2**17 else 53]
     earlier, later = times[rows], times[rows + 1]
     gaps, dated = later - earlier, times.dtype.kind == "M"
     size = _lower_quartile(gaps)
@@ -192,7 +198,8 @@ def _months(earlier: Any, later: Any, size: Any) -> Months | None:
 
 def _daily_steps(times: Any, offsets: Ints, daily: Step) -> tuple[list[Step], Ints]:
     lengths = np.diff(offsets)
-    slots = np.repeat(np.arange(len(lengths)) * 7, lengths) + _weeks_and_days(times)[1]
+    slots = np.repeat(np.arange(len(lengths)) * 7, lengths)
+    slots += _weeks_and_days(times)[1]
     counts = np.bincount(slots, minlength=7 * len(lengths)).reshape(-1, 7)
     # A market's rare Saturday session does not make holes of all its other weekends.
     fits = counts @ ~WEEKS.T <= 0.02 * lengths[:, None]

@@ -129,10 +129,13 @@ def factorise(values: Any) -> tuple[list[Hashable], Ints]:
         return distinct.astype(values.dtype.name.replace("[ns]", "[us]")).tolist(), codes
     items = values.tolist() if values.ndim == 1 else list(map(tuple, values.tolist()))
     try:
-        position = {item: i for i, item in enumerate(dict.fromkeys(items))}
+        distinct = list(dict.fromkeys(items))
     except TypeError as error:
         raise DataError(f"symbols must be hashable: {error}") from None
-    return list(position), np.fromiter(map(position.__getitem__, items), np.int64, len(items))
+    if len(distinct) == len(items):
+        return distinct, np.arange(len(items))
+    position = {item: i for i, item in enumerate(distinct)}
+    return distinct, np.fromiter(map(position.__getitem__, items), np.int64, len(items))
 
 
 def is_missing(value: Any) -> bool:

@@ -81,7 +81,8 @@ def _group(data: Sequences, by: Any) -> list[Any]:
 
 def _arrange(data: Sequences, edges: Ints, ids: list[Hashable], run_codes: Ints) -> None:
     if len(ids) == len(run_codes):
-        data.ids, data.offsets = list(map(ids.__getitem__, run_codes.tolist())), edges
+        in_order = (run_codes[1:] > run_codes[:-1]).all()
+        data.ids, data.offsets = ids if in_order else list(map(ids.__getitem__, run_codes.tolist())), edges
         return
     first_runs = np.empty(len(ids), np.int64)
     first_runs[run_codes[::-1]] = np.arange(len(run_codes))[::-1]

@@ -263,13 +263,17 @@ class Sequences:
         if (self._even and self._step_given is None) or self._steps is None:
             return None
         (steps, which), times = self._steps, self.times
-        kinds, row_kind = np.unique(which), np.repeat(which.astype(np.int8), np.diff(self.offsets))
-        spans = np.ones(self.n_rows, np.int64)
+        # Most gaps are plainly one step, and only the others are counted out.
+        wide = np.flatnonzero(times[1:] - times[:-1] > steps[0].surely_one())
+        sequence = np.searchsorted(self.offsets, wide, side="right") - 1
+        wide, kind_of = (values[wide + 1 < self.offsets[sequence + 1]] for values in (wide, which[sequence]))
+        counts, kinds = np.ones(len(wide), np.int64), np.unique(which)
         for kind in kinds:
-            np.copyto(spans[:-1], steps[kind].count(times[:-1], times[1:]), where=row_kind[:-1] == kind)
-        spans[self.offsets[1:] - 1] = 1
-        if (widest := spans.max()) == 1:
+            np.copyto(counts, steps[kind].count(times[wide], times[wide + 1]), where=kind_of == kind)
+        if (widest := counts.max(initial=1)) == 1:
             return None
+        spans, row_kind = np.ones(self.n_rows, np.int64), np.repeat(which.astype(np.int8), np.diff(self.offsets))
+        spans[wide] = counts
         if spans.sum(dtype=float) - self.n_rows > max(MAX_INSERTED, 10 * self.n_rows):
             row = int(spans.argmax())
             raise DataError(

@@ -12,6 +12,8 @@ from hmmkit.core.errors import DataError
 from hmmkit.core.forms import ArrayForm, factorise, run_starts
 
 TEXT = (nw.String, nw.Categorical, nw.Enum)
+# Below the first, text is quickest to hash in Python. From the second, a kernel is worth its loading.
+PYTHON_ROWS, KERNEL_ROWS = 4096, 50_000
 
 
 class TableForm(ArrayForm):
@@ -56,25 +58,25 @@ class TableForm(ArrayForm):
 
     def factorised(self, name: Any, rows: Ints | None = None) -> tuple[list[Hashable], Ints]:
         series = self.series(name)
-        return _factorised(series if rows is None or len(rows) == len(series) else series[rows])
+        if rows is None or len(rows) == len(series):
+            return _factorised(series)
+        if series.dtype not in TEXT:
+            return factorise(_as_array(series)[rows])
+        if self._pandas and len(rows) < PYTHON_ROWS:
+            return factorise(np.asarray(series.to_native().array.take(rows), object))
+        return _factorised(series[rows])
 
     def run_starts(self, name: Any) -> Ints:
         """The rows where a column's value changes, found without making a Python object for each row."""
         series = self.series(name)
-        if self._pandas and series.dtype == nw.Categorical:
-            return run_starts(series.to_native().array.codes)
-        if series.implementation.is_polars() and series.dtype in (nw.Categorical, nw.Enum):
-            return run_starts(series.to_native().to_physical().to_numpy())
-        if series.dtype not in TEXT or (self._pandas and series.to_native().dtype == object):
+        native, dtype = series.to_native(), series.dtype
+        if dtype not in TEXT or (self._pandas and native.dtype == object):
             return run_starts(series.to_numpy())
-        if self._pandas:
-            cells = series.to_native().array
-            changed = cells[1:] != cells[:-1]
-            changed = changed if isinstance(changed, np.ndarray) else changed.to_numpy(bool, na_value=True)
-            return np.concatenate([[0], np.flatnonzero(changed) + 1])
-        return np.concatenate(
-            [[0], (series[1:] != series[:-1]).fill_null(True).arg_true().to_numpy() + 1], dtype=int, casting="unsafe"
-        )
+        if series.implementation.is_polars():
+            return _polars_run_starts(native) if dtype == nw.String else run_starts(native.to_physical().to_numpy())
+        if self._pandas and (dtype != nw.String or getattr(native.dtype, "storage", "") != "pyarrow"):
+            return run_starts(native.array.codes if dtype != nw.String else native.to_numpy())
+        return _arrow_run_starts(native.array.__arrow_array__() if self._pandas else native)
 
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         if self._pandas:
@@ -122,11 +124,39 @@ class SeriesForm(ArrayForm):
         return table.iloc[:, 0] if values.ndim == 1 else table
 
 
+def _polars_run_starts(text: Any) -> Ints:
+    import polars
+
+    # Each half is an expression of its own, so that Polars gives it a thread.
+    middle, column = len(text) // 2, polars.nth(0)
+    halves = [(1, middle), (middle + 1, len(text) - middle - 1)]
+    changes = (
+        (column.slice(begin, size).ne_missing(column.slice(begin - 1, size)).arg_true() + begin)
+        .implode()
+        .alias(str(begin + size) + "." * n)
+        for n, (begin, size) in enumerate(halves)
+    )
+    return np.concatenate([[0], *(half[0].to_numpy().astype(np.int64) for half in text.to_frame().select(changes))])
+
+
+def _arrow_run_starts(text: Any) -> Ints:
+    if len(text) < KERNEL_ROWS or text.null_count or str(text.type) not in ("string", "large_string"):
+        series = nw.from_native(text.cast(getattr(text.type, "value_type", text.type)), series_only=True)
+        return np.flatnonzero(np.concatenate([[True], (series[1:] != series[:-1]).fill_null(True).to_numpy()]))
+    from hmmkit.core.text_runs import text_run_starts
+
+    starts = text_run_starts(text)
+    # A run that crosses from one chunk into the next has been found twice.
+    return starts if text.num_chunks == 1 else starts[run_starts(np.array(text.take(starts).to_pylist(), object))]
+
+
 def _factorised(series: nw.Series[Any]) -> tuple[list[Hashable], Ints]:
     """Each library's own hashing, which makes a Python object only for each distinct value."""
     if series.dtype not in TEXT:
         return factorise(_as_array(series))
     native = series.to_native()
+    if len(series) < PYTHON_ROWS and not series.null_count():
+        return factorise(np.fromiter(series.to_list(), object, len(series)))
     if series.implementation.is_polars() and series.dtype == nw.Enum:
         names = [*native.dtype.categories.to_list(), None]
         used, codes = factorise(native.to_physical().fill_null(len(names) - 1).to_numpy())

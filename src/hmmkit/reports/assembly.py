@@ -146,7 +146,9 @@ def _estimates(fit: Fit | None, model: Any) -> str:
 
 def _checks(fit: Fit | None, model: Any, rows: InOrder, shown: list[Variable], findings: list[Finding]) -> str:
     """Adds what the residuals show to `findings`."""
-    parts = [paragraphs(["Residuals put each row on one scale: independent and standard normal, if the model is right."])]
+    parts = [
+        paragraphs(["Residuals put each row on one scale: independent and standard normal, if the model is right."])
+    ]
     try:
         residuals = _residuals(model, rows)
     except NOT_APPLICABLE as reason:

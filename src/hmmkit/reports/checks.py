@@ -22,7 +22,9 @@ class Finding(NamedTuple):
 
 
 def search_findings(fit: Fit) -> Iterator[Finding]:
-    ending = "The likelihood had stopped rising." if fit.converged else "The search ended before the likelihood settled."
+    ending = (
+        "The likelihood had stopped rising." if fit.converged else "The search ended before the likelihood settled."
+    )
     yield Finding("Convergence", fit.converged, ending)
     if fit.n_starts > 1:
         words = f"{fit.n_agreed} of the {fit.n_finished} starts that were run to the end reached this maximum."
@@ -43,7 +45,9 @@ def residual_findings(name: Any, values: Floats, offsets: Ints) -> Iterator[Find
     test, far = stats.ks_1samp(seen, stats.norm.cdf, method="asymp"), int((abs(seen) > 3.29).sum())
     skewed = test.pvalue < RARE and test.statistic > LARGE_DISTANCE
     tailed = stats.binom.sf(far - 1, len(seen), 0.001) < RARE and far > 0.002 * len(seen)
-    words = f"The residuals {'do not follow' if skewed else 'follow'} the normal curve (largest gap {test.statistic:.3f})"
+    words = (
+        f"The residuals {'do not follow' if skewed else 'follow'} the normal curve (largest gap {test.statistic:.3f})"
+    )
     words += f", and {far:,} of {len(seen):,} are far out, where {len(seen) / 1000:,.1f} are expected."
     advice = " Try a family with heavier tails, or another state." if tailed else " Try another family." * bool(skewed)
     yield Finding(f"Shape of {name}", not (skewed or tailed), words + advice)

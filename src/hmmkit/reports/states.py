@@ -109,13 +109,16 @@ def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, sho
         lasting = "It is never left" if stays[k] == "for ever" else f"A stay lasts {stays[k]} {unit} on average"
         words = f" holds {shares[k]:.1%} of the rows, in {counted(int(visits[k]), 'stay')}. "
         words += "In it, " + "; ".join(own.phrases[k] for own in profiles) + ". " if profiles else ""
-        words += lasting + (f", and most often leads to state {following}." if following is not None and size > 2 else ".")
+        words += lasting + (
+            f", and most often leads to state {following}." if following is not None and size > 2 else "."
+        )
         items.append(f'<li style="border-color: {colour}"><strong>State {text(name)}</strong>{text(words)}</li>')
     header = ["state", "share of rows", f"mean stay ({unit})", "stays", "next", *(own.title for own in shown)]
     notes = [
         "Averages and sds are of the rows, each weighed by its probability of the state. Stays are counted along the "
         "most probable path. Ranges in brackets are 95% intervals."
-        + f" The first {MOST_TABULATED} of {size:,} states are listed." * (size > MOST_TABULATED)
+        + f" The first {MOST_TABULATED} of {size:,} states are listed."
+        * (size > MOST_TABULATED)
     ]
     described = f'<ul class="states">{"".join(items)}</ul>' * (size <= MOST_DESCRIBED)
     return described + table(Grid("", header, cells)) + paragraphs(notes, "aside")
