@@ -83,3 +83,4 @@ from .learn.gibbs import sample_posterior as sample_posterior
 from .learn.posterior import Posterior as Posterior
 from .learn.lag_checks import chapman_kolmogorov as chapman_kolmogorov
 from .learn.lag_checks import implied_timescales as implied_timescales
+from .models.kalman.model import LinearGaussian as LinearGaussian

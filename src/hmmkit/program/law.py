@@ -144,7 +144,7 @@ def infer(
 
     The program is run once for every combination of its choices, so it must be repeatable and its result hashable.
     It raises ModelError on passing a cap: `max_choices` choices over all runs, `max_depth` choices or `max_seconds` of
-    processor time in one run, or `max_states` distinct carries in a `fold`. Write `@hk.infer(max_depth=5000)` to set one.
+    processor time in one run, or `max_states` distinct carries in a `fold`. Set one as `@hk.infer(max_depth=5000)`.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Law]:

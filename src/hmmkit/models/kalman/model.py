@@ -1,0 +1,222 @@
+"""The linear Gaussian state-space model."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hmmkit.core.arrays import Seed, Statistics
+from hmmkit.core.domains import Domain, Real
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.parts import Part, Path
+from hmmkit.models.continuous import data as forms
+from hmmkit.models.continuous.results import Moments, checked_size
+from hmmkit.models.kalman import queries, shapes
+from hmmkit.models.kalman.drawing import draw_paths
+from hmmkit.models.kalman.equations import EQUATIONS
+from hmmkit.models.kalman.expectation import LinearReading
+from hmmkit.models.kalman.noise import Noise, Noises
+from hmmkit.models.kalman.starts import data_scales, guessed
+from hmmkit.models.kalman.sweep import Sweep, mark_unknown
+from hmmkit.models.simulation import Simulation
+
+
+def require_complete(model: Part) -> None:
+    if missing := list(dict.fromkeys(model.open_parameters())):
+        raise ModelError(f"a model needs values for {', '.join(missing)}; to estimate them, pass it to fit()")
+
+
+@dataclass(frozen=True)
+class LinearGaussian(Part):
+    """A hidden vector that moves linearly and is seen linearly, with Gaussian noise. Inference is exact.
+
+        x[0] ~ N(start_mean, start_cov)
+        x[t] = transition @ x[t - 1] + transition_offset + transition_input @ u[t] + N(0, transition_cov)
+        y[t] = observation @ x[t] + observation_offset + observation_input @ u[t] + N(0, observation_cov)
+
+    A number or a list fills a square matrix's diagonal. Covariances may be singular. `inputs` names the columns that
+    hold u, `columns` those that hold y, and `states` the entries of x.
+
+    An infinite variance in `start_cov` makes that state diffuse, and "diffuse", the default, makes all of them so. The
+    likelihood is then conditional on the first values, as many as it takes to pin those states down.
+
+    For `fit`, None leaves a parameter or an entry open. Values given are starting values unless they are `fixed`, but
+    zeros stay zero and what is given of the start is held. A covariance named in `proportional` keeps the shape of each
+    of its blocks and is fitted in size alone; one that is given with a singular block always is.
+    """
+
+    transition: Real = None
+    transition_cov: Noise = None
+    observation: Real = None
+    observation_cov: Noise = None
+    start_mean: Real = 0
+    start_cov: Noise = "diffuse"
+    _: KW_ONLY
+    transition_offset: Real = 0
+    observation_offset: Real = 0
+    transition_input: Real = 0
+    observation_input: Real = 0
+    inputs: Any = ()
+    columns: Any = None
+    states: Any = None
+    n_states: Any = None
+    proportional: Any = None
+    diffuse: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.start_cov, str):
+            if self.start_cov != "diffuse":
+                raise ModelError(f'start_cov must be a covariance or "diffuse", not {self.start_cov!r:.80}')
+            self.__dict__["start_cov"] = np.inf if self.diffuse is None else 0
+        super().__post_init__()
+
+    def settle(self) -> None:
+        fields = self.__dict__
+        for name in ("inputs", "columns", "states", "proportional"):
+            fields[name] = forms.as_names(name, fields[name])
+        fields["inputs"] = self.inputs or ()
+        if not isinstance(self.n_states, int | np.integer | None):
+            raise ModelError(f"n_states must be a whole number, not {self.n_states!r:.80}")
+        for name in self.parameter_names():
+            if hasattr(fields[name], "toarray"):
+                raise ModelError(f"{name} must be a dense array")
+        sizes = shapes.sizes_of(self)
+        shapes.expand(self, sizes)
+        for name, axis in (("states", "n"), ("columns", "p")):
+            if fields[name] is not None and len(fields[name]) != sizes[axis]:
+                raise ModelError(f"{name} has {len(fields[name])} names, but the matrices call for {sizes[axis]}")
+        if self.inputs and not (np.any(self.transition_input) or np.any(self.observation_input) or "p" not in sizes):
+            raise ModelError("`inputs` needs transition_input or observation_input: their weights, or None to fit them")
+        fields["n_states"], fields["diffuse"] = int(sizes["n"]), shapes.find_diffuse(self)
+        shapes.hold_structure(self)
+        if self.proportional is None:
+            singular = (name for name in shapes.COVARIANCES if shapes.has_singular_block(fields[name]))
+            fields["proportional"] = tuple(singular)
+        for name in self.proportional:
+            if name not in shapes.COVARIANCES or fields[name] is None or np.isnan(fields[name]).any():
+                raise ModelError(f"proportional must name covariances that are given in full, not {name!r}")
+
+    def domain(self, name: str) -> Domain:
+        if name in shapes.COVARIANCES and np.ndim(getattr(self, name)) < 2:
+            return super().domain("transition")  # a template's shorthand, until the data gives its size
+        return Noises(True) if name in (self.proportional or ()) else super().domain(name)
+
+    def __repr__(self) -> str:
+        hidden = [name for name, value in vars(self).items() if name.endswith(("offset", "input")) and not np.any(value)]
+        hidden += ["n_states", *(name for name in ("inputs", "proportional") if not getattr(self, name))]
+        hidden += ["start_mean", "start_cov", "diffuse"] if all(self.diffuse) else [] if any(self.diffuse) else ["diffuse"]
+        return Part.__repr__(self.with_values(**dict.fromkeys(hidden)))
+
+    @property
+    def state_labels(self) -> Sequence[Hashable]:
+        return self.states or range(self.n_states)
+
+    def prepare(self, data: Any) -> LinearReading:
+        """The data checked and packed, as a fit does once."""
+        known = np.ndim(self.observation) == 2
+        return LinearReading(data, self.columns, self.inputs, len(self.observation) if known else None)
+
+    def _read(self, data: Any) -> LinearReading:
+        require_complete(self)
+        return self.prepare(data)
+
+    def _swept(self, data: Any) -> tuple[LinearReading, Sweep]:
+        reading = self._read(data)
+        sweep = Sweep(self, reading.data.n_rows, backward=True)
+        forms.refuse_impossible(reading.data, sweep.run(reading.observed))
+        return reading, sweep
+
+    def loglik(self, data: Any, *, per: str | None = None) -> Any:
+        """log p(data), or an array of its terms with per="sequence" or per="step"."""
+        reading = self._read(data)
+        logliks = Sweep(self, reading.data.n_rows).run(reading.observed)
+        forms.refuse_overflow(reading.data, logliks)
+        return forms.summed(reading.data, logliks, per)
+
+    def filter(self, data: Any) -> Any:
+        """The `mean` and `cov` of each state given the rows up to it. A state that is still diffuse has variance inf."""
+        reading = self._read(data)
+        logliks, states = queries.filtered(Sweep(self, reading.data.n_rows), reading.observed)
+        forms.refuse_impossible(reading.data, logliks)
+        return forms.per_row(reading.data, Moments, (self.state_labels, None), *states)
+
+    def smooth(self, data: Any) -> Any:
+        """The `mean` and `cov` of each state given all the rows."""
+        reading, sweep = self._swept(data)
+        covs = sweep.smoothed_covariances()
+        if (unknown := sweep.unknown(reading.observed)) is not None:
+            mark_unknown(covs, unknown)
+        return forms.per_row(reading.data, Moments, (self.state_labels, None), sweep.smoothed_means(), covs)
+
+    def viterbi(self, data: Any) -> Any:
+        """(T, n): the most probable path, which is the smoothed mean."""
+        reading, sweep = self._swept(data)
+        return reading.data.wrap(sweep.smoothed_means(), self.state_labels)
+
+    def sample_paths(self, data: Any, count: int, *, rng: Seed = None) -> Any:
+        """(count, T, n) paths drawn from p(path | data), or a list of such arrays for a list of sequences."""
+        reading, sweep = self._swept(data)
+        count = checked_size("count", count, reading.data.n_rows * self.n_states)
+        if (unknown := sweep.unknown(reading.observed)) is not None:
+            row, state = np.argwhere(unknown)[0]
+            place, name = reading.data.where(row), self.state_labels[state]
+            raise DataError(f"{place}: the data does not pin down the diffuse state {name!r}, so it cannot be drawn")
+        paths = sweep.deviations(count, np.random.default_rng(rng))
+        paths += sweep.smoothed_means()[:, None]
+        return forms.cut(reading.data, reading.data.unsorted(paths).swapaxes(0, 1), axis=1)
+
+    def residuals(self, data: Any) -> Any:
+        """One-step errors, each given the columns before it. If the model is right they are independent and N(0, 1)."""
+        reading, sweep = self._swept(data)
+        errors = sweep.residuals()
+        return reading.data.wrap(errors[:, 0] if sweep.p == 1 else errors, reading.names or range(sweep.p))
+
+    def forecast(self, data: Any, steps: int, *, future: Any = None) -> Any:
+        """A StateForecast of the next `steps` rows, or one for each sequence. `future` is a table of their inputs."""
+        return queries.forecasts(self, self._read(data), steps, future)
+
+    def stream(self) -> queries.LinearStream:
+        """A live filter in constant memory, with `update`, `extend`, `loglik` and `forecast`."""
+        require_complete(self)
+        return queries.LinearStream(self)
+
+    def simulate(self, length: Any, *, rng: Seed = None) -> Simulation:
+        """(T, n) states and their rows. Give a table of inputs in place of a length. Diffuse states start at their mean."""
+        require_complete(self)
+        data, inputs, offsets = forms.rows_to_simulate(length, self.inputs)
+        which, first = np.zeros((1, len(inputs)), int), forms.firsts(offsets)
+        (states,), (values,) = draw_paths([self], which, inputs, first, None, np.random.default_rng(rng))
+        states = states if data is None else forms.cut(data, data.unsorted(states))
+        return forms.simulation(data, states, values, self.columns)
+
+    def sized(self, reading: forms.Reading) -> Self:
+        """The template with every shape known, and with the names of the columns that it is fitted to."""
+        model = self.with_values(columns=reading.names, constraints=dict(self.constraints))
+        shapes.expand(model, shapes.sizes_of(model) | {"p": reading.observed.y.shape[1]})
+        if np.ndim(self.observation) < 2:
+            shapes.hold_structure(model)
+            model.domain("observation_cov").checked("observation_cov", model.observation_cov, str)
+        return model
+
+    def opened(self) -> Self:
+        """A covariance that is fitted in size alone keeps its value, which holds its shape."""
+        return super().opened().with_values(**{name: getattr(self, name) for name in self.proportional})
+
+    def starts(self, data: Any, rng: np.random.Generator) -> list[Self]:
+        """Complete models for a fit to start from."""
+        reading = self.prepare(data)
+        template, scales = self.sized(reading), data_scales(reading.observed)
+        count = 8 if {"transition", "observation"} & set(template.open_parameters()) else 2 + min(self.n_states, 2)
+        return [guessed(template, scales, rng, plain=number == 0) for number in range(count)]
+
+    def expected(self, stats: Statistics) -> float:
+        return sum(equation.expected(self, sums) for equation, sums in zip(EQUATIONS, stats, strict=True))
+
+    def gradient(self, stats: Statistics) -> dict[Path, Any]:
+        slopes = (equation.gradient(self, sums) for equation, sums in zip(EQUATIONS, stats, strict=True))
+        return {(name,): slope for each in slopes for name, slope in each.items()}
+
+    def closed_form(self, stats: Statistics) -> Self:
+        best = (equation.best(self, sums) for equation, sums in zip(EQUATIONS, stats, strict=True))
+        return self.with_values(**{name: value for each in best for name, value in each.items()})

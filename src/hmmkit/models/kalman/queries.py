@@ -1,0 +1,107 @@
+"""What is worked out from a sweep: filtered laws, forecasts and the live filter."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, read_only
+from hmmkit.core.errors import DataError
+from hmmkit.models.continuous.data import Observed, Reading, refuse_impossible
+from hmmkit.models.continuous.results import Moments, StateForecast, checked_size, future_inputs
+from hmmkit.models.kalman.drawing import draw_paths, normal_draws
+from hmmkit.models.kalman.sweep import Sweep, shift
+
+
+def filtered(sweep: Sweep, observed: Observed) -> tuple[Floats, Moments]:
+    logliks, covs = np.empty(len(observed.y)), np.empty((len(observed.y), sweep.n, sweep.n))
+    for span, rows in sweep.blocks(observed, logliks, True):
+        covs[span] = sweep.filtered_covariances(rows.slots)
+    return logliks, Moments(sweep.rows.means, covs)
+
+
+def blank_rows(inputs: Floats, width: int) -> Observed:
+    """Rows with no values, which carry on from what came before."""
+    first = np.arange(len(inputs) + 1) == len(inputs)
+    return Observed(read_only(np.full((len(inputs), width), np.nan)), inputs, first)
+
+
+def row_moments(system: Any, states: Moments, inputs: Floats) -> Moments:
+    mean = states.mean @ system.observation.T + shift(system.observation_offset, system.observation_input, inputs)
+    return Moments(mean, system.observation @ states.cov @ system.observation.T + system.observation_cov)
+
+
+def forecast_from(model: Any, mean: Floats, cov: Floats, inputs: Floats, place: str) -> StateForecast:
+    """From the filtered law at the last row."""
+    if not np.isfinite(cov).all():
+        raise DataError(f"{place}: too few values have been seen to pin down the diffuse start, so nothing can be forecast")
+    blank, transition = blank_rows(inputs, len(model.observation)), model.transition
+    ahead = model.with_values(
+        start_mean=transition @ mean + shift(model.transition_offset, model.transition_input, inputs[:1])[0],
+        start_cov=transition @ cov @ transition.T + model.transition_cov,
+        diffuse=(False,) * len(mean),
+    )
+    begun = blank._replace(first=blank.first | (np.arange(len(blank.first)) == 0))
+    states = filtered(Sweep(ahead, len(inputs)), begun)[1]
+
+    def draw(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        before = mean + normal_draws(cov, (count,), rng)
+        return draw_paths([model], np.zeros((count, len(inputs)), int), inputs, blank.first, before, rng)
+
+    return StateForecast(states, lambda: row_moments(model, states, inputs), draw, normal=True)
+
+
+def forecasts(model: Any, reading: Reading, steps: int, future: Any) -> Any:
+    data, observed = reading.data, reading.observed
+    steps = checked_size("steps", steps, len(data) * (model.n_states + observed.y.shape[1]) ** 2)
+    sweep, logliks, ends = Sweep(model, data.n_rows), np.empty(data.n_rows), []
+    for begin, end in pairwise(data.offsets.tolist()):
+        own = Observed(observed.y[begin:end], observed.inputs[begin:end], observed.first[begin : end + 1])
+        logliks[begin:end] = sweep.run(own)
+        ends.append((*sweep.last(), data.where(end - 1)))
+    refuse_impossible(data, logliks)
+    coming = zip(ends, future_inputs(data, future, model.inputs, steps), strict=True)
+    return data.one_or_each([forecast_from(model, mean, cov, inputs, place) for (mean, cov, place), inputs in coming])
+
+
+class LinearStream:
+    """A live Kalman filter for one sequence, in constant memory. `mean` and `cov` are the latest state's."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.loglik, self.n_rows = model, 0.0, 0
+        self.mean, self.cov = model.start_mean, model.start_cov + np.diag(np.where(model.diffuse, np.inf, 0))
+        self._sweep = Sweep(model, 256)
+        self._data: Any = None
+
+    def update(self, row: Any) -> Moments:
+        """Take one row: a number, a list of numbers, a dict by column, or None. Returns its state's mean and cov."""
+        if isinstance(row, dict):
+            self.extend({name: [value] for name, value in row.items()})
+        else:
+            self.extend(np.full((1, len(self.model.observation)), np.nan) if row is None else np.array([row]))
+        return Moments(self.mean, self.cov)
+
+    def extend(self, rows: Any) -> Moments:
+        """Take a block of rows, and return their filtered states as arrays. A block that is refused changes nothing."""
+        reading, sweep = self.model.prepare(rows), self._sweep
+        if len(reading.data) > 1:
+            raise DataError(f"a stream follows one sequence, but the rows hold {len(reading.data)}")
+        reading.observed.first[0] = self.n_rows == 0
+        saved = sweep.saved()
+        try:
+            logliks, states = filtered(sweep, reading.observed)
+            refuse_impossible(reading.data, logliks)
+        except BaseException:
+            sweep.restore(saved)
+            raise
+        self.loglik, self.n_rows, self._data = self.loglik + float(logliks.sum()), self.n_rows + len(logliks), reading.data
+        self.mean, self.cov = states.mean[-1].copy(), states.cov[-1].copy()
+        return Moments(*map(reading.data.unsorted, states))
+
+    def forecast(self, steps: int, *, future: Any = None) -> StateForecast:
+        """The law of the next `steps` rows. `future` is a table of their inputs, if the model has any."""
+        if not self.n_rows:
+            raise DataError("the stream has no rows yet to forecast from")
+        steps = checked_size("steps", steps, (len(self.mean) + len(self.model.observation)) ** 2)
+        inputs = future_inputs(self._data, future, self.model.inputs, steps)[0]
+        return forecast_from(self.model, self.mean, self.cov, inputs, f"row {self.n_rows - 1}")
