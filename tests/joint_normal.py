@@ -1,5 +1,7 @@
 """Truth for linear Gaussian models: all states and values written as one normal vector, with no recursion."""
 
+from itertools import product
+
 import numpy as np
 from scipy.linalg import block_diag
 
@@ -53,3 +55,29 @@ def posterior(systems, y, inputs=None):
     loglik += np.linalg.slogdet(design[:d])[1] - 0.5 * np.linalg.slogdet(information)[1]
     cov = cov - gain @ look @ cov + left @ np.linalg.solve(information, left.T)
     return loglik, (mean + flat @ start + gain @ error).reshape(size, n), cov.reshape(size, n, size, n)
+
+
+def switching_posterior(model, y):
+    """The log-likelihood, (T, K) regimes, (T, n) means and best path of a SwitchingLinear, from every path of regimes."""
+    chain = model.chain
+    paths = np.array(list(product(range(chain.n_states), repeat=len(y))))
+    priors = chain.start[paths[:, 0]] * chain.transitions[paths[:, :-1], paths[:, 1:]].prod(1)
+    paths, priors = paths[priors > 0], priors[priors > 0]
+    found = [posterior([model.systems[k] for k in path], y)[:2] for path in paths]
+    logs = np.log(priors) + [loglik for loglik, _ in found]
+    total = np.logaddexp.reduce(logs)
+    shares = np.exp(logs - total)
+    regimes = np.tensordot(shares, np.eye(chain.n_states)[paths], 1)
+    return total, regimes, np.tensordot(shares, [mean for _, mean in found], 1), paths[logs.argmax()]
+
+
+def manoeuvring_target(calm=0.01, turning=4.0, noise=1.0, stay=(0.97, 0.9), **options):
+    """Position and velocity on a line, with little or much acceleration."""
+    shape = np.array([[1 / 3, 1 / 2], [1 / 2, 1]])
+    systems = [
+        hk.LinearGaussian(
+            hk.fixed([[1, 1], [0, 1]]), size * shape, hk.fixed([1, 0]), noise, 0, [10, 1], proportional="transition_cov"
+        )
+        for size in (calm, turning)
+    ]
+    return hk.SwitchingLinear(hk.Markov([[stay[0], 1 - stay[0]], [1 - stay[1], stay[1]]]), systems, **options)

@@ -84,3 +84,5 @@ from .learn.posterior import Posterior as Posterior
 from .learn.lag_checks import chapman_kolmogorov as chapman_kolmogorov
 from .learn.lag_checks import implied_timescales as implied_timescales
 from .models.kalman.model import LinearGaussian as LinearGaussian
+from .models.particle.model import ParticleModel as ParticleModel
+from .models.switching.model import SwitchingLinear as SwitchingLinear

@@ -117,7 +117,7 @@ def per_row(data: Sequences, record: Any, labels: Sequence[Sequence[Hashable] | 
     An array whose labels are None has no form as a table, so it stays an array, in the input's row order.
     """
     fields = [
-        data.wrap(array, names) if names is not None else cut(data, data.unsorted(array))
+        data.wrap(array, names) if names is not None else in_input_order(data, array)
         for array, names in zip(arrays, labels, strict=True)
     ]
     return [record(*each) for each in zip(*fields, strict=True)] if isinstance(fields[0], list) else record(*fields)
@@ -129,6 +129,10 @@ def cut(data: Sequences, values: Any, axis: int = 0) -> Any:
         return values
     edges = np.concatenate([[0], np.cumsum(data.form.lengths)]).tolist()
     return [values[(slice(None),) * axis + (slice(begin, end),)] for begin, end in pairwise(edges)]
+
+
+def in_input_order(data: Sequences | None, values: Any) -> Any:
+    return values if data is None else cut(data, data.unsorted(values))
 
 
 def rows_to_simulate(length: Any, inputs: tuple[Any, ...]) -> tuple[Sequences | None, Floats, Ints]:
@@ -143,11 +147,11 @@ def rows_to_simulate(length: Any, inputs: tuple[Any, ...]) -> tuple[Sequences | 
 
 def simulation(data: Sequences | None, states: Any, y: Floats, names: tuple[Any, ...] | None) -> Simulation:
     """As an HMM's: one unnamed column is flat, named columns are a table, and a table that was given is added to."""
-    flat = y[:, 0] if y.shape[1:] == (1,) else y
+    states, flat = in_input_order(data, states), y[:, 0] if y.shape[1:] == (1,) else y
     if data is None and names is None:
         return Simulation(states, flat)
     if data is not None and data.names is None:
-        return Simulation(states, cut(data, data.unsorted(flat)))
+        return Simulation(states, in_input_order(data, flat))
     y = y.reshape(len(y), -1)
     names = names or (("y",) if y.shape[1] == 1 else tuple(f"y{d}" for d in range(y.shape[1])))
     columns = dict(zip(map(str, names), y.T, strict=True))

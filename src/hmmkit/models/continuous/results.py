@@ -48,6 +48,19 @@ class RegimeMoments(NamedTuple):
         return _sd(self)
 
 
+class ParticleMoments(NamedTuple):
+    """`mean` and `cov` as in Moments. `effective_size` is (T,): about how many independent draws they rest on."""
+
+    mean: Any
+    cov: Floats
+    effective_size: Floats
+
+    @property
+    def sd(self) -> Floats:
+        """(T, n) standard deviations."""
+        return _sd(self)
+
+
 def checked_size(name: str, count: Any, each: int) -> int:
     if checked_count(name, count) * each > MOST_NUMBERS:
         raise ModelError(f"{name} is {count:,}, which makes more than {MOST_NUMBERS:,} numbers")
@@ -59,12 +72,16 @@ def future_inputs(data: Sequences, future: Any, inputs: tuple[Any, ...], steps: 
     if not inputs:
         return [np.empty((steps, 0))] * len(data)
     if future is None:
-        raise DataError(f"the model reads the column {inputs[0]!r}; give its next {steps} values in a table, as future=")
+        raise DataError(
+            f"the model reads the column {inputs[0]!r}; give its next {steps} values in a table, as future="
+        )
     coming = sequences_of(future)
     if data.ids is not None and coming.ids is None and isinstance(data.by, str) and coming.has(data.by):
         coming = Sequences(future, by=data.by)
     if (np.diff(coming.offsets) != steps).any():
-        raise DataError(f"future must have {steps} rows for each sequence, not {np.diff(coming.offsets).tolist()!r:.80}")
+        raise DataError(
+            f"future must have {steps} rows for each sequence, not {np.diff(coming.offsets).tolist()!r:.80}"
+        )
     alone = coming.names is None and coming.form.values.size == coming.n_rows * len(inputs)
     each = list(input_values(coming, tuple(range(len(inputs))) if alone else inputs).reshape(len(coming), steps, -1))
     if data.ids is not None and coming.ids is not None:
@@ -87,7 +104,7 @@ class StateForecast:
     def __init__(
         self,
         states: Any,
-        rows: Callable[[], Moments] | None,
+        rows: Callable[[], Any] | None,
         draw: Callable[[int, np.random.Generator], tuple[Any, Floats]],
         normal: bool = False,
     ) -> None:

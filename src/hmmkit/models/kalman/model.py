@@ -103,9 +103,13 @@ class LinearGaussian(Part):
         return Noises(True) if name in (self.proportional or ()) else super().domain(name)
 
     def __repr__(self) -> str:
-        hidden = [name for name, value in vars(self).items() if name.endswith(("offset", "input")) and not np.any(value)]
+        hidden = [
+            name for name, value in vars(self).items() if name.endswith(("offset", "input")) and not np.any(value)
+        ]
         hidden += ["n_states", *(name for name in ("inputs", "proportional") if not getattr(self, name))]
-        hidden += ["start_mean", "start_cov", "diffuse"] if all(self.diffuse) else [] if any(self.diffuse) else ["diffuse"]
+        hidden += (
+            ["start_mean", "start_cov", "diffuse"] if all(self.diffuse) else [] if any(self.diffuse) else ["diffuse"]
+        )
         return Part.__repr__(self.with_values(**dict.fromkeys(hidden)))
 
     @property
@@ -187,7 +191,6 @@ class LinearGaussian(Part):
         data, inputs, offsets = forms.rows_to_simulate(length, self.inputs)
         which, first = np.zeros((1, len(inputs)), int), forms.firsts(offsets)
         (states,), (values,) = draw_paths([self], which, inputs, first, None, np.random.default_rng(rng))
-        states = states if data is None else forms.cut(data, data.unsorted(states))
         return forms.simulation(data, states, values, self.columns)
 
     def sized(self, reading: forms.Reading) -> Self:

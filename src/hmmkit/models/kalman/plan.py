@@ -85,7 +85,9 @@ def empty_plan(slots: int, n: int, p: int, backward: bool) -> Plan:
 def workspace(n: int, p: int, backward: bool) -> Workspace:
     sources, columns = 2 * (n + p), wide(p) + wide(n)
     array = np.zeros((sources, columns + wide(n) * backward))
-    return Workspace(array, np.zeros((2, columns)), np.zeros(sources, np.int8), np.zeros(sources, int), np.zeros(sources))
+    return Workspace(
+        array, np.zeros((2, columns)), np.zeros(sources, np.int8), np.zeros(sources, int), np.zeros(sources)
+    )
 
 
 @bare_kernel

@@ -26,15 +26,17 @@ def blank_rows(inputs: Floats, width: int) -> Observed:
     return Observed(read_only(np.full((len(inputs), width), np.nan)), inputs, first)
 
 
-def row_moments(system: Any, states: Moments, inputs: Floats) -> Moments:
-    mean = states.mean @ system.observation.T + shift(system.observation_offset, system.observation_input, inputs)
-    return Moments(mean, system.observation @ states.cov @ system.observation.T + system.observation_cov)
+def row_moments(system: Any, means: Floats, covs: Floats, inputs: Floats) -> Moments:
+    mean = means @ system.observation.T + shift(system.observation_offset, system.observation_input, inputs)
+    return Moments(mean, system.observation @ covs @ system.observation.T + system.observation_cov)
 
 
 def forecast_from(model: Any, mean: Floats, cov: Floats, inputs: Floats, place: str) -> StateForecast:
     """From the filtered law at the last row."""
     if not np.isfinite(cov).all():
-        raise DataError(f"{place}: too few values have been seen to pin down the diffuse start, so nothing can be forecast")
+        raise DataError(
+            f"{place}: too few values have been seen to pin down the diffuse start, so nothing can be forecast"
+        )
     blank, transition = blank_rows(inputs, len(model.observation)), model.transition
     ahead = model.with_values(
         start_mean=transition @ mean + shift(model.transition_offset, model.transition_input, inputs[:1])[0],
@@ -48,7 +50,7 @@ def forecast_from(model: Any, mean: Floats, cov: Floats, inputs: Floats, place: 
         before = mean + normal_draws(cov, (count,), rng)
         return draw_paths([model], np.zeros((count, len(inputs)), int), inputs, blank.first, before, rng)
 
-    return StateForecast(states, lambda: row_moments(model, states, inputs), draw, normal=True)
+    return StateForecast(states, lambda: row_moments(model, *states, inputs), draw, normal=True)
 
 
 def forecasts(model: Any, reading: Reading, steps: int, future: Any) -> Any:
@@ -94,7 +96,11 @@ class LinearStream:
         except BaseException:
             sweep.restore(saved)
             raise
-        self.loglik, self.n_rows, self._data = self.loglik + float(logliks.sum()), self.n_rows + len(logliks), reading.data
+        self.loglik, self.n_rows, self._data = (
+            self.loglik + float(logliks.sum()),
+            self.n_rows + len(logliks),
+            reading.data,
+        )
         self.mean, self.cov = states.mean[-1].copy(), states.cov[-1].copy()
         return Moments(*map(reading.data.unsorted, states))
 

@@ -111,7 +111,9 @@ def hold_structure(model: Any) -> None:
             model.constraints[name] = Constraint(fixed=~np.isnan(value))
         model.hold_zeros(name)
     if any(model.diffuse):
-        model.__dict__["start_mean"] = np.where(np.array(model.diffuse) & np.isnan(model.start_mean), 0, model.start_mean)
+        model.__dict__["start_mean"] = np.where(
+            np.array(model.diffuse) & np.isnan(model.start_mean), 0, model.start_mean
+        )
         marks = model.constraint("start_mean")
         model.constraints["start_mean"] = replace(marks, fixed=marks.held(model.start_mean.shape) | model.diffuse)
 

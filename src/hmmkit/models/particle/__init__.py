@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo for models given as vectorised functions."""

@@ -1,0 +1,73 @@
+"""The weights of a cloud of particles."""
+
+import math
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.compiling import kernel
+from hmmkit.engine.cpu.access import RUN, load_run, store
+from hmmkit.engine.cpu.simd import exp, lane_sum
+
+
+class Weights:
+    """Kept as logs too, so that a particle whose weight underflows can still come back."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._table = np.zeros((2, -(-count // RUN) * RUN))
+        self._table[0, count:] = -np.inf
+        #: In proportion to the weights, with 1 for the largest.
+        self.relative = self._table[1, :count]
+        self.reset()
+
+    def reset(self) -> None:
+        self._table[0, : self.count], self.relative[:] = 0.0, 1.0
+        self.total = self.effective_size = float(self.count)
+
+    def multiply(self, logs: Floats) -> float:
+        """Returns the log of the weighted mean of exp(logs): NaN if any is NaN or plus infinity."""
+        top, total, squares = _multiply(self._table, logs)
+        if not math.isfinite(top):
+            return top
+        before, self.total, self.effective_size = self.total, total, total * total / squares
+        return top + math.log(total / before)
+
+    def systematic(self, offset: float, count: int) -> Ints:
+        """`count` particles, in order, at evenly spaced points of the cumulative weight. `offset` is in [0, 1)."""
+        return _systematic(self.relative, self.total, offset, count)
+
+
+@kernel
+def _multiply(table: Floats, logs: Floats) -> tuple[float, float, float]:
+    top, valid = -math.inf, True
+    for i in range(len(logs)):
+        valid &= logs[i] < math.inf
+        table[0, i] += logs[i]
+        top = table[0, i] if table[0, i] > top else top
+    if not valid or top == -math.inf:
+        return top if valid else math.nan, 0.0, 0.0
+    total = squares = load_run(table, 1, 0) * 0.0
+    for c in range(0, table.shape[1], RUN):
+        shifted = load_run(table, 0, c) - top
+        weight = exp(shifted)
+        store(table, 0, c, shifted)
+        store(table, 1, c, weight)
+        total, squares = total + weight, squares + weight * weight
+    return top, lane_sum(total), lane_sum(squares)
+
+
+@kernel
+def _systematic(weights: Floats, total: float, offset: float, count: int) -> Ints:
+    """Each particle marks where its copies begin and later marks overwrite earlier ones, so no branch is mispredicted."""
+    chosen, scale, passed, last = np.zeros(count + 1, np.int64), count / total, offset, 0
+    for i in range(len(weights)):
+        chosen[min(int(passed), count)] = i
+        passed += weights[i] * scale
+        last = i if weights[i] > 0 else last
+    leader = 0
+    for k in range(count):
+        leader = max(leader, chosen[k])
+        # Rounding may leave the end to particles that have no weight.
+        chosen[k] = min(leader, last)
+    return chosen[:count]
