@@ -58,7 +58,7 @@ def posterior(systems, y, inputs=None):
 
 
 def switching_posterior(model, y):
-    """The log-likelihood, (T, K) regimes, (T, n) means and best path of a SwitchingLinear, from every path of regimes."""
+    """The log-likelihood, (T, K) regimes, (T, n) means and best path of a SwitchingLinear, by enumeration."""
     chain = model.chain
     paths = np.array(list(product(range(chain.n_states), repeat=len(y))))
     priors = chain.start[paths[:, 0]] * chain.transitions[paths[:, :-1], paths[:, 1:]].prod(1)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import hmmkit as hk
 
@@ -82,3 +83,25 @@ def test_columns():
 def test_bad_programs(changes, message):
     with pytest.raises(hk.ModelError, match=message):
         hk.from_program(**{"start": start, "step": step, "emit": emit} | changes)
+
+
+def test_a_choice_among_families_is_a_mixture():
+    def noisy(weather):
+        return hk.Normal(0, 10) if weather == "rainy" and hk.flip(0.1) else hk.Normal(weather == "rainy", 1)
+
+    truth = 0.5 * (0.1 * norm(0, 10).pdf(3) + 0.9 * norm(1, 1).pdf(3)) + 0.5 * norm(0, 1).pdf(3)
+    assert hk.from_program(start, step, noisy).loglik([3.0]) == pytest.approx(np.log(truth))
+    blend = hk.from_program(
+        start, step, lambda w: hk.Mixture([hk.Poisson([1]), hk.Poisson([len(w)])], weights=[[0.5] * 2])
+    )
+    assert blend.emission.families[1].rate.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("size", [3, 200])
+def test_actions(size):
+    def move(place, action):
+        return (place + (action == "go" and hk.flip(0.8))) % size
+
+    model = hk.from_program(lambda: 0, move, lambda place: hk.Normal(0, 1), actions=["wait", "go"])
+    found = model.filter({"action": [None, "go", "wait", "go"], "y": [0.0] * 4})
+    assert found.row(3)[:3] == pytest.approx([0.04, 0.32, 0.64])

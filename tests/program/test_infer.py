@@ -182,7 +182,7 @@ def used_up(items=(item for item in range(3))):
         (lambda: [hk.flip()], "not hashable"),
         (lambda: hk.fold(lambda carry, _: carry, [], range(3)), "not hashable"),
         (lambda: hk.condition(hk.flip(0)), "no possible outcome"),
-        (lambda: hk.condition(0.3), "factor"),
+        (lambda: hk.condition(1.3), "factor"),
         (lambda: hk.flip(1.5), "probability"),
         (lambda: hk.flip(math.nan), "probability"),
         (lambda: hk.factor(math.nan), "log-weight"),

@@ -124,14 +124,16 @@ def _checked_weights(weights: Any, count: int) -> list[Any]:
 
 
 def condition(holds: Any) -> None:
-    """Keep only the runs in which `holds` is true.
+    """Keep only the runs in which `holds` is true. A float is the probability that the run is kept.
 
     A plain call has just one run, so there a false condition raises ModelError: use `infer`, and sample its law.
     """
     if not holds:
         factor(-math.inf)
-    elif holds is not True and isinstance(holds, float) and holds != 1:
-        raise ModelError(f"condition() takes True or False, not {holds}; to weigh a run by p, use factor(math.log(p))")
+    elif holds is not True and isinstance(holds, float | np.floating):
+        if not 0 < holds <= 1:
+            raise ModelError(f"condition() takes a bool or a probability, not {holds}; for a density use factor()")
+        factor(math.log(holds))
 
 
 def factor(log_weight: float) -> None:

@@ -102,7 +102,7 @@ def _families(states: list[Hashable], laws: Laws) -> Emission:
 
     # A state with fewer components repeats its last, with no weight.
     padded = [[*law.items(), *[(list(law)[-1], 0.0)] * (width - len(law))] for law in laws]
-    components = _joined([state for state in states for _ in range(width)], [f for row in padded for f, _ in row])
+    components = [_joined(states, [row[m][0] for row in padded]) for m in range(width)]
     weights = np.array([[weight for _, weight in row] for row in padded])
     return Mixture(components, weights=fixed(weights, where=weights == 0))
 
@@ -117,6 +117,8 @@ def _joined(states: list[Hashable], parts: list[Any]) -> Any:
             fields[name] = _joined_parameter(states, parts, name)
         elif isinstance(values[0], Part) and all(type(value) is type(values[0]) for value in values):
             fields[name] = _joined(states, values)
+        elif name == "families" and len(set(map(len, values))) == 1:
+            fields[name] = tuple(_joined(states, list(inner)) for inner in zip(*values, strict=True))
         elif (odd := next((k for k, value in enumerate(values) if value != values[0]), None)) is not None:
             raise ModelError(f"emit({states[odd]!r}) and emit({states[0]!r}) differ in {name}, which they must share")
         else:

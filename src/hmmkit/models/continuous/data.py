@@ -76,8 +76,18 @@ class Reading:
     def __init__(self, data: Any, names: tuple[Any, ...] | None, inputs: tuple[Any, ...], width: int | None) -> None:
         self.data = sequences_of(data)
         given, columns = input_values(self.data, inputs), modelled(self.data, names, inputs)
+        self.columns = columns
         self.names = names if self.data.names is None else columns.keys
         self.observed = Observed(columns.numbers(width), given, firsts(self.data.offsets))
+
+    def replaced(self, values: Floats) -> Sequences:
+        """The same sequences, inputs and gaps, with other values."""
+        data, values = self.data, np.where(np.isnan(self.observed.y), np.nan, values)
+        if data.names is not None:
+            return data.with_values(dict(zip(self.columns.keys or (), values.T, strict=True)))
+        whole = Columns(data).numbers().copy()
+        whole[:, self.columns.keys or slice(None)] = values
+        return data.with_values(whole)
 
     def row_weights(self) -> Floats:
         weights = np.ones(len(self.data)) if self.data.weights is None else self.data.weights

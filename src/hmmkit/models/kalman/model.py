@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Seed, Statistics
+from hmmkit.core.arrays import Floats, Ints, Seed, Statistics
 from hmmkit.core.domains import Domain, Real
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parts import Part, Path
+from hmmkit.core.sequences import Sequences
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import Moments, checked_size
 from hmmkit.models.kalman import queries, shapes
@@ -139,7 +140,7 @@ class LinearGaussian(Part):
         return forms.summed(reading.data, logliks, per)
 
     def filter(self, data: Any) -> Any:
-        """The `mean` and `cov` of each state given the rows up to it. A state that is still diffuse has variance inf."""
+        """The `mean` and `cov` of each state given the rows up to it. One that is still diffuse has variance inf."""
         reading = self._read(data)
         logliks, states = queries.filtered(Sweep(self, reading.data.n_rows), reading.observed)
         forms.refuse_impossible(reading.data, logliks)
@@ -186,12 +187,20 @@ class LinearGaussian(Part):
         return queries.LinearStream(self)
 
     def simulate(self, length: Any, *, rng: Seed = None) -> Simulation:
-        """(T, n) states and their rows. Give a table of inputs in place of a length. Diffuse states start at their mean."""
+        """(T, n) states and their rows. `length` may be a table of inputs. Diffuse states start at their mean."""
         require_complete(self)
         data, inputs, offsets = forms.rows_to_simulate(length, self.inputs)
-        which, first = np.zeros((1, len(inputs)), int), forms.firsts(offsets)
-        (states,), (values,) = draw_paths([self], which, inputs, first, None, np.random.default_rng(rng))
-        return forms.simulation(data, states, values, self.columns)
+        return forms.simulation(data, *self._drawn(inputs, offsets, np.random.default_rng(rng)), self.columns)
+
+    def _drawn(self, inputs: Floats, offsets: Ints, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        which = np.zeros((1, len(inputs)), int)
+        (states,), (values,) = draw_paths([self], which, inputs, forms.firsts(offsets), None, rng)
+        return states, values
+
+    def simulated_like(self, data: Any, rng: np.random.Generator) -> Sequences:
+        """New values for the data's own sequences, inputs and gaps, as a bootstrap needs."""
+        reading = self._read(data)
+        return reading.replaced(self._drawn(reading.observed.inputs, reading.data.offsets, rng)[1])
 
     def sized(self, reading: forms.Reading) -> Self:
         """The template with every shape known, and with the names of the columns that it is fitted to."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.access import RUN, load_run, store
-from hmmkit.models.kalman.plan import IMPLIED, SAME, Plan
-from hmmkit.models.kalman.small import add_product, assign, bare_kernel, clear, multiply
+from hmmkit.models.kalman.plan import IMPLIED, SAME, Kind, Plan
+from hmmkit.models.kalman.small import add_product, assign, bare_kernel, clear, multiply, routine
 
 # How closely, relative to its size, a value with no noise left must match what the others imply.
 AGREEMENT = 1e-9
@@ -95,7 +95,7 @@ def smooth_means(plan: Plan, rows: Rows, scratch: Floats) -> None:
             store(scratch, 0, c, load_run(scratch, 2, c))
 
 
-@bare_kernel
+@routine
 def replaced(old: Floats, new: Floats) -> bool:
     """old = new, for square matrices. Returns whether they differed by more than rounding."""
     changed = False
@@ -106,15 +106,15 @@ def replaced(old: Floats, new: Floats) -> bool:
     return changed
 
 
-@bare_kernel
-def end_sources(plan: Plan, slot: int, kind: int, cov: Floats) -> None:
+@routine
+def end_sources(plan: Plan, slot: int, kind: Kind, cov: Floats) -> None:
     """The covariance of the sources of one kind at a sequence's last row."""
     clear(cov)
     for i in range(len(cov)):
         cov[i, i] = plan.kinds[slot, i] == kind
 
 
-@bare_kernel
+@routine
 def earlier_sources(plan: Plan, slot: int, cov: Floats, half: Floats, new: Floats) -> bool:
     """Take the sources' smoothed covariance back one row. Returns whether it changed."""
     multiply(half, cov, plan.back[slot])
@@ -124,7 +124,7 @@ def earlier_sources(plan: Plan, slot: int, cov: Floats, half: Floats, new: Float
 
 
 @bare_kernel
-def smooth_covariances(plan: Plan, rows: Rows, kind: int, covs: Floats, scratch: Floats) -> None:
+def smooth_covariances(plan: Plan, rows: Rows, kind: Kind, covs: Floats, scratch: Floats) -> None:
     """`scratch` holds four matrices: the sources' covariance, the states', and two spares."""
     sources, states, half, new = scratch[0], scratch[1], scratch[2], scratch[3]
     settled = -1

@@ -9,17 +9,18 @@ the factor repeats to rounding a slot follows itself.
 """
 
 from math import log, pi, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.access import RUN, load_run, store
-from hmmkit.models.kalman.small import bare_kernel, clear, wide
+from hmmkit.models.kalman.small import bare_kernel, clear, routine, wide
 
-# What a source is. KNOWN ones stand for the innovations.
-USED, FINITE, FLAT, KNOWN = 0, 1, 2, 3
+Kind: TypeAlias = np.int8
+# What a source is. KNOWN ones stand for the innovations. Numba would compile a routine again for each plain int.
+USED, FINITE, FLAT, KNOWN = np.arange(4, dtype=np.int8)
 # What a value does. A SPENT one pins down a flat source, and an IMPLIED one has no noise left in it.
 MISSING, SEEN, SPENT, IMPLIED = 0, 1, 2, 3
 # The places in a plan's cursor.
@@ -90,8 +91,8 @@ def workspace(n: int, p: int, backward: bool) -> Workspace:
     )
 
 
-@bare_kernel
-def _concentrate(work: Workspace, column: int, kind: int) -> int:
+@routine
+def _concentrate(work: Workspace, column: int, kind: Kind) -> int:
     """Reflect the sources of one kind so that just one loads on the column, positively. Returns it, or -1 for none."""
     array, chosen, vector = work.array, work.chosen, work.vector
     count, squares, top, lead = 0, 0.0, 0.0, 0
@@ -122,8 +123,8 @@ def _concentrate(work: Workspace, column: int, kind: int) -> int:
     return pivot
 
 
-@bare_kernel
-def _substitute(work: Workspace, column: int, pivot: int, kind: int) -> None:
+@routine
+def _substitute(work: Workspace, column: int, pivot: int, kind: Kind) -> None:
     """Shift the pivot source by those of one kind, so that they no longer load on the column."""
     array = work.array
     for source in range(len(array)):
@@ -133,7 +134,7 @@ def _substitute(work: Workspace, column: int, pivot: int, kind: int) -> None:
                 store(array, source, c, load_run(array, source, c) - load_run(array, pivot, c) * share)
 
 
-@bare_kernel
+@routine
 def _drop_residue(work: Workspace, column: int, n: int, flat: Ints, noiseless: bool) -> None:
     """Make zero exactly zero. `flat` marks the flat sources, even those that have been used."""
     for source in range(len(work.array)):
@@ -145,7 +146,7 @@ def _drop_residue(work: Workspace, column: int, n: int, flat: Ints, noiseless: b
             work.array[source, column] = 0.0
 
 
-@bare_kernel
+@routine
 def _measure(work: Workspace, factor: Floats, flat: Ints, sizes: Floats, of_noise: Floats) -> None:
     """The largest finite and flat loading that each column could have had without cancellation."""
     for c in range(sizes.shape[1]):
@@ -159,7 +160,7 @@ def _measure(work: Workspace, factor: Floats, flat: Ints, sizes: Floats, of_nois
             work.sizes[row, c] = max(work.sizes[row, c], size)
 
 
-@bare_kernel
+@routine
 def _load(work: Workspace, factor: Floats, kinds: Ints, of_state: Floats, of_noise: Floats) -> None:
     array, n, width = work.array, len(factor), of_state.shape[1]
     clear(array)
@@ -185,9 +186,9 @@ def _copy_row(out: Floats, row: int, array: Floats, source: int, begin: int) -> 
         store(out, row, c, load_run(array, source, begin + c))
 
 
-@bare_kernel
-def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y: Floats, leftover: int) -> bool:
-    """Fill slot `new`. `spread` comes from the unused sources of kind `leftover`. Returns whether a flat one is lost."""
+@routine
+def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y: Floats, leftover: Kind) -> bool:
+    """Fill slot `new`. `spread` comes from the unused sources of kind `leftover`. Says if a flat one is lost."""
     array, flat, first = work.array, plan.kinds[old], int(old == 0)
     n, p, states, tracked = len(flat), len(y), plan.whiten.shape[2], loadings.of_state.shape[2]
     factor, whiten, backward, known = plan.factor[new], plan.whiten[new], len(plan.back) > 0, 2 * n + p
@@ -253,7 +254,7 @@ def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y
     return lost
 
 
-@bare_kernel
+@routine
 def _same_factor(plan: Plan, one: int, other: int) -> bool:
     n = plan.kinds.shape[1]
     for state in range(n):
@@ -268,7 +269,7 @@ def _same_factor(plan: Plan, one: int, other: int) -> bool:
 
 @bare_kernel
 def extend(
-    loadings: Loadings, plan: Plan, work: Workspace, cursor: Ints, y: Floats, first: Bools, slots: Ints, leftover: int
+    loadings: Loadings, plan: Plan, work: Workspace, cursor: Ints, y: Floats, first: Bools, slots: Ints, leftover: Kind
 ) -> int:
     """Give each row its slot, until the plan is full. Returns the number of rows done."""
     slot, done = cursor[CURRENT], len(y)

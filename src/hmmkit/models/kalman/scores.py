@@ -7,10 +7,12 @@ state x is the sum of r' smoothed(x) + d smoothed(x) / d offset.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from hmmkit.core.arrays import Floats
 from hmmkit.models.kalman.passes import Rows, earlier_sources, end_sources, replaced
 from hmmkit.models.kalman.plan import FINITE, IMPLIED, Plan
-from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, multiply, transpose
+from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, multiply, routine, transpose
 
 # The (n, n) matrices. Those before TERMS are one row's shares of the sums.
 COV, CURVE, STEIN, TERMS = 0, 1, 2, 3
@@ -44,7 +46,7 @@ class Sums(NamedTuple):
     value_stein: Floats  # (p, n)
 
 
-@bare_kernel
+@routine
 def _enter(plan: Plan, slot: int, scratch: Scratch) -> None:
     """The slot's gain transposed, and the precision of its innovations."""
     whiten_t, precision = scratch.values[0], scratch.values[1]
@@ -56,7 +58,7 @@ def _enter(plan: Plan, slot: int, scratch: Scratch) -> None:
     multiply(precision, plan.whiten[slot], whiten_t)
 
 
-@bare_kernel
+@routine
 def _matrices(system: Both, plan: Plan, slot: int, scratch: Scratch) -> bool:
     """One row's terms, and the recursions taken back past it. Returns whether any of them changed.
 
@@ -92,7 +94,7 @@ def _matrices(system: Both, plan: Plan, slot: int, scratch: Scratch) -> bool:
     return earlier_sources(plan, slot, square[SOURCES], half, new) | changed
 
 
-@bare_kernel
+@routine
 def _add_terms(sums: Sums, scratch: Scratch, weight: float, first: bool, last: bool) -> None:
     add(sums.cov[1 - last], weight, scratch.square[COV])
     add(sums.curve[1 - first], weight, scratch.square[CURVE])
@@ -105,14 +107,14 @@ def _add_terms(sums: Sums, scratch: Scratch, weight: float, first: bool, last: b
 def score(system: Both, plan: Plan, rows: Rows, weights: Floats, slopes: Floats, sums: Sums, scratch: Scratch) -> None:
     """Add to the sums, put each row's r for the states in `slopes`, and that for the values in its innovations."""
     by_mean, by_state, by_value = scratch.state_rows[0], scratch.state_rows[1], scratch.value_row
-    entered, settled, waiting = -1, False, 0.0
+    entered, settled, waiting, inner = -1, False, 0.0, np.False_
     for t in range(len(rows.y) - 1, -1, -1):
         slot, first, last = rows.slots[t], rows.first[t], rows.first[t + 1]
         if settled and slot == entered and not (first or last):
             waiting += weights[t]
         else:
             if waiting:
-                _add_terms(sums, scratch, waiting, False, False)
+                _add_terms(sums, scratch, waiting, inner, inner)
             if last:
                 end_sources(plan, slot, FINITE, scratch.square[SOURCES])
                 for carried in range(BY_MEAN, AHEAD + 1):
@@ -132,4 +134,4 @@ def score(system: Both, plan: Plan, rows: Rows, weights: Floats, slopes: Floats,
         for i in range(rows.y.shape[1]):
             rows.innovations[t, i] = by_value[0, i]
     if waiting:
-        _add_terms(sums, scratch, waiting, False, False)
+        _add_terms(sums, scratch, waiting, inner, inner)

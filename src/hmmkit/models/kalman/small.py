@@ -21,6 +21,13 @@ def bare_kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def routine(function: Callable[..., Any]) -> Any:
+    """A bare kernel that only kernels call. Taking records apart for Python would be most of its compile time."""
+    compiled = bare_kernel(function)
+    compiled.targetoptions["no_cpython_wrapper"] = True
+    return compiled
+
+
 def wide(size: int) -> int:
     return -(-size // RUN) * RUN
 
@@ -48,7 +55,7 @@ def _factor_each(stack: Floats) -> None:
         factorise(stack[index])
 
 
-@bare_kernel
+@routine
 def factorise(matrix: Floats) -> None:
     """`lower_factor` in place."""
     n = len(matrix)
@@ -65,7 +72,7 @@ def factorise(matrix: Floats) -> None:
             matrix[i, j], matrix[j, i] = 0.0 if pivot == 0 else left / pivot, 0.0
 
 
-@bare_kernel
+@routine
 def multiply(out: Floats, left: Floats, right: Floats) -> None:
     """out = left @ right. `out` and `right` set the sizes, so `left` may have rows and columns to spare."""
     for i in range(len(out)):
@@ -76,7 +83,7 @@ def multiply(out: Floats, left: Floats, right: Floats) -> None:
             store(out, i, c, total)
 
 
-@bare_kernel
+@routine
 def add_product(out: Floats, weight: float, left: Floats, right: Floats) -> None:
     """out += weight * left @ right"""
     for i in range(len(out)):
@@ -87,28 +94,28 @@ def add_product(out: Floats, weight: float, left: Floats, right: Floats) -> None
             store(out, i, c, load_run(out, i, c) + total * weight)
 
 
-@bare_kernel
+@routine
 def add(out: Floats, weight: float, matrix: Floats) -> None:
     for i in range(len(out)):
         for c in range(0, out.shape[1], RUN):
             store(out, i, c, load_run(out, i, c) + load_run(matrix, i, c) * weight)
 
 
-@bare_kernel
+@routine
 def assign(out: Floats, matrix: Floats) -> None:
     for i in range(len(out)):
         for c in range(0, out.shape[1], RUN):
             store(out, i, c, load_run(matrix, i, c))
 
 
-@bare_kernel
+@routine
 def clear(out: Floats) -> None:
     for i in range(len(out)):
         for c in range(out.shape[1]):
             out[i, c] = 0.0
 
 
-@bare_kernel
+@routine
 def transpose(out: Floats, matrix: Floats) -> None:
     for i in range(len(out)):
         for j in range(len(matrix)):

@@ -16,6 +16,7 @@ from hmmkit.models.kalman.plan import (
     N_SLOTS,
     SEEN,
     STEADY,
+    Kind,
     Loadings,
     empty_plan,
     extend,
@@ -49,7 +50,7 @@ def _loadings(model: Any) -> Loadings:
 class Sweep:
     """A filter that takes rows as they come. With `backward` it keeps all that a backward pass needs."""
 
-    def __init__(self, model: Any, n_rows: int, backward: bool = False, leftover: int = FINITE) -> None:
+    def __init__(self, model: Any, n_rows: int, backward: bool = False, leftover: Kind = FINITE) -> None:
         self.model, self.backward, self.leftover = model, backward, leftover
         n, p = self.n, self.p = model.n_states, len(model.observation)
         self.loadings, self.work = _loadings(model), workspace(n, p, backward)

@@ -36,7 +36,7 @@ def _all_numbers(values: Any) -> bool:
 
 
 class Call:
-    """A user's function, which is also given the row's number `t` and its `inputs` if it has parameters of those names."""
+    """A user's function, which is also given the row's number `t` and its `inputs` if it asks for them by name."""
 
     def __init__(self, role: str, function: Callable[..., Any], arguments: tuple[str, ...]) -> None:
         self.role, self.function = role, function

@@ -59,7 +59,7 @@ def _multiply(table: Floats, logs: Floats) -> tuple[float, float, float]:
 
 @kernel
 def _systematic(weights: Floats, total: float, offset: float, count: int) -> Ints:
-    """Each particle marks where its copies begin and later marks overwrite earlier ones, so no branch is mispredicted."""
+    """Each particle marks where its copies begin, over any earlier mark, so there is no branch to mispredict."""
     chosen, scale, passed, last = np.zeros(count + 1, np.int64), count / total, offset, 0
     for i in range(len(weights)):
         chosen[min(int(passed), count)] = i

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hmmkit.core.arrays import Bools, Floats
 from hmmkit.models.kalman.plan import LOG_ROOT_TWO_PI
-from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, factorise, multiply
+from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, factorise, multiply, routine
 
 
 class Bank(NamedTuple):
@@ -55,7 +55,7 @@ class Pair(NamedTuple):
     errors: Floats  # (2, 1, p): the innovations, and those times the precision
 
 
-@bare_kernel
+@routine
 def invert(cov: Floats, root: Floats, out: Floats) -> float:
     """A generalised inverse. `cov` and `root` are overwritten. Returns the log-density at the mean."""
     factorise(cov)
@@ -74,7 +74,7 @@ def invert(cov: Floats, root: Floats, out: Floats) -> float:
     return height
 
 
-@bare_kernel
+@routine
 def dot(left: Floats, right: Floats) -> float:
     total = 0.0
     for i in range(len(left)):
@@ -83,7 +83,7 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@bare_kernel
+@routine
 def kalman_step(bank: Bank, block: Block, track: Track, pair: Pair, t: int, i: int, j: int) -> float:
     """From regime i to regime j at row t of the block. Returns the row's log-density."""
     move, before = j + len(bank.observation) * block.first[t], (block.begin + t - 1) % len(track.logs)
@@ -122,7 +122,7 @@ def kalman_step(bank: Bank, block: Block, track: Track, pair: Pair, t: int, i: i
     return height - 0.5 * dot(error, pair.errors[1])
 
 
-@bare_kernel
+@routine
 def normalise(logs: Floats, best: bool) -> float:
     """Turn logs into shares, or with `best` give the largest everything. Returns the log of their total."""
     top, leader, total = -inf, 0, 0.0
@@ -137,7 +137,7 @@ def normalise(logs: Floats, best: bool) -> float:
     return top + log(total) if total else -inf
 
 
-@bare_kernel
+@routine
 def merge(shares: Floats, means: Floats, covs: Floats, mean: Floats, cov: Floats) -> None:
     """The mean and covariance of a mixture. `means` is overwritten."""
     clear(mean)

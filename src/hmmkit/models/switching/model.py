@@ -1,22 +1,24 @@
 """The switching linear dynamical system."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 
 from hmmkit.chains.markov import Markov
-from hmmkit.core.arrays import Floats, Seed, Statistics, add_statistics
+from hmmkit.core.arrays import Floats, Ints, Seed, Statistics, add_statistics
 from hmmkit.core.constraints import Constraint
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
 from hmmkit.core.parts import Part, Path
+from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Graph
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import RegimeMoments, StateForecast, checked_size, future_inputs
+from hmmkit.models.hmm import checked_count
 from hmmkit.models.kalman.drawing import draw_paths, normal_draws
 from hmmkit.models.kalman.equations import EQUATIONS
 from hmmkit.models.kalman.model import LinearGaussian, require_complete
@@ -24,7 +26,9 @@ from hmmkit.models.kalman.queries import blank_rows, row_moments
 from hmmkit.models.kalman.small import lower_factor
 from hmmkit.models.kalman.starts import data_scales, guessed
 from hmmkit.models.simulation import Simulation
-from hmmkit.models.switching.sweep import Sweep, SwitchingReading, mixed
+from hmmkit.models.switching.sweep import Sweep, SwitchingReading, history_moves, mixed
+
+MOST_HISTORIES = 256
 
 
 class SwitchingSimulation(Simulation):
@@ -37,8 +41,10 @@ class SwitchingSimulation(Simulation):
 class SwitchingLinear(Part):
     """A Markov chain of regimes, each a LinearGaussian. Row t's regime picks the move into its state, and its values.
 
-    Exact inference takes time exponential in the length. The filter and the likelihood are GPB2's (Kim's), the smoother
-    is expectation correction, and `fit` maximises that likelihood. All are exact for one regime.
+    Exact inference takes time exponential in the length. The filter is the generalised pseudo-Bayesian one, which keeps
+    a Gaussian for each history of `memory` regimes: 1 is Kim's filter (GPB2), and each one more multiplies the time by
+    K and comes closer. The default is 2 for up to four regimes, and 1 for more. The smoother is expectation correction,
+    and `fit` maximises the filter's likelihood. All are exact for one regime.
 
     `chain` is a Markov chain, or for a template a number of regimes. `shared` names the parameters that all the systems
     have in common, such as "observation_cov". The systems need a proper start and noise in every column.
@@ -46,7 +52,9 @@ class SwitchingLinear(Part):
 
     chain: Any
     systems: Any
+    _: KW_ONLY
     shared: Any = ()
+    memory: Any = None
     columns: Any = None
 
     def settle(self) -> None:
@@ -60,6 +68,11 @@ class SwitchingLinear(Part):
             raise ModelError(f"systems must be a list of LinearGaussian models, not {self.systems!r:.80}")
         if len(self.systems) != chain.n_states:
             raise ModelError(f"the chain has {chain.n_states} states, but there are {len(self.systems)} systems")
+        fields["memory"] = checked_count(
+            "memory", 1 + (1 < chain.n_states <= 4) if self.memory is None else self.memory
+        )
+        if self.memory > MOST_HISTORIES or chain.n_states**self.memory > MOST_HISTORIES:
+            raise ModelError(f"{chain.n_states} regimes with memory={self.memory} make over {MOST_HISTORIES} histories")
         fields["shared"], leader = forms.as_names("shared", self.shared) or (), self.systems[0]
         fields["columns"] = forms.as_names("columns", self.columns) or leader.columns
         if unknown := set(self.shared) - set(leader.parameter_names()):
@@ -132,7 +145,7 @@ class SwitchingLinear(Part):
     def filter(self, data: Any) -> Any:
         """The `regimes`' probabilities and the state's `mean` and `cov` at each row, given the rows up to it."""
         reading, sweep = self._swept(data)
-        return self._per_row(reading, mixed(*sweep.by_regime()))
+        return self._per_row(reading, sweep.overall(*sweep.by_history()))
 
     def smooth(self, data: Any) -> Any:
         """The same, given all the rows."""
@@ -153,38 +166,47 @@ class SwitchingLinear(Part):
         return reading.data.one_or_each([self._forecast(*each) for each in zip(ends, coming, strict=True)])
 
     def _forecast(self, last: list[Floats], inputs: Floats) -> StateForecast:
-        systems, blank = self.systems, blank_rows(inputs, len(self.systems[0].observation))
-        regimes, means, covs = Sweep(self, blank, True, before=last).by_regime()
-        each = [row_moments(system, means[:, j], covs[:, j], inputs) for j, system in enumerate(systems)]
-        rows = mixed(regimes, *(np.stack(values, 1) for values in zip(*each, strict=True)))
-        n, graph = means.shape[2], Graph(np.exp(last[0]), self.chain.transitions)
+        blank = blank_rows(inputs, len(self.systems[0].observation))
+        sweep = Sweep(self, blank, True, before=last)
+        shares, means, covs = sweep.by_history()
+        each = [row_moments(system, means[:, j], covs[:, j], inputs) for j, system in enumerate(sweep.systems)]
+        rows = mixed(shares, *(np.stack(values, 1) for values in zip(*each, strict=True)))
+        graph = Graph(np.exp(last[0]) / np.exp(last[0]).sum(), history_moves(self)[:-1])
 
         def draw(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
             which = random_walk(graph, np.arange(count + 1) * (len(inputs) + 1), rng).reshape(count, -1)
-            before = last[1][which[:, 0], 0, :n]
-            for j in range(len(systems)):
+            before = last[1][which[:, 0], 0, : sweep.n]
+            for j in range(sweep.k):
                 paths = np.flatnonzero(which[:, 0] == j)
-                before[paths] += normal_draws(last[2][j, :, :n], paths.shape, rng)
-            return draw_paths(systems, which[:, 1:], inputs, blank.first, before, rng)
+                before[paths] += normal_draws(last[2][j, :, : sweep.n], paths.shape, rng)
+            return draw_paths(self.systems, which[:, 1:] % sweep.size, inputs, blank.first, before, rng)
 
-        return StateForecast(mixed(regimes, means, covs), lambda: rows, draw)
+        return StateForecast(sweep.overall(shares, means, covs), lambda: rows, draw)
 
     def simulate(self, length: Any, *, rng: Seed = None) -> SwitchingSimulation:
         """`states`, `observations` and `regimes`. Give a table of inputs in place of a length."""
         require_complete(self)
         data, inputs, offsets = forms.rows_to_simulate(length, self.systems[0].inputs)
-        generator = np.random.default_rng(rng)
-        which = random_walk(self.chain.graph(None), offsets, generator)
-        (states,), (values,) = draw_paths(self.systems, which[None], inputs, forms.firsts(offsets), None, generator)
+        which, states, values = self._drawn(inputs, offsets, np.random.default_rng(rng))
         result = SwitchingSimulation(*forms.simulation(data, states, values, self.columns))
         result.regimes = forms.in_input_order(data, self._named(which))
         return result
+
+    def _drawn(self, inputs: Floats, offsets: Ints, rng: np.random.Generator) -> tuple[Ints, Floats, Floats]:
+        which = random_walk(self.chain.graph(None), offsets, rng)
+        (states,), (values,) = draw_paths(self.systems, which[None], inputs, forms.firsts(offsets), None, rng)
+        return which, states, values
+
+    def simulated_like(self, data: Any, rng: np.random.Generator) -> Sequences:
+        """New values for the data's own sequences, inputs and gaps, as a bootstrap needs."""
+        reading = self.prepare(data)
+        return reading.replaced(self._drawn(reading.observed.inputs, reading.data.offsets, rng)[2])
 
     def opened(self) -> Self:
         return self.with_values(chain=self.chain.opened(), systems=tuple(system.opened() for system in self.systems))
 
     def starts(self, data: Any, rng: np.random.Generator) -> list[Self]:
-        """Complete models for a fit to start from. Regimes that began alike would stay alike, so their noises differ."""
+        """Complete models for a fit to start from. Their regimes differ in noise, since equal ones would stay so."""
         reading, size = self.prepare(data), len(self.systems)
         templates, scales, found = [s.sized(reading) for s in self.systems], data_scales(reading.observed), []
         for number in range(8):

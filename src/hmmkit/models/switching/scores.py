@@ -8,7 +8,7 @@ turns those into derivatives in the offsets of its two equations, stacked as z =
 from typing import NamedTuple
 
 from hmmkit.core.arrays import Floats
-from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, multiply, transpose
+from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, multiply, routine, transpose
 from hmmkit.models.switching.filtering import Bank, Block, Pair, Track, dot, kalman_step
 
 
@@ -38,17 +38,17 @@ class Scratch(NamedTuple):
     gain_t: Floats  # (n, p)
 
 
-@bare_kernel
+@routine
 def _add_outer(
     out: Floats, share: float, level: float, own: Floats, passed: Floats, own2: Floats, passed2: Floats
 ) -> None:
-    """The products of first derivatives in a second one. Each is the pair's `own` plus what later rows have `passed`."""
+    """The products of first derivatives in a second one. Each is the pair's `own` plus what later rows `passed`."""
     for a in range(len(out)):
         for b in range(out.shape[1]):
             out[a, b] += share * ((level * own[0, a] + passed[0, a]) * own2[0, b] + own[0, a] * passed2[0, b])
 
 
-@bare_kernel
+@routine
 def _back_through_pair(
     bank: Bank,
     block: Block,

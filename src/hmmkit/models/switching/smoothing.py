@@ -8,7 +8,7 @@ from math import inf, sqrt
 from typing import NamedTuple
 
 from hmmkit.core.arrays import Floats
-from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, factorise, multiply
+from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, factorise, multiply, routine
 from hmmkit.models.switching.filtering import Bank, Block, Track, dot, invert, merge, normalise
 
 
@@ -26,7 +26,7 @@ class Scratch(NamedTuple):
     row: Floats  # (1, n)
 
 
-@bare_kernel
+@routine
 def _place_points(mean: Floats, cov: Floats, root: Floats, points: Floats) -> None:
     assign(root, cov)
     factorise(root)
@@ -35,7 +35,7 @@ def _place_points(mean: Floats, cov: Floats, root: Floats, points: Floats) -> No
             points[k, 0, c] = mean[0, c] + (1 - 2 * (k % 2)) * sqrt(len(cov)) * root[c, k // 2]
 
 
-@bare_kernel
+@routine
 def _pairs_into(bank: Bank, block: Block, track: Track, work: Scratch, t: int, j: int) -> None:
     """The pairs that end in regime j at row t of the block."""
     before, size, count = block.begin + t - 1, len(bank.observation), len(work.points)
