@@ -70,6 +70,19 @@ CASES = {
     "controlled": lambda: on_table(hk.Controlled({"a": P2, "b": P2[::-1]}, by="word", taken="after"), normal()),
     "continuous": lambda: on_table(hk.ContinuousTime([[0, 0.5], [0.2, 0]]), normal()),
     "named time": lambda: on_table(hk.ContinuousTime([[0, 0.5], [0.2, 0]], time="t"), normal()),
+    "mixture": lambda: simulated(hk.Markov(P2), hk.Mixture([normal(), hk.StudentT([3, -2], 1, 5)], weights=P2)),
+    "track": lambda: simulated(
+        hk.Markov(P2),
+        {"step": hk.ZeroInflated(hk.Gamma([1, 5], [1, 2]), [0.2, 0.01]), "turn": hk.VonMises([3, 0], [1, 4])},
+    ),
+    "regression": lambda: (
+        hk.fit(table(), 2, emission=hk.Regression(hk.Normal(), mean="~ x + lag(y)"), columns="y", restarts=1).model,
+        table(),
+    ),
+    "count regression": lambda: (
+        hk.fit(table(), 2, emission=hk.Regression(hk.Poisson(), rate="~ x"), columns="n", restarts=1).model,
+        table(),
+    ),
     "returns": lambda: on_table(hk.Markov(P2), normal(), ("log_return(close)",)),
     "autoregression": lambda: (hk.HMM(hk.Markov(P2), autoregression()), table()["y"].to_numpy()),
     "hamilton": lambda: on_table(hk.Markov(P2), autoregression(deviations=True)),

@@ -10,6 +10,7 @@ from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.forms import factorise
+from hmmkit.core.lagged import Lagged
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.subsets import Subset
 from hmmkit.emissions.by_column import ByColumn
@@ -54,7 +55,8 @@ def rows_of(source: Any, data: Any, sequence: Any = None, most_rows: int | None 
     """`data`, or else the fit's own. `sequence` picks one by id or position."""
     if data is None and (data := getattr(source, "data", None)) is None:
         raise DataError("this picture needs data: pass it after the model, or pass a fit")
-    whole = Sequences.of(getattr(data, "whole", data) if hasattr(data, "lag") else data, _chain(source))
+    whole = Sequences.of(data, _chain(source))
+    whole = whole.whole if isinstance(whole, Lagged) else whole
     if sequence is None:
         return InOrder(whole, most_rows=most_rows)
     if whole.ids is not None and sequence in whole.ids:
