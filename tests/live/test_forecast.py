@@ -68,7 +68,11 @@ def test_draws_agree_with_the_states_means_and_quantiles(name):
         if ahead.symbols is not None:
             np.testing.assert_allclose((drawn[:, :, None] == ahead.symbols).mean(0), ahead.probabilities, atol=0.015)
             continue
-        assert (abs(drawn.mean(0) - ahead.mean) < 4.5 * drawn.std(0) / count**0.5).all()
+        if column == "turn":
+            assert (abs(np.sin(drawn - ahead.mean).mean(0)) < 0.03).all()
+            assert (np.cos(drawn - ahead.mean).mean(0) > 0).all()
+        else:
+            assert (abs(drawn.mean(0) - ahead.mean) < 4.5 * drawn.std(0) / count**0.5).all()
         for q in (0.1, 0.7):
             assert ((drawn < ahead.quantile(q)).mean(0) < q + 0.02).all()
             assert ((drawn <= ahead.quantile(q)).mean(0) > q - 0.02).all()

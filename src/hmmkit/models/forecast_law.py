@@ -19,6 +19,7 @@ from hmmkit.core.terms import Computed
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.emissions.autoregression import Autoregression, VectorAutoregression
 from hmmkit.emissions.by_column import ByColumn
+from hmmkit.emissions.circular import VonMises, WrappedCauchy
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.forecast_rows import Horizon
 from hmmkit.models.stream_rows import TIMES, UNNAMED, Cells, as_sequences, lowered, uses_times
@@ -130,6 +131,8 @@ class Outlook:
         family = piece.family
         if symbols_of(family) is not None:
             return (self.probabilities(piece) @ _as_numbers(family.symbols))[:, None]
+        if is_angular(family):
+            return self._completed(self._unknown(piece), piece, lambda drawn: np.angle(np.exp(1j * drawn).sum(0)))
         if family is self.model.emission and isinstance(family, Autoregression | VectorAutoregression):
             return np.vstack([self.of(sequence)._linear_mean() for sequence in range(len(self.horizon.kept))])
         try:
@@ -252,6 +255,11 @@ class Outlook:
 
 def symbols_of(family: Any) -> tuple[Hashable, ...] | None:
     return getattr(family, "symbols", None)
+
+
+def is_angular(family: Any) -> bool:
+    """Whether the values are directions, whose mean is not their average."""
+    return isinstance(family, VonMises | WrappedCauchy) or any(is_angular(child) for _, child in family.children())
 
 
 def is_numeric(family: Any) -> bool:

@@ -8,6 +8,7 @@ from hmmkit.core.arrays import Floats, ratio
 from hmmkit.learn.result import Fit
 from hmmkit.learn.uncertainty import MOST_PARAMETERS
 from hmmkit.models.display import Grid, counted
+from hmmkit.models.forecast_law import is_angular
 from hmmkit.models.hmm import HMM
 from hmmkit.plot.continuous import smoothed
 from hmmkit.plot.rows import InOrder, Variable, decoded
@@ -46,7 +47,7 @@ def _profile(own: Variable, laws: Floats) -> Profile:
         likeliest = ([(symbols[m], law[m]) for m in np.argsort(-law)[:3] if law[m] >= 0.005] for law in shares)
         cells = [", ".join(f"{symbol!r} {share:.0%}" for symbol, share in top) for top in likeliest]
         return Profile(cells, [f"{own.title} is most often {cell}" for cell in cells])
-    if type(own.family).__name__ in ("VonMises", "WrappedCauchy"):
+    if is_angular(own.family):
         arrow = ratio(np.exp(1j * values) @ laws, totals)
         cells = [f"{np.angle(a):.2f} (resultant length {abs(a):.2f})" for a in arrow]
         return Profile(cells, [f"{own.title} points towards {cell}" for cell in cells])
