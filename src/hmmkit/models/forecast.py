@@ -115,13 +115,13 @@ class Forecast:
         if checked_count("count", count) * self.steps > MOST_CELLS:
             raise ModelError(f"{count:,} paths of {self.steps:,} steps are more than {MOST_CELLS:,} rows")
         states, rows = self._outlook.simulate(int(count), np.random.default_rng(rng))
-        if self._column is not None:
+        if self._column is not None or (isinstance(rows, dict) and len(rows) == 1):
             own = isinstance(rows, dict)
             rows = rows[self.columns[0]] if own else rows.reshape(*states.shape, -1)[:, :, self._column]
         return Simulation(self.model.state_names(states), rows)
 
     def sample(self, count: int, *, rng: Seed = None) -> Any:
-        """Whole future paths of rows: (count, steps), (count, steps, D), or a dict of them for a dict of families."""
+        """Whole future paths of rows: (count, steps), (count, steps, D), or a dict of them for several families."""
         return self.simulate(count, rng=rng).observations
 
     def table(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
