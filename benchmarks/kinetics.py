@@ -1,6 +1,6 @@
 """Kinetics beside deeptime: `python benchmarks/kinetics.py [fit] [posterior] [analysis] [sparse]`.
 
-The data is the simulated double-well trajectory that comes with deeptime, and a ten times longer run of its chain.
+The data is the simulated double-well trajectory that comes with deeptime, and a ten times longer run of its fitted chain.
 """
 
 import sys
@@ -25,7 +25,7 @@ WELL = double_well_discrete()
 SHORT = WELL.dtraj.astype(np.int64)
 DATA = {
     "double well": SHORT,
-    "ten times longer": hk.Markov(WELL.transition_matrix).simulate(10 * len(SHORT), start=65, rng=0),
+    "ten times longer": hk.fit_chain(SHORT, reversible=True).model.simulate(10 * len(SHORT), rng=0),
 }
 
 
@@ -59,12 +59,12 @@ def fit():
 def posterior():
     """Both use every tenth row. The effective sample size is that of the slowest timescale, by one estimator."""
     rows = []
-    for (name, x), draws in zip(DATA.items(), (1000, 300), strict=True):
+    for (name, x), draws in zip(DATA.items(), (1000, 500), strict=True):
         start = init.discrete.metastable_from_data([x], 2, LAG)
         start = MaximumLikelihoodHMM(start, lagtime=LAG, stride=LAG).fit_fetch([x])
-        sample = partial(hk.sample_posterior, x, hk.fit(x, converted(start)).model, burn_in=20, chains=1)
+        sample = partial(hk.sample_posterior, x, hk.fit(x, converted(start)).model, burn_in=20)
         sample(draws=4)
-        post, quick = timed(partial(sample, draws=draws))
+        post, quick = timed(partial(sample, draws=draws // 4))
         peer, slow = timed(
             lambda x=x, s=start, n=draws: BayesianHMM(s, n, stride=LAG).fit([x], n_burn_in=20).fetch_model()
         )

@@ -10,21 +10,38 @@ import numpy as np
 from hmmkit.core.arrays import Floats
 from hmmkit.core.compiling import inlined, kernel
 
-# States removed between two matrix products.
-PANEL = 48
+# Large matrices lose this many states at a time, by matrix products. A power of two.
+PANEL = 64
 
 
 def reduced(matrix: Floats) -> Floats | None:
     """The reduction of a dense matrix, whose diagonal is not read. None if some state never reaches the root."""
-    work, size = np.array(matrix, float, order="C"), len(matrix)
-    for begin in range(0, size, PANEL):
-        end = size if size - begin <= 2 * PANEL else begin + PANEL
-        if not remove_states(work, begin, end):
+    work = rest = np.array(matrix, float, order="C")
+    while len(rest) > 2 * PANEL:
+        # Among the states of the panel, all the later ones count as a single root.
+        head = rest[: PANEL + 1, : PANEL + 1].copy()
+        head[:PANEL, PANEL] = rest[:PANEL, PANEL:].sum(1)
+        if not remove_states(head):
             return None
-        if end == size:
-            break
-        work[end:, end:] += work[end:, begin:end] @ work[begin:end, end:]
+        head = rest[:PANEL, :PANEL] = head[:PANEL, :PANEL]
+        leaving = head.diagonal()[:, None]
+        jumps = rest[:PANEL, PANEL:] = _all_powers(np.tril(head, -1) / leaving) @ (rest[:PANEL, PANEL:] / leaving)
+        entries = rest[PANEL:, :PANEL] = rest[PANEL:, :PANEL] @ _all_powers(np.triu(head, 1))
+        rest = rest[PANEL:, PANEL:]
+        rest += entries @ jumps
+    if not remove_states(tail := np.ascontiguousarray(rest)):
+        return None
+    rest[:] = tail
     return work
+
+
+def _all_powers(triangle: Floats) -> Floats:
+    """(I - N)^-1 for a strictly triangular panel N, as (I + N)(I + N^2)(I + N^4)..., which never subtracts."""
+    total = triangle + np.eye(PANEL)
+    for _ in range(PANEL.bit_length() - 2):
+        triangle = triangle @ triangle
+        total += total @ triangle
+    return total
 
 
 @inlined
@@ -35,10 +52,10 @@ def _add_multiple(row: Floats, factor: float, other: Floats) -> None:
 
 
 @kernel
-def remove_states(work: Floats, begin: int, end: int) -> bool:
-    """Remove states begin to end, leaving the block below and right of them for the caller to update."""
+def remove_states(work: Floats) -> bool:
+    """Reduce a matrix in place. False if some state never reaches the root."""
     size = len(work)
-    for k in range(begin, min(end, size - 1)):
+    for k in range(size - 1):
         jumps, leaving = work[k, k + 1 :], 0.0
         for j in range(len(jumps)):
             leaving += jumps[j]
@@ -47,11 +64,8 @@ def remove_states(work: Floats, begin: int, end: int) -> bool:
         for j in range(len(jumps)):
             jumps[j] /= leaving
         work[k, k] = leaving
-        for i in range(k + 1, end):
+        for i in range(k + 1, size):
             _add_multiple(work[i, k + 1 :], work[i, k], jumps)
-    for i in range(end, size):
-        for k in range(begin, end):
-            _add_multiple(work[i, k + 1 : end], work[i, k], work[k, k + 1 : end])
     return True
 
 

@@ -10,6 +10,7 @@ from hmmkit.core.errors import ModelError
 from hmmkit.kinetics.matrices import (
     DENSE_UP_TO,
     Matrix,
+    compressed,
     dense,
     factorised,
     fills_in,
@@ -28,9 +29,24 @@ def balancing_law(matrix: Matrix) -> Floats | None:
     """A positive stationary law with which the matrix is in detailed balance, if there is one."""
     if ((matrix != 0) != (matrix.T != 0)).sum():
         return None
-    law = some_stationary_law(matrix)
+    law = _law_along_tree(matrix) if matrix.shape[0] > DENSE_UP_TO else None
+    law = some_stationary_law(matrix) if law is None else law
     flows = matrix * law[:, None]
-    return law if law.all() and (abs(flows - flows.T) - 1e-8 * flows).max() <= 0 else None
+    return law if law.all() and ((1 - 1e-8) * flows > flows.T).sum() == 0 else None
+
+
+def _law_along_tree(matrix: Matrix) -> Floats | None:
+    """What balance along a spanning tree implies, which needs no linear solve. None if the states are not all joined."""
+    from scipy.sparse.csgraph import breadth_first_order
+
+    reached, parent = breadth_first_order(compressed(matrix), 0)
+    if len(reached) < len(parent):
+        return None
+    child, parent = np.arange(len(parent)), np.maximum(parent, 0)
+    log_law = np.append(0, np.log(matrix[parent[1:], child[1:]] / matrix[child[1:], parent[1:]]))
+    while parent.any():
+        log_law, parent = log_law + log_law[parent], parent[parent]
+    return (law := np.exp(log_law - log_law.max())) / law.sum()
 
 
 def eigenvalues(matrix: Matrix, count: int) -> Floats:
@@ -66,7 +82,7 @@ def _decompose(matrix: Matrix, count: int, vectors: bool) -> tuple[Floats, Any]:
         # This has the same eigenvalues, and is symmetric.
         matrix = with_entries(matrix, np.sqrt(flat(matrix)) * np.sqrt(mirrored(matrix)))
     found = None
-    if size > DENSE_UP_TO and count < size / 20 and (law is None or not is_dense(matrix)):
+    if size > DENSE_UP_TO and count < size / 20 and (law is None or not is_dense(matrix) or size > 2000):
         found = _iterated(matrix, count, law is not None, rightmost=vectors)
     if found is None:
         if size > MOST_DENSE:
@@ -111,7 +127,7 @@ def _iterated(matrix: Matrix, count: int, symmetric: bool, rightmost: bool) -> t
 def _spreaders(matrix: Matrix, symmetric: bool, rightmost: bool) -> list[tuple[Any, str]]:
     """Operators with the matrix's eigenvectors, quickest first, and which end of their spectrum is wanted."""
     plain = (matrix.__matmul__, ("LA" if symmetric else "LR") if rightmost else "LM")
-    if symmetric and not fills_in(matrix):
+    if symmetric and not is_dense(matrix) and not fills_in(matrix):
         from scipy.sparse import eye_array
 
         edge = (1 + 1e-6) * eye_array(matrix.shape[0])

@@ -30,7 +30,7 @@ def _objective(matrix: Floats, counts: Floats, firsts: Floats, work: Floats, law
             work[i, j] = matrix[i, j]
             if counts[i, j] > 0 and matrix[i, j] > 0:
                 total += counts[i, j] * np.log(matrix[i, j])
-    if not remove_states(work, 0, len(law)):
+    if not remove_states(work):
         return -np.inf
     balance(work, law)
     for i in range(len(law)):

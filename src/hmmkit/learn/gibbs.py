@@ -1,8 +1,10 @@
 """`sample_posterior`: Gibbs sampling by forward filtering and backward sampling (Chodera et al., 2011)."""
 
+import threading
 import warnings
 from collections.abc import Iterator
-from itertools import count, islice
+from copy import copy
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,13 @@ import numpy as np
 from hmmkit.chains.higher_order import HigherOrder
 from hmmkit.chains.markov import Markov
 from hmmkit.chains.markov_analysis import whole_number
-from hmmkit.core.arrays import Seed, Statistics
+from hmmkit.core.arrays import Floats, Seed, Statistics
 from hmmkit.core.domains import flat_entries
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.priors import has_priors
 from hmmkit.core.space import Space
+from hmmkit.engine.cpu.threads import in_parallel
 from hmmkit.learn.fit import fit
 from hmmkit.learn.gibbs_conjugate import Conjugates
 from hmmkit.learn.gibbs_hamiltonian import Hamiltonian
@@ -30,6 +33,8 @@ from hmmkit.models.display import parameter_name
 from hmmkit.models.hmm import HMM
 
 MOST_VALUES = 2**29
+# From this many rows x states, a sweep is mostly kernels, so chains gain from threads of their own.
+THREADED_WORK = 100_000
 # Each chain starts from a draw that has seen this share of the evidence, so that chains start apart.
 FIRST_EVIDENCE = 0.25
 
@@ -67,27 +72,44 @@ def sample_posterior(
         model, walks = found.model, [chain_draws(found, stream) for stream in streams]
         paths: list[Path] = [("transitions",)]
         priors: dict[str, Any] = {"transitions": {"dirichlet": 0.0}}
+        threaded = False
     else:
         sampler = _Sampler(data, _started(data, model, emission, columns, lag), columns, lag, relabel)
         model, priors, paths = sampler.model, sampler.priors(), list(Space(sampler.model).blocks)
         walks = [sampler.walk(stream, burn_in) for stream in streams]
-    shapes = {
-        path: model.at(path).shape if isinstance(model.at(path), np.ndarray) else (model.at(path).nnz,)
-        for path in paths
-    }
+        threaded = sampler.work >= THREADED_WORK
+    shapes = {path: _stored_shape(model.at(path)) for path in paths}
     if (total := chains * draws * sum(int(np.prod(shape)) for shape in shapes.values())) > MOST_VALUES:
         raise ModelError(f"the draws would hold {total:,} numbers, and the limit is {MOST_VALUES:,}; take fewer")
     values = {path: np.empty((chains, draws, *shape)) for path, shape in shapes.items()}
-    # The chains advance together, so that all have finished burn-in before any draw is kept.
-    with np.errstate(all="ignore"):
-        for draw, models in zip(range(draws), islice(zip(*walks, strict=True), burn_in, None, thin), strict=False):
-            for chain, drawn in enumerate(models):
-                for path, kept in values.items():
-                    kept[chain, draw] = flat_entries(drawn.at(path)).reshape(kept.shape[2:])
+    _record(walks, values, range(burn_in, burn_in + draws * thin, thin), threaded)
     posterior = Posterior(model, values, chains, draws, priors)
     for message in posterior.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)
     return posterior
+
+
+def _stored_shape(value: Any) -> tuple[int, ...]:
+    return value.shape if isinstance(value, np.ndarray) else (value.nnz,)
+
+
+def _record(walks: list[Iterator[Any]], values: dict[Path, Floats], kept: range, threaded: bool) -> None:
+    """Run each chain, and write the parameters of its `kept` sweeps into `values`."""
+    abandoned = threading.Event()
+
+    @np.errstate(all="ignore")
+    def run(chain: int) -> None:
+        for sweep, model in zip(range(kept[-1] + 1), walks[chain], strict=False):
+            if abandoned.is_set():
+                return
+            for path, drawn in values.items() if sweep in kept else ():
+                drawn[chain, kept.index(sweep)] = flat_entries(model.at(path)).reshape(drawn.shape[2:])
+
+    try:
+        in_parallel(run, range(len(walks))) if threaded else list(map(run, range(len(walks))))
+    finally:
+        # After Ctrl-C, other threads must not run their chains to the end.
+        abandoned.set()
 
 
 def _refitted(data: Any, chain: Any, column: Any, lag: int) -> ChainFit:
@@ -152,6 +174,7 @@ class _Sampler:
             exchangeable = in_memory and problem.data.labels is None and not prepared.memory and model.n_states > 1
             self.relabelled = Relabeller(prepared, model) if relabel and exchangeable else None
         self.start, self.stats = start, stats
+        self.work = problem.data.n_rows * model.n_states if in_memory and problem.data.device == "cpu" else 0
 
     def priors(self) -> dict[str, Any]:
         found, metropolis = dict(marked_priors(self.start)), self.metropolis
@@ -160,7 +183,9 @@ class _Sampler:
         return {parameter_name(self.model, path): found[path] for path in Space(self.model).blocks}
 
     def walk(self, rng: np.random.Generator, burn_in: int) -> Iterator[Any]:
-        metropolis, conjugates = self.metropolis, self.conjugates if self.conjugates and self.conjugates.draws else None
+        # Each chain tunes its own step size, so results do not depend on how chains share threads.
+        metropolis = copy(self.metropolis)
+        conjugates = self.conjugates if self.conjugates and self.conjugates.draws else None
         point = metropolis.scattered(rng) if metropolis.space.size else None
         model = self.start if point is None else point.model
         if conjugates:
