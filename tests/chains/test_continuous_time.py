@@ -97,6 +97,12 @@ def test_dates_are_measured_in_the_unit(unit, hours):
     assert_allclose(model.loglik(table(times=dates)), model.loglik(table()), rtol=1e-12)
 
 
+def test_dates_as_text_in_a_named_column():
+    model = gaussian_model(hk.ContinuousTime(RATES, time="day"))
+    found = model.loglik(pl.DataFrame({"day": ["2020-01-31", "2020-02-03"], "x": X[:2]}))
+    assert_allclose(found, model.loglik(table(X[:2], [0, 3])), rtol=1e-12)
+
+
 def test_simulated_entry_times_are_exact():
     model = hk.HMM(hk.ContinuousTime([[0, 0.5], [0, 0]], [1, 0], exact=1), hk.Categorical(np.eye(2)))
     visits = pl.DataFrame({"id": np.repeat(np.arange(4000), 3), "t": np.tile([0, 3, 60], 4000)})

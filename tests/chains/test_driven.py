@@ -128,6 +128,9 @@ def test_simulation_keeps_the_table_and_its_order():
     assert list(rows["word"]) == ["B", "A", "A", "B", "B"]
     assert rows[list(table)].equals(table)
     assert "n" not in table
+    states, rows = model.simulate([table[:2], table[2:]], rng=0)
+    assert [list(part["word"]) for part in rows] == [["A", "B"], ["A", "B", "A"]]
+    assert list(states[1]) == ["a", "b", "a"]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +154,7 @@ def test_bad_data(chain, columns, message):
         (lambda: hk.InputDriven(2, "~ z", "stationary"), "no stationary law"),
         (lambda: hk.InputDriven(2, "~ z", allowed=[[0, 0], [1, 1]]), "allowed must be"),
         (lambda: hk.InputDriven(2, "~ open(z)"), "open"),
+        (lambda: hk.fit({"z": Z}, hk.InputDriven(2, "~ z"), emission={"z": hk.Normal()}), r"write lag\(z\)"),
         (lambda: hk.Controlled({"a": np.eye(2), "b": np.eye(3)}), r"transitions\['b'\] has shape \(3, 3\)"),
         (lambda: hk.Controlled({"a": [[0.9, 0.3], [0, 1]]}), r"transitions\['a'\] row 0 sums to 1.2"),
         (lambda: gaussian_model(hk.Controlled(MATRICES)).simulate(10), "give simulate a table"),

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import hmmkit as hk
+from hmmkit.core.space import Space
 
 X = np.array([0.3, 1.9, np.nan, 2.4, 1.1, 0.8])
 SWITCH = np.array([[0, 0.7, 0.3], [0.4, 0, 0.6], [0.9, 0.1, 0]])
@@ -70,6 +71,7 @@ def test_state_that_is_never_left():
         return stats.poisson.sf(rows - 2, 2) if rows == len(path) else stats.poisson.pmf(rows - 1, 2)
 
     check_queries(model, X, weight)
+    assert Space(model.chain).size == 1
 
 
 def by_segments(model, x, combine):

@@ -36,6 +36,8 @@ def levels_with(value):
         (lambda: hk.HMM(STICKY, hk.Poisson()), "needs values for rate"),
         (lambda: COUNTS.simulate(0), "length must be"),
         (lambda: COUNTS.simulate(2.5), "length must be"),
+        (lambda: COUNTS.simulate([5, 6]), "one length, a table or Sequences"),
+        (lambda: COUNTS.best_paths([1] * 100, 10**9), "may be at most"),
         (lambda: COUNTS.best_paths([1, 2], 0), "count must be"),
         (lambda: COUNTS.loglik([1, 2], per="row"), "per must be"),
     ],

@@ -33,7 +33,7 @@ def test_tree_rings_decoding():
 
 
 def test_tree_rings_every_path():
-    paths = RINGS.best_paths(SIZES, 100)
+    paths = RINGS.best_paths(SIZES, 10**12)
     assert ["".join(path.states) for path in paths[:4]] == ["CCCH", "CHCH", "CHHH", "CCCC"]
     assert_allclose([path.probability for path in paths[:4]], [0.293096, 0.195398, 0.113982, 0.087929], atol=1e-6)
     assert {tuple(path.states) for path in paths} == set(product("HC", repeat=4))

@@ -12,13 +12,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from hmmkit.chains.exponential import Exponentials
+from hmmkit.chains.gaps import SECONDS_IN, blank_rows, gap_lengths, moved_back, row_times
 from hmmkit.chains.lowered import LoweredChain, is_stationary, renumbered, square_size, template_size, with_marks_of
 from hmmkit.chains.varying import Drivers
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, weighted_log_sum
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import NonNegative, Simplex
-from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import is_missing
+from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Path
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Edges, Graph
@@ -26,27 +26,11 @@ from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
 from hmmkit.kinetics.stationary_start import start_potential
 
 MAX_STATES = 256
-UNITS = {"weeks": "W", "days": "D", "hours": "h", "minutes": "m", "seconds": "s"}
 
 
 class Gaps(NamedTuple):
     lengths: Floats  # (T,), the time since the row before
     drivers: Drivers  # of each gap's length, and of whether the row that ends it is blank
-
-
-def _blank_rows(columns: Columns) -> Bools:
-    data, blank = columns.data, np.ones(columns.data.n_rows, bool)
-    for key in range(columns.width) if columns.keys is None else columns.keys:
-        if blank.any():
-            own = Columns(data, (key,))
-            if (values := own.raw()).dtype.kind in "biuf":
-                blank &= np.isnan(values)
-            else:
-                distinct, codes = own.symbols()
-                blank &= np.array(list(map(is_missing, distinct)))[codes]
-    if data.labels is not None:
-        blank &= np.array(list(map(is_missing, data.labels[0])))[data.labels[1]]
-    return blank
 
 
 @dataclass(frozen=True, init=False)
@@ -120,8 +104,8 @@ class ContinuousTime(LoweredChain):
         self.hold_zeros("rates")
         if not isinstance(self.time, str | None):
             raise ModelError(f"time must name a column, not {self.time!r:.80}")
-        if not isinstance(self.unit, str) or self.unit not in (*UNITS, "years"):
-            raise ModelError(f"unit must be one of years, {', '.join(UNITS)}, not {self.unit!r:.80}")
+        if not isinstance(self.unit, str) or self.unit not in SECONDS_IN:
+            raise ModelError(f"unit must be one of {', '.join(SECONDS_IN)}, not {self.unit!r:.80}")
         self.settle_ends(not np.isnan(rates).any(), ("start",) if self.stationary_start else ())
         self.settle_state_list("exact")
         for state in self.exact or ():
@@ -175,39 +159,13 @@ class ContinuousTime(LoweredChain):
     def adapted(self, data: Sequences) -> Self:
         return self if self.time else self.with_values(time=data.time)
 
-    def _times(self, data: Sequences) -> Any:
-        if data.times is not None and (self.time in (None, data.time) or self.time not in (data.names or ())):
-            return data.times
-        if self.time is None or data.names is None:
-            raise DataError("a continuous-time chain needs each row's time: give Sequences(data, time=...)")
-        times = data.column(self.time)
-        times = times if times.dtype.kind in "iumM" else Columns(data, (self.time,)).numbers()[:, 0]
-        Columns(data, (self.time,)).refuse(np.isnan(times), "is not a time; every row needs one")
-        return times
-
-    @property
-    def _tick(self) -> np.timedelta64:
-        return np.timedelta64(31_557_600, "s") if self.unit == "years" else np.timedelta64(1, UNITS[self.unit])  # type: ignore[call-overload]
-
     def prepare(self, data: Sequences) -> Gaps:
-        times = self._times(data)
-        backwards = np.append(False, times[1:] < times[:-1])
-        backwards[data.offsets[:-1]] = False
-        if backwards.any():
-            row = int(backwards.argmax())
-            raise DataError(
-                f"{data.where(row)}, column {self.time!r}: time runs backwards, from {times[row - 1]} to {times[row]}"
-            )
-        if times.dtype.kind in "mM":
-            times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"))
-        steps = np.diff(times, prepend=times[:1])
-        lengths = steps / self._tick if times.dtype.kind in "mM" else steps.astype(float)
-        lengths[data.offsets[:-1]] = 0
+        lengths = gap_lengths(data, self.time, self.unit)
         others = None if data.names is None else tuple(name for name in data.names if name != self.time)
-        return self._gaps(lengths, self.exact is not None and _blank_rows(Columns(data, others)))
+        return self._gaps(lengths, self.exact is not None and blank_rows(Columns(data, others)))
 
     def observing(self, prepared: Gaps, columns: Columns | None) -> Gaps:
-        return prepared if self.exact is None else self._gaps(prepared.lengths, columns is None or _blank_rows(columns))
+        return prepared if self.exact is None else self._gaps(prepared.lengths, columns is None or blank_rows(columns))
 
     def _gaps(self, lengths: Floats, blank: Any) -> Gaps:
         inputs = np.column_stack([lengths, np.broadcast_to(blank, len(lengths))])
@@ -301,7 +259,7 @@ class ContinuousTime(LoweredChain):
 
     def entry_times(self, path: Ints, data: Sequences, rng: np.random.Generator) -> Any:
         """A simulated path's times, with each first row in an `exact` state moved back to a drawn time of entry."""
-        times, lengths = self._times(data), self.prepare(data).lengths
+        times, lengths = row_times(data, self.time), gap_lengths(data, self.time, self.unit)
         rows = np.flatnonzero(np.isin(path, self.exact or ()) & (path != np.roll(path, 1)) & (lengths > 0))
         if not len(rows):
             return times
@@ -313,10 +271,4 @@ class ContinuousTime(LoweredChain):
         for _ in range(40):
             width = width / 2
             early += width * (entered_within(lengths[rows] - early - width) > goal)
-        if times.dtype.kind in "mM":
-            times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[us]"))
-            times[rows] -= early * self._tick.astype("m8[us]")
-        else:
-            times = times.astype(float)
-            times[rows] -= early
-        return times
+        return moved_back(times, np.bincount(rows, early, len(times)), self.unit)

@@ -1,6 +1,6 @@
 """A transition matrix for each action. Filtering is then the belief update of a POMDP."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -28,11 +28,9 @@ def _stacked(matrices: Mapping[Hashable, Any]) -> Marked:
         name, value, marks = f"transitions[{action!r}]", marked(given).value, marked(given).constraint
         if marks.groups is not None or marks.prior is not None:
             raise ModelError(f"{name}: put shared() or prior() around the whole dict, not around one matrix")
-        if size := template_size(value):
-            value = np.full((size, size), np.nan)
-        elif hasattr(value, "toarray"):
-            check_edges(len(matrices) * value.shape[0] ** 2, "a controlled chain of that size")
-            value = value.toarray()
+        if (size := template_size(value)) or hasattr(value, "toarray"):
+            check_edges(len(matrices) * (size or value.shape[0]) ** 2, "a controlled chain of that size")
+            value = np.full((size, size), np.nan) if size else value.toarray()
         try:
             values.append(np.array(value, float))
             held.append(marks.held(values[-1].shape))
@@ -110,6 +108,9 @@ class Controlled(LoweredChain):
     @property
     def n_states(self) -> int:
         return int(self.transitions.shape[1])
+
+    def axis_names(self, name: str) -> Sequence[Any] | None:
+        return self.actions
 
     def covariate_names(self) -> tuple[str, ...]:
         return (self.by,)

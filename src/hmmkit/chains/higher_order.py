@@ -4,10 +4,10 @@ The graph's states are histories of 1 to `order` states, shortest first and olde
 history of length one, so each of the user's paths is exactly one path of the graph, and Viterbi on it is right.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from numbers import Real
 from typing import Any, Self
 
@@ -147,6 +147,10 @@ class HigherOrder(LoweredChain):
     def _levels(self) -> list[int]:
         """Where the histories of each length begin among the graph's states, and where the last end."""
         return np.cumsum([0] + [self.n_states**length for length in range(1, self.order + 1)]).tolist()
+
+    def axis_names(self, name: str) -> Sequence[Any] | None:
+        names = list(map(str, self.states or range(self.n_states)))
+        return [" ".join(history) for length in range(1, self.order) for history in product(names, repeat=length)]
 
     def _by_length(self, opening: Floats) -> list[Floats]:
         return [opening[begin:end] for begin, end in pairwise(self._levels[:-1])]

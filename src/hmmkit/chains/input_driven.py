@@ -4,7 +4,7 @@ A logit has no sufficient statistics of fixed size. The E-step keeps the gradien
 across rows, and the M-step is a Newton step cut short just enough that it cannot lower the likelihood.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -14,6 +14,7 @@ import numpy as np
 from hmmkit.chains.lowered import LoweredChain, template_size, with_marks_of
 from hmmkit.chains.varying import TABLE_CELLS, Drivers
 from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, weighted_log_sum
+from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Real, Simplex
 from hmmkit.core.errors import ModelError
 from hmmkit.core.formula import Formula
@@ -123,6 +124,9 @@ class InputDriven(LoweredChain):
     def n_states(self) -> int:
         return len(self.coefficients)
 
+    def axis_names(self, name: str) -> Sequence[Any] | None:
+        return self.formula.labels
+
     def covariate_names(self) -> tuple[str, ...]:
         return self.formula.names
 
@@ -143,6 +147,12 @@ class InputDriven(LoweredChain):
         entered = firsts[np.diff(data.offsets) > 1] + 1
         design[firsts] = design[entered[0]] if len(entered) else 0.0
         return Drivers.of(design, len(self._edges[0]))
+
+    def observing(self, prepared: Drivers, columns: Columns | None) -> Drivers:
+        for name, lag in self.formula.uses:
+            if columns is not None and name in (columns.keys or ()) and not lag:
+                raise ModelError(f"the move into a row cannot read that row's own response; write lag({name})")
+        return prepared
 
     def _matrices(self, design: Floats) -> Floats:
         """(K, K, n). Rows come last so that NumPy's inner loops are long."""

@@ -21,7 +21,17 @@ from hmmkit.chains.lowered import (
     template_size,
     with_marks_of,
 )
-from hmmkit.chains.stays import MAX_AGES, StayCounts, StayLaw, StayTable, guessed_stay, padded, spread, stay_statistics
+from hmmkit.chains.stays import (
+    MAX_AGES,
+    StayCounts,
+    StayLaw,
+    StayTable,
+    for_states,
+    guessed_stay,
+    padded,
+    spread,
+    stay_statistics,
+)
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
 from hmmkit.core.constraints import Marked
 from hmmkit.core.domains import Simplex
@@ -104,8 +114,9 @@ class SemiMarkov(LoweredChain):
         self.hold_zeros("transitions")
         if not isinstance(stay, StayTable) and not (isinstance(stay, Emission) and getattr(stay, "discrete", False)):
             raise ModelError(f"stay must be a family of counts, such as Poisson(), or a table, not {stay!r:.80}")
-        if stay.n_states != size and (stay.n_states is not None or not stay.open_parameters()):
-            raise ModelError(f"the chain has {size} states, but stay has values for {stay.n_states or 'one'}")
+        if stay.n_states not in (None, size):
+            raise ModelError(f"the chain has {size} states, but stay has values for {stay.n_states}")
+        self.__dict__["stay"] = for_states(stay, self._absorbing)
         self.settle_ends(self._is_complete, ("start",) if self.stationary_start else ())
 
     @property

@@ -4,7 +4,8 @@ A stay of age a has lasted a + 1 rows. Arrays here are (ages, K). A law comes fr
 the Emission protocol as though the ages were its data, or from a table.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Statistics, log, ratio, weighted_log_sum
 from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Simplex
+from hmmkit.core.domains import Interval, Simplex
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.sequences import Sequences
@@ -36,6 +37,9 @@ class StayTable(Part):
     def n_states(self) -> int:
         return len(self.probs)
 
+    def axis_names(self, name: str) -> Sequence[Any] | None:
+        return range(1, self.probs.shape[1] + 1)
+
     def expected(self, stats: Floats) -> float:
         return weighted_log_sum(stats, self.probs)
 
@@ -44,6 +48,24 @@ class StayTable(Part):
 
     def closed_form(self, stats: Floats) -> Self:
         return self.with_values(probs=self.best_law("probs", stats))
+
+
+def for_states(stay: Any, never_left: Bools) -> Any:
+    """The law with a single number repeated for every state, and with nothing to learn in states that have no stays."""
+    changes: dict[Path, Any] = {}
+    for path, owner, name in stay.parameters():
+        value, marks = getattr(owner, name), owner.constraint(name)
+        if value is not None and not value.ndim:
+            value = changes[path] = np.full(len(never_left), value)
+        if (
+            never_left.any()
+            and marks.groups is None
+            and (value is not None or isinstance(owner.domain(name), Interval))
+        ):
+            shape = never_left.shape if value is None else value.shape
+            held = marks.held(shape) | never_left.reshape(-1, *[1] * (len(shape) - 1))
+            changes.setdefault((*path[:-1], "constraints"), dict(owner.constraints))[name] = replace(marks, fixed=held)
+    return stay.with_paths(changes) if changes else stay
 
 
 def padded(values: Floats, length: int, fill: float = 0.0) -> Floats:

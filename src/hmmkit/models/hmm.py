@@ -30,7 +30,11 @@ def checked_count(name: str, count: Any) -> int:
 
 @dataclass(frozen=True)
 class HMM(Part):
-    """A complete, immutable model. `columns` names the table columns that a single family reads."""
+    """A complete, immutable model: a chain, and a family or a dict of families by column.
+
+    `columns` names the table columns that a single family reads. Queries take an array, a list of sequences, a table
+    or `Sequences`, and results with a value for each row come back in the same form.
+    """
 
     chain: Any
     emission: Any
@@ -131,7 +135,10 @@ class HMM(Part):
         generator = np.random.default_rng(rng)
         if length is None or np.isscalar(length):
             return simulate_length(self, checked_count("length", length), generator)
-        return simulate_along(self, Sequences.of(length, self.chain), generator)
+        data = Sequences.of(length, self.chain)
+        if data.names is None and not isinstance(length, Sequences):
+            raise ModelError("simulate takes one length, a table or Sequences, not a list or an array")
+        return simulate_along(self, data, generator)
 
     def residuals(self, data: Any, **options: Any) -> Any:
         """Pseudo-residuals, which are standard normal if the model is right. See `models.residuals.residuals`."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, ratio, read_only
-from hmmkit.core.errors import DataError, ImpossibleRow
+from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.forms import factorise, form_of
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Graph, Trellis
@@ -17,6 +17,8 @@ from hmmkit.models.prepared import Prepared, state_codes
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
+
+MAX_RANKED_CELLS = 2**30
 
 
 class BestPath(NamedTuple):
@@ -62,7 +64,11 @@ def best_paths(model: "HMM", prepared: Prepared, count: int) -> list[list[BestPa
 
     def search(sequence: int, trial: Prepared) -> tuple[Ints, Any]:
         trellis = whole if trial is prepared else trial.trellis(model)
-        paths, logprobs = ask(trial, details.best_paths, trellis, sequence, count)
+        length = int(trellis.offsets[sequence + 1] - trellis.offsets[sequence])
+        kept = min(count, model.n_states ** min(length, 64))
+        if kept * length * trellis.graph.size > MAX_RANKED_CELLS:
+            raise ModelError(f"count is {count:,}; count x rows x states may be at most {MAX_RANKED_CELLS:,}")
+        paths, logprobs = ask(trial, details.best_paths, trellis, sequence, kept)
         paths = shown_path(trellis.graph, paths)
         return paths, zip(model.state_names(paths), logprobs.tolist(), strict=True)
 

@@ -47,7 +47,7 @@ def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> S
         return Simulation(data.wrap(named, ["state"]), data.wrap(rows, range(np.size(rows[0]))))
     if getattr(chain, "exact", None) and (clock := data.time or chain.time) is not None:
         rows[clock] = chain.entry_times(states, data, rng)
-    table = _with_columns(data, rows)
+    table = with_columns(data, rows)
     return Simulation(_per_sequence(data, data.unsorted(named)), table)
 
 
@@ -81,25 +81,27 @@ def _as_column(values: Any) -> Any:
     return values.tolist() if values.dtype == object else values
 
 
-def _with_columns(data: Sequences, columns: dict[str, Any]) -> Any:
-    """The user's table, or list of tables, with the columns added."""
+def with_columns(data: Sequences, columns: dict[str, Any]) -> Any:
+    """The user's table, or list of tables, with columns added that are given in sorted order."""
+    form: Any = data.form
+    columns = {name: data.unsorted(values) for name, values in columns.items()}
+    if form.lengths is None:
+        return _extended(form.table, columns)
+    pieces = zip(form.parts, *(_per_sequence(data, values) for values in columns.values()), strict=True)
+    return [_extended(part.table, dict(zip(columns, values, strict=True))) for part, *values in pieces]
+
+
+def _extended(table: Any, columns: dict[str, Any]) -> Any:
     import narwhals as nw
 
-    table = data.form.table  # type: ignore[attr-defined]
-    added = [
-        nw.new_series(name, _as_column(data.unsorted(values)), backend=table.implementation)
-        for name, values in columns.items()
-    ]
+    added = [nw.new_series(name, _as_column(values), backend=table.implementation) for name, values in columns.items()]
     if table.implementation.is_pandas_like():
         # Adding a series would line it up by index.
-        whole = table.to_native().assign(**{series.name: series.to_native().array for series in added})
-    else:
-        whole = table.with_columns(*added).to_native()
-    return _per_sequence(data, whole)
+        return table.to_native().assign(**{series.name: series.to_native().array for series in added})
+    return table.with_columns(*added).to_native()
 
 
 def _per_sequence(data: Sequences, values: Any) -> Any:
     if data.form.lengths is None:
         return values
-    ends = np.cumsum(data.form.lengths).tolist()
-    return [values[begin:end] for begin, end in zip([0, *ends], ends, strict=False)]
+    return np.split(values, np.cumsum(data.form.lengths)[:-1])

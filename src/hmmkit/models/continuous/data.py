@@ -11,7 +11,7 @@ from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.sequences import Sequences
 from hmmkit.models.hmm import checked_count
-from hmmkit.models.simulation import Simulation, _with_columns
+from hmmkit.models.simulation import Simulation, with_columns
 
 
 class Observed(NamedTuple):
@@ -166,7 +166,7 @@ def simulation(data: Sequences | None, states: Any, y: Floats, names: tuple[Any,
     names = names or (("y",) if y.shape[1] == 1 else tuple(f"y{d}" for d in range(y.shape[1])))
     columns = dict(zip(map(str, names), y.T, strict=True))
     if data is not None:
-        return Simulation(states, _with_columns(data, columns))
+        return Simulation(states, with_columns(data, columns))
     import polars
 
     return Simulation(states, polars.DataFrame(columns))
