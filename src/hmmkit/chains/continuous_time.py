@@ -183,7 +183,8 @@ class ContinuousTime(LoweredChain):
         reach = reach[np.ix_(column, column)]
         absorbing = np.flatnonzero(np.isin(column, exact))
         reach[absorbing] = np.eye(len(column))[absorbing]
-        return *np.nonzero(reach), column
+        source, target = np.nonzero(reach)
+        return source, target, column
 
     @cached_property
     def _entering(self) -> tuple[Bools, Bools, Bools]:

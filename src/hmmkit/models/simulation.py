@@ -34,8 +34,7 @@ def simulate_length(model: "HMM", length: int, rng: np.random.Generator) -> Simu
 
 
 def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> Simulation:
-    chain = model.chain
-    states = draw_states(model, chain.graph(chain.observing(chain.prepare(data), None)), data.offsets, rng)
+    states, times = draw_along(model, data, rng)
     rows = model.emission.draw_given(states, rng, data)
     if data.names is not None:
         width = 1 if isinstance(rows, dict) or np.ndim(rows) == 1 else np.shape(rows)[1]
@@ -45,10 +44,17 @@ def simulate_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> S
     named = model.state_names(states)
     if not isinstance(rows, dict):
         return Simulation(data.wrap(named, ["state"]), data.wrap(rows, range(np.size(rows[0]))))
-    if getattr(chain, "exact", None) and (clock := data.time or chain.time) is not None:
-        rows[clock] = chain.entry_times(states, data, rng)
+    if times is not None and (clock := data.time or model.chain.time) is not None:
+        rows[clock] = times
     table = with_columns(data, rows)
     return Simulation(_per_sequence(data, data.unsorted(named)), table)
+
+
+def draw_along(model: "HMM", data: Sequences, rng: np.random.Generator) -> tuple[Ints, Any]:
+    """States for the sorted rows of `data`. Also the rows' times, if exactly timed entries have moved them."""
+    chain = model.chain
+    states = draw_states(model, chain.graph(chain.observing(chain.prepare(data), None)), data.offsets, rng)
+    return states, chain.entry_times(states, data, rng) if getattr(chain, "exact", None) else None
 
 
 def draw_states(model: "HMM", graph: Graph, offsets: Ints, rng: np.random.Generator) -> Ints:
