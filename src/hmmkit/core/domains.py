@@ -127,6 +127,8 @@ class Laws(Domain):
     def checked(self, name: str, value: Any, state_name: StateName) -> Any:
         if value.ndim == 0 or 0 in value.shape:
             raise ModelError(f"{name} must be a list of probabilities, or one such list for each state")
+        if isinstance(value, np.ndarray) and value.min() >= 0 and np.abs(value.sum(-1) - 1).max() <= 1e-12:
+            return value
         entries, rows = stored_entries(value)
 
         def row_name(row: int) -> str:

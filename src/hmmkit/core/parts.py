@@ -311,7 +311,7 @@ def _as_parameter(name: str, value: Any) -> Any:
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        value.setflags(False)  # read-only; the keyword would triple the cost
+        value.setflags(False)  # type: ignore[call-arg]  # read-only; a keyword would triple the cost
     return value
 
 

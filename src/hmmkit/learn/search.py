@@ -19,8 +19,10 @@ from hmmkit.learn.starts import Starts, posterior
 ROUND = 12
 # Each heat: how many more updates its runners get, and the share of them that go through.
 HEATS = ((3, 2 / 3), (6, 1 / 2))
+# On small data early leads say little and passes cost little, so there is one heat, and a few losers go through too.
+SMALL_COST, SMALL_HEATS, WILDCARDS = 1.25, ((9, 1 / 3),), 2
 # Enough to rank maxima, and to tell that two climbs found the same one.
-ROUGH_TOL, SAME = 1e-4, 1e-2
+ROUGH_TOL, SAME = 1e-4, 3e-3
 ROUGH_UPDATES = 150
 MOST_ROUNDS = 20
 MOST_PATIENCE = 10
@@ -51,7 +53,7 @@ class Search:
         self.portion = problem
         self.whole = self.objective = Objective(problem.prepared, problem.template, monitor.on_pass)
         self.finished: list[Climb] = []
-        self.n_starts = 0
+        self.n_starts, self.pass_cost = 0, np.inf
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -107,14 +109,18 @@ class Search:
         first = given + self._special_starts(starts)
         n_states = portion.template.n_states
         size = restarts or (1 if n_states == 1 and not any(portion.template.emission.children()) else ROUND)
-        self._race(first[: size - 1 or len(given)], size, starts.fresh)
+        first = first[: size - 1 or len(given)] or [starts.fresh()]
+        self.pass_cost = _pass_cost(portion.prepared, first[0])
+        self._race(first, size, starts.fresh)
         best, idle = self._best(), 0
         for _ in range(0 if restarts or n_states == 1 else MOST_ROUNDS):
-            if idle >= self._patience() or self.objective.passes * self._pass_cost > BUDGET:
+            if idle >= self._patience() or self.objective.passes * self.pass_cost > BUDGET:
                 break
-            weights = posterior(portion, best.point.model)
-            nearby = [starts.near(weights) for _ in range(ROUND // 2)]
-            self._race([best.point.model.loosened(0.1), *nearby], ROUND, starts.fresh)
+            rivals = self._rivals(best, 4)
+            parent = rivals[idle // 2 % len(rivals) if idle % 2 == 0 else 0].point.model
+            weights = posterior(portion, parent)
+            nearby = [starts.near(weights) for _ in range(ROUND // 2 - 1)]
+            self._race([parent.loosened(self.rng.uniform(0.05, 0.4)), *nearby], ROUND, starts.fresh)
             leader, best = best, self._best()
             idle = 0 if abs(best.value - leader.value) > SAME else idle + 1
         return best
@@ -133,18 +139,10 @@ class Search:
         """How many rounds may find nothing better before the search ends. It grows with the number of maxima seen."""
         maxima = 1 + int((np.diff(np.sort([climb.value for climb in self.finished])) > SAME).sum())
         if maxima > 1:
-            return min(maxima, max(2, round(MOST_PATIENCE / self._pass_cost**0.5)))
+            return min(maxima, max(2, round(MOST_PATIENCE / self.pass_cost**0.5)))
         # Slow climbs and few rows for each state both go with a rugged surface.
         slow = np.median([len(climb.history) for climb in self.finished]) > 25
         return int(slow or self.portion.data.n_rows < 200 * self.portion.template.n_states)
-
-    @cached_property
-    def _pass_cost(self) -> float:
-        """Roughly, against a pass over a tiny data set. A clock would make the result differ from run to run."""
-        prepared = self.portion.prepared
-        graph = prepared.trellis(self.finished[0].point.model).graph
-        moves = graph.size**2 if isinstance(graph.moves, np.ndarray) else 3 * len(graph.edges.source)
-        return 1 + prepared.data.n_rows * (moves + graph.size * (8 + 2 * prepared.columns.width)) / 3e5
 
     def _race(self, models: list[Any], size: int = 0, more: Callable[[], Any] | None = None) -> None:
         """Run these starts, and `more` up to `size`, and keep those that reach the end."""
@@ -157,11 +155,15 @@ class Search:
         if not runners and not self.finished:
             self._refuse(models[0])
         rough = max(self.options.tol, ROUGH_TOL)
-        for updates, share in HEATS if len(runners) > 4 else ():
+        small, entered = self.pass_cost < SMALL_COST, runners
+        for updates, share in (SMALL_HEATS if small else HEATS) if len(runners) > 4 else ():
             for climb in runners:
                 if not climb.converged:
                     climb.em(rough, updates)
             runners = _leading(runners, round(share * len(runners)))
+        if small:
+            losers = [climb for climb in entered if climb not in runners and not climb.converged]
+            runners = runners + [losers[i] for i in self.rng.permutation(len(losers))[:WILDCARDS]]
         for climb in runners:
             climb.max_iter = min(self.options.max_iter, ROUGH_UPDATES)
             if not climb.converged:
@@ -175,15 +177,19 @@ class Search:
         self.monitor.report(best, "search")
         return best
 
-    def _on_whole(self, best: Climb) -> Climb:
-        """Maxima that the portion cannot tell apart get a few updates on all the data."""
+    def _rivals(self, best: Climb, count: int) -> list[Climb]:
+        """The best, and the next few distinct maxima that come close to it."""
         rivals = [best]
         for climb in sorted(self.finished, key=lambda climb: -climb.value):
             distinct = all(abs(climb.value - rival.value) > SAME for rival in rivals)
-            if len(rivals) < 3 and distinct and climb.value > best.value - 20 and not has_collapsed(climb.point):
+            if len(rivals) < count and distinct and climb.value > best.value - 20 and not has_collapsed(climb.point):
                 rivals.append(climb)
+        return rivals
+
+    def _on_whole(self, best: Climb) -> Climb:
+        """Maxima that the portion cannot tell apart get a few updates on all the data."""
         # A symbol or a move that the portion lacks must not stay impossible.
-        climbs = [self._begin(rival.point.model.loosened(1e-4)) for rival in rivals]
+        climbs = [self._begin(rival.point.model.loosened(1e-4)) for rival in self._rivals(best, 3)]
         for climb in climbs if len(climbs) > 1 else ():
             self._carry_on(climb, max(self.options.tol, 0.1))
         return max(climbs, key=lambda climb: (has_collapsed(best.point) or not has_collapsed(climb.point), climb.value))
@@ -203,6 +209,13 @@ class Search:
             if method == "auto":
                 climb.confirm(tol, always=not self.problem.has_states)
         return climb
+
+
+def _pass_cost(prepared: Any, model: Any) -> float:
+    """Roughly, against a pass over a tiny data set. A clock would make the result differ from run to run."""
+    graph = prepared.trellis(model).graph
+    moves = graph.size**2 if isinstance(graph.moves, np.ndarray) else 3 * len(graph.edges.source)
+    return 1 + prepared.data.n_rows * (moves + graph.size * (8 + 2 * prepared.columns.width)) / 3e5
 
 
 def _leading(runners: list[Climb], count: int) -> list[Climb]:

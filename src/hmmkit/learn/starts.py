@@ -64,8 +64,9 @@ class Starts:
 
     @cached_property
     def methods(self) -> list[Callable[[bool], Any]]:
-        usual = [self.clustered, self.quantiles, self.windows, self.rank_clustered, self.windows, self.random]
-        usual += [self.spread, self.segments, self.windows, self.random, self.quantiles, self.random]
+        usual: list[Callable[[bool], Any]] = [self.clustered, self.quantiles, self.windows, self.rank_clustered]
+        usual += [self.windows, self.random, self.spread, self.segments]
+        usual += [self.windows, self.random, self.segments, self.random]
         if can_be_cut(self.problem.template.chain):
             return usual
         return [method for other in usual for method in (self.segments, other)]
@@ -137,12 +138,14 @@ class Starts:
 
     def _telling_apart(self, weights: Floats, state: int) -> Floats:
         """A number for each row that may tell two kinds of the state's rows apart."""
-        kind, own = self.rng.integers(6), weights[:, state : state + 1]
+        kind, own = self.rng.integers(7), weights[:, state : state + 1]
         if kind < 2:
             x = self.x - group_means(self.x, own)
             along = -(x**2).sum(1) if kind else main_direction(x * np.sqrt(own), self.rng, 2) / np.sqrt(own[:, 0])
         elif kind < 4:
             along = main_direction(self._running_means(self._width()), self.rng, 0)
+        elif kind == 4:
+            along = self.rows - self.begins
         else:
             neighbours = np.roll(np.hstack([self.ranks, 2 * weights]), self.rng.choice([-1, 1, 1, 2]), 0)
             along = main_direction(neighbours, self.rng, 0)

@@ -87,6 +87,6 @@ def summarise(fit: "Fit", level: float) -> Summary:
         errors = np.where(fixed, np.nan, estimate[1:])
         if boundary.any():
             notes.append("A parameter on its boundary has no standard error; the others take it as known")
-    se, low, high = np.where(np.isnan(errors), None, errors).tolist()
+    se, low, high = ([None if np.isnan(number) else number for number in row] for row in errors.tolist())
     rows = [Row(*row) for row in zip(names, values.tolist(), se, low, high, marks, strict=True)]
     return Summary(headline(fit) + choice_lines(fit.choice), rows, notes, level)
