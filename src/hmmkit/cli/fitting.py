@@ -67,7 +67,9 @@ def fit(
         data = inputs.read(path, layout, spelling, labels=labels, weights=weights)
         templates = [chain.chain(count) for count in counts or _default_counts(data)]
         inputs.say_how_timed(data, templates[-1])
-        emission, columns = family.emission(data, names_in(layout.columns), templates[-1].covariate_names())
+        emission, columns = family.emission(
+            data.sample if data.in_shards else data, names_in(layout.columns), templates[-1].covariate_names()
+        )
         search |= {"emission": emission, "columns": columns}
     if names and [len(names_in(names))] != [template.n_states for template in templates]:
         raise ModelError("--names needs one name for each state, and one number of states")

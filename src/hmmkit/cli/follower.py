@@ -10,11 +10,12 @@ import numpy as np
 from hmmkit.cli.feeds import Delimited, JsonLines
 from hmmkit.cli.inputs import Layout, symbols_by_column
 from hmmkit.cli.options import names_in
-from hmmkit.cli.output import say, unused_name
+from hmmkit.cli.output import say
 from hmmkit.core import changes
 from hmmkit.core.dates import parsed_times
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.forms import rows_as_array
+from hmmkit.core.names import unused_name
 from hmmkit.files.cells import MARKERS, MISSING
 from hmmkit.files.form import matching
 from hmmkit.models.stream_rows import NamedArrays

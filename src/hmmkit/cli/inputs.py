@@ -21,6 +21,7 @@ class Layout:
     step: Annotated[str | None, _rows("The time between rows, such as 5 or '1 day'. Default: found.", "STEP")] = None
     consecutive: Annotated[bool, _rows("Count each row as one step, even after a hole.", None, "--consecutive")] = False
     device: Annotated[str, _where("cpu, or cuda for an NVIDIA GPU.", "NAME")] = "cpu"
+    scheduler: Annotated[str | None, _where("A Dask scheduler whose workers read the Parquet files.", "ADDRESS")] = None
 
     def with_saved(self, saved: dict[str, str]) -> "Layout":
         """What the command leaves out is as it was when the model was fitted."""
@@ -71,6 +72,12 @@ def read(path: Path, layout: Layout, spelling: Spelling, *, optional: tuple[str,
     )
     for note in data.notes:
         say(note)
+    if layout.scheduler is not None:
+        from hmmkit.core.cluster import connected
+
+        if not data.in_shards:
+            raise ModelError("--scheduler takes a folder of Parquet files, or a quoted glob such as 'data/*.parquet'")
+        data = data.to(connected(layout.scheduler))
     return data if layout.device == "cpu" else data.to(layout.device)
 
 

@@ -55,10 +55,3 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
             problem = "it is a folder" if target.is_dir() else "its folder is missing, or cannot be written to"
             raise DataError(f"cannot write {path}: {problem}")
         taken.add(target)
-
-
-def unused_name(name: str, taken: Any) -> str:
-    """Added columns never replace the input's."""
-    while name in taken:
-        name = f"hmm_{name}"
-    return name

@@ -9,8 +9,9 @@ import hmmkit as hk
 from hmmkit.cli import inputs
 from hmmkit.cli.inputs import Layout, Spelling
 from hmmkit.cli.options import AsJson, DataPath, ModelPath, TablePath, names_in
-from hmmkit.cli.output import check_outputs, deliver, say, show, show_json, unused_name
+from hmmkit.cli.output import check_outputs, deliver, say, show, show_json
 from hmmkit.core.errors import ModelError
+from hmmkit.core.names import unused_name
 
 Labels = Annotated[str | None, Option(metavar="COLUMN", help="A column of known states, empty where unknown.")]
 LOOKS_AHEAD = "these labels look ahead: each uses all rows, later ones too. For a backtest, add --causal"
@@ -42,30 +43,34 @@ def decode(
     hmmkit decode model.json prices.csv --causal
     hmmkit decode model.json genome.fasta --segments
     """
+    from hmmkit.files.labels import label_columns
+
     check_outputs([output], [model_path, path])
     model, data = inputs.model_and_data(model_path, path, layout, spelling, labels=labels)
+    if data.in_shards:
+        if output is None or segments:
+            raise ModelError("shards are decoded row by row to Parquet; give -o a new folder or a .parquet file")
+        hk.decode(model, data, output, causal=causal, pointwise=pointwise, probabilities=probabilities)
+        say(CAUSAL if causal else LOOKS_AHEAD)
+        return
     probabilities &= not segments
     laws = (model.filter if causal else model.smooth)(data) if causal or pointwise or probabilities else None
-    if laws is not None and (causal or pointwise):
-        states = data.form.wrap(model.state_names(laws.to_numpy().argmax(1)), ["state"], data.offsets)
-    else:
-        states = model.viterbi(data)
+    states = label_columns(model, None if causal or pointwise else model.viterbi(data), laws, probabilities)
     say(CAUSAL if causal else LOOKS_AHEAD)
     if segments:
         deliver(_segments(data, states["state"]), output)
         return
-    if laws is not None and probabilities:
-        states = states.hstack(laws.rename(lambda state: f"p({state})"))
     deliver(_beside(data, states, output), output)
 
 
 def _beside(data: Any, added: Any, output: Path | None) -> Any:
     """The input's columns, then the added ones."""
+    from hmmkit.files.labels import beside
     from hmmkit.files.writing import format_for
 
     as_text = output is None or format_for(output)[0] in ("csv", "tsv")
     table = data.form.written if as_text else data.form.typed_without_loss()
-    return table.hstack(added.rename(lambda name: unused_name(name, table.columns)))
+    return beside(table, added)
 
 
 def _segments(data: Any, states: Any) -> Any:
@@ -116,8 +121,8 @@ def score(
     check_outputs([output], [model_path, path])
     model, data = inputs.model_and_data(model_path, path, layout, spelling, labels=labels)
     if per == "sequence":
-        firsts = data.offsets[:-1] if data.order is None else data.order[data.offsets[:-1]]
-        ids = data.table.select(data.by)[firsts] if data.by else pl.DataFrame({"sequence": [1]})
+        keys = list(data.by) if isinstance(data.by, list | tuple) else [data.by or "sequence"]
+        ids = pl.DataFrame([id_ if len(keys) > 1 else (id_,) for id_ in data.ids or [1]], keys, orient="row")
         found = pl.DataFrame({"rows": np.diff(data.offsets), "loglik": model.loglik(data, per="sequence")})
         deliver(ids.hstack(found.rename(lambda name: unused_name(name, ids.columns))), output)
     elif per:

@@ -42,3 +42,10 @@ def sorted_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
         return tuple(sorted(present))
     except TypeError:
         return tuple(sorted(present, key=repr))
+
+
+def unused_name(name: str, taken: Any) -> str:
+    """Added columns never replace the input's."""
+    while name in taken:
+        name = f"hmm_{name}"
+    return name

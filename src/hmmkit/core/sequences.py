@@ -33,6 +33,7 @@ class Sequences:
 
     # Where the rows are held, and so where work on them runs.
     device = "cpu"
+    in_shards = False
     # The input row at each sorted position, or None when they are the same. A row of a hole repeats the one before.
     order: Ints | None = None
     # Which rows stand in holes, if any do. Only `of` gives data with such rows.
@@ -49,6 +50,13 @@ class Sequences:
     overlap: float = 1
     _as_given: "Sequences | None" = None
     _even = False
+
+    def __new__(cls, data: Any = None, *_: Any, **roles: Any) -> Any:
+        if cls is Sequences and hasattr(type(data), "npartitions"):
+            from hmmkit.core.cluster import from_dask
+
+            return from_dask(data, roles)
+        return object.__new__(cls)
 
     def __init__(
         self,

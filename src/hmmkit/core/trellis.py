@@ -3,6 +3,7 @@
 N counts the graph's states, C the emission's columns, K the user's states, E edges, S sequences and T rows.
 """
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,8 +31,18 @@ class Graph:
     moves: Floats | Edges  # (N, N) with rows the state left, or a list
     column: Ints | None = None  # (N,), the emission column of each state; None when they are the same
     visible: Ints | None = None  # (C,), the user's state for each column; None when they are the same
+    # Logs of weights on the first and the last row of a lone stretch of a longer sequence. See `between`.
+    log_start: Floats | None = None
+    log_end: Floats | None = None
     # Engines keep their own layouts of the graph here, so that a model pays for them once.
     layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def between(self, log_start: Floats | None, log_end: Floats | None) -> "Graph":
+        """For a trellis of one sequence, which may begin at any row. The weights, at most one, keep their logs."""
+        stretch = copy(self)
+        start = self.start if log_start is None else np.exp(log_start)
+        stretch.__dict__.update(start=start, log_start=log_start, log_end=log_end)
+        return stretch
 
     @property
     def size(self) -> int:

@@ -53,6 +53,8 @@ def read(
 ) -> Sequences:
     """Read CSV, TSV, Parquet, JSON Lines, xlsx, FASTA or plain text, compressed or not. Results are Polars tables.
 
+    A glob or a folder of Parquet files is read a shard at a time, and need not fit in memory.
+
     `by`, `time`, `labels`, `weights` and `step` are as for `Sequences`; names match in any letter case. With no
     `time`, a column that is plainly the time is used, unless `time=False`. A file that seems to hold several
     sequences needs `by`, or `by=False`. `columns` limits what a model takes by
@@ -65,6 +67,15 @@ def read(
     """
     if format not in (None, *SUFFIXES) or decimal not in (None, ".", ","):
         raise DataError(f"format must be one of {', '.join(SUFFIXES)}, and decimal must be '.' or ','")
+    if (given := Path(path).expanduser()).is_dir() or (not given.exists() and re.search(r"[*?[]", str(path))):
+        from hmmkit.core.shards import Roles
+        from hmmkit.files.shards import read_shards
+
+        ids = [str(name) for name in _listed(by)]
+        roles = Roles(
+            tuple(ids) if len(ids) > 1 else next(iter(ids), None), str(time) if time else None, labels, weights, step
+        )
+        return read_shards(path, roles, _listed(columns))
     wanted = {folded(name) for name in _listed(by, time, labels, weights, columns, text)}
     raw = _raw_table(Path(path).expanduser(), format, encoding, Hints(wanted, sheet, header_row, separator))
     usual_ids, by, time = _listed(by), _if_present(by, raw), _if_present(time, raw)

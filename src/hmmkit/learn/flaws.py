@@ -18,7 +18,7 @@ FAIR_MARGIN = 10.0
 
 def rows_in_states(problem: Problem, model: Any) -> Floats | None:
     """The expected number of rows in each state, unless the data is too large for the count to be worth a pass."""
-    if problem.data.n_rows * model.n_states > MOST_CELLS or problem.data.device != "cpu":
+    if problem.data.n_rows * model.n_states > MOST_CELLS or problem.data.device != "cpu" or problem.data.in_shards:
         return None
     if problem.is_supervised:
         return np.bincount(problem.prepared.labels, minlength=model.n_states)

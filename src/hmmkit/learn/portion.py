@@ -40,6 +40,10 @@ def can_be_cut(chain: Any) -> bool:
 
 def portion_of(data: Sequences, chain: Any, rng: np.random.Generator) -> Sequences:
     """The data itself if it is small, and otherwise some whole sequences, or stretches of the long ones."""
+    if data.in_shards:
+        return Sequences.of(data.sample, chain)  # type: ignore[attr-defined]
+    # Many short runs on little data are quicker on the CPU.
+    data = data if data.device == "cpu" else Sequences.of(data.to("cpu"), chain)
     wanted = max(SEARCH_ROWS, 500 * chain.n_states)
     if data.n_rows <= 2 * wanted:
         return data

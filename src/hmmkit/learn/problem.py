@@ -99,6 +99,21 @@ def _without_bookkeeping(columns: Columns, emission: Emission) -> Any:
     return Choice(emission, {}, left_out) if 0 < len(left_out) < len(keys) else None
 
 
+def _pose_in_shards(data: Any, model: Any, emission: Any, columns: Any, lag: int, stride: int) -> Problem:
+    """Families are chosen on a sample, and symbols and levels are taken from rows that show them all."""
+    if lag != 1 or stride != 1:
+        raise ModelError("a fit at a lag needs the data in memory")
+    if isinstance(model, HMM) and emission is None:
+        return Problem(
+            model.with_values(
+                columns=columns or model.columns or (None if model.emission.column_names else data.names)
+            ),
+            data,
+        )
+    choice = pose(data.sample, model, None, columns).choice if emission is None else None
+    return Problem(pose(data.witnesses, model, emission or choice.emission, columns).template, data, choice)  # type: ignore[union-attr]
+
+
 def _pose_other(data: Any, model: Any, emission: Any, columns: Any, lag: int, stride: int) -> Problem:
     kind = type(model).__name__
     if not hasattr(model, "prepare"):

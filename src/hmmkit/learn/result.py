@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from hmmkit.learn.summary import Summary
     from hmmkit.learn.uncertainty import Uncertainty
 
-BLOCK_ROWS = 2**16
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -51,19 +49,10 @@ class Fit:
     @cached_property
     def n_rows(self) -> float:
         """The number of rows that give evidence, each counted with its sequence's weight. BIC uses it."""
-        data = self.data
-        counts = np.diff(data.offsets)
         if isinstance(self.model, HMM):
-            emission, packed, blank = self.model.emission, self.model.prepare(data).for_emission, []
-            for begin in range(0, data.n_rows, BLOCK_ROWS):
-                rows = np.arange(begin, min(begin + BLOCK_ROWS, data.n_rows))
-                features = np.asarray(emission.features(packed, rows), float)
-                blank.append(rows[np.isnan(features).all(1) & bool(features.shape[1])])
-            missing = np.concatenate(blank)
-            sequence = data.offsets.searchsorted(missing, "right") - 1
-            later = sequence[missing - data.offsets[sequence] >= emission.look_back]
-            counts = np.maximum(counts - emission.look_back, 0) - np.bincount(later, minlength=len(data))
-        return int(counts.sum()) if data.weights is None else float(counts @ data.weights)
+            return self.model.prepare(self.data).evidence_rows(self.model)  # type: ignore[no-any-return]
+        weights = self.data.weights
+        return self.data.n_rows if weights is None else float(np.diff(self.data.offsets) @ weights)
 
     @property
     def _overlap(self) -> int:

@@ -64,8 +64,16 @@ class HMM(Part):
         """The states' names, or their numbers if they have none."""
         return self.chain.states or range(self.n_states)
 
-    def prepare(self, data: Any) -> Prepared:
-        return Prepared(Sequences.of(data, self.chain), self.chain, self.emission, self.columns)
+    def prepare(self, data: Any) -> Any:
+        """The data, checked and packed for this model's structure. Any query accepts the result in place of data."""
+        if isinstance(data, Prepared):
+            return data
+        data = Sequences.of(data, self.chain)
+        if data.in_shards:
+            from hmmkit.models.sharded import ShardedPrepared
+
+            return ShardedPrepared(data, self)
+        return Prepared(data, self.chain, self.emission, self.columns)
 
     def loglik(self, data: Any, *, per: str | None = None) -> Any:
         """log p(data), or an array of its terms with per="sequence" or per="step"."""
@@ -73,7 +81,9 @@ class HMM(Part):
         if per is None:
             return prepared.loglik(self)
         if per == "sequence":
-            return prepared.engine.logliks(prepared.trellis(self))
+            return prepared.logliks(self)
+        if per == "step" and prepared.data.in_shards:
+            return prepared.table(self, "loglik")
         if per == "step":
             return prepared.data.wrap(prepared.engine.step_logliks(prepared.trellis(self)), ["loglik"])
         raise ModelError(f'per must be "sequence" or "step", not {per!r}')
@@ -81,16 +91,22 @@ class HMM(Part):
     def filter(self, data: Any) -> Any:
         """(T, K): p(state t | rows up to t)."""
         prepared = self.prepare(data)
+        if prepared.data.in_shards:
+            return prepared.table(self, "filter")
         return prepared.data.wrap(ask(prepared, prepared.engine.filter, prepared.trellis(self, False)), self.states)
 
     def smooth(self, data: Any) -> Any:
         """(T, K): p(state t | all rows)."""
         prepared = self.prepare(data)
+        if prepared.data.in_shards:
+            return prepared.table(self, "smooth")
         return prepared.data.wrap(ask(prepared, prepared.engine.smooth, prepared.trellis(self)), self.states)
 
     def viterbi(self, data: Any) -> Any:
         """(T,): the most probable path."""
         prepared = self.prepare(data)
+        if prepared.data.in_shards:
+            return prepared.table(self, "viterbi")
         return prepared.data.wrap(self.state_names(paths.viterbi(self, prepared)), ["state"])
 
     def path_logprob(self, path: Any, data: Any) -> float:

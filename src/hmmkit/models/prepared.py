@@ -78,9 +78,29 @@ class Prepared:
             terms = [*terms, state_term(graph, self.labels, np.eye(model.n_states))]
         if ending and (final := model.chain.final_weights()) is not None:
             codes = np.ones(self.data.n_rows, np.int64)
-            codes[self.data.offsets[1:] - 1] = 0
+            codes[self.last_rows()] = 0
             terms = [*terms, state_term(graph, read_only(codes, np.int64), final[None])]
         return Trellis(graph, terms, self.data.offsets, self.data.weights)
+
+    def last_rows(self) -> Ints:
+        return self.data.offsets[1:] - 1
+
+    def evidence_rows(self, model: "HMM", begins: Ints | None = None) -> float:
+        """The number of rows that give evidence, from `begins` on in each sequence, counted with its weight."""
+        data, emission, blank = self.data, model.emission, []
+        for begin in range(0, data.n_rows, 2**18):
+            rows = np.arange(begin, min(begin + 2**18, data.n_rows))
+            features = np.asarray(emission.features(self.for_emission, rows), float)
+            blank.append(rows[np.isnan(features).all(1) & bool(features.shape[1])])
+        missing = np.concatenate(blank)
+        firsts = np.maximum(data.offsets[:-1] + emission.look_back, 0 if begins is None else begins)
+        sequence = data.offsets.searchsorted(missing, "right") - 1
+        later = np.bincount(sequence[missing >= firsts[sequence]], minlength=len(data))
+        counts = np.maximum(data.offsets[1:] - firsts, 0) - later
+        return int(counts.sum()) if data.weights is None else float(counts @ data.weights)
+
+    def logliks(self, model: "HMM") -> Floats:
+        return self.engine.logliks(self.trellis(model))
 
     def viterbi(self, trellis: Trellis) -> Ints:
         """(T,) states of the graph."""

@@ -13,8 +13,8 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints, log, read_only
 from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.term_values import term_values
+from hmmkit.core.threads import in_parallel
 from hmmkit.core.trellis import Graph, Trellis
-from hmmkit.engine.cpu.threads import in_parallel
 from hmmkit.models.labelled import Steps, steps_of
 
 FEW_EDGES, MOST_STATES, MOST_ROUNDS = 1000, 2048, 6

@@ -46,7 +46,7 @@ def _pieces(offsets: bytes, longest: int) -> Packer:
 def cut(task: Likelihood) -> Cutting:
     offsets = task.trellis.offsets
     shape = _shape(task.trellis)
-    total = int(offsets[-1])
+    total = int(offsets[-1] - offsets[0])
     longest = total if len(offsets) == 2 else int(np.diff(offsets).max())
     room = shape.steps(TILE_LIMIT, LANES)
     key = offsets.astype(np.int64, copy=False).tobytes()
@@ -68,7 +68,7 @@ def cut(task: Likelihood) -> Cutting:
 
 def _overlap(task: Likelihood, most: int) -> int | None:
     """How many rows the filter takes to forget its start, tried at a few places. Only a guide: seams are verified."""
-    steps = min(max(FIRST_TRIAL, int(task.trellis.offsets[-1]) // (100 * LANES)), 8 * FIRST_TRIAL, most)
+    steps = min(max(FIRST_TRIAL, int(np.ptp(task.trellis.offsets)) // (100 * LANES)), 8 * FIRST_TRIAL, most)
     while steps >= 16:
         met = np.sort(_meeting_steps(task, steps))
         # One slow place is cheaper to repair than to plan for.
@@ -85,7 +85,7 @@ def _overlap(task: Likelihood, most: int) -> int | None:
 def _meeting_steps(task: Likelihood, steps: int) -> Ints:
     """Pairs of lanes run the same rows, one from the model's start and one from a skewed law."""
     offsets, size = task.trellis.offsets, task.graph.size
-    places = (np.arange(LANES) // 2 * 2 + 1) * int(offsets[-1]) // LANES
+    places = offsets[0] + (np.arange(LANES) // 2 * 2 + 1) * (offsets[-1] - offsets[0]) // LANES
     lanes = np.zeros((1, field.N_FIELDS, LANES), np.int64)
     lanes[0, field.FIRST] = np.minimum(places, offsets[-1] - steps)
     lanes[0, [field.SPAN, field.STEPS]] = steps

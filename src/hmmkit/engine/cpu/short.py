@@ -25,7 +25,8 @@ def applies(trellis: Trellis) -> bool:
     graph, rows = trellis.graph, int(trellis.offsets[-1])
     size = len(graph.start)
     plain = type(graph.moves) is np.ndarray and graph.column is None and graph.visible is None and bool(trellis.terms)
-    return plain and rows < MOST_ROWS and rows * size * (size + 30) < MOST_WORK and size <= 12
+    whole = graph.log_start is None and graph.log_end is None and not trellis.offsets[0]
+    return plain and whole and rows < MOST_ROWS and rows * size * (size + 30) < MOST_WORK and size <= 12
 
 
 @lru_cache(maxsize=256)

@@ -10,11 +10,11 @@ from functools import reduce
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, add_statistics
+from hmmkit.core.threads import in_parallel
 from hmmkit.engine.cpu.cutting import cut
 from hmmkit.engine.cpu.packing import Job
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.tasks import Frame, Likelihood
-from hmmkit.engine.cpu.threads import in_parallel
 from hmmkit.engine.cpu.workspace import borrowed
 from hmmkit.engine.seams import backward_messages_agree, forward_messages_agree
 

@@ -97,7 +97,9 @@ class Likelihood:
         self.trellis, self.graph = trellis, trellis.graph
         self.start = self.graph.start
         self.guarded = _needs_guard(self.graph)
-        self.unrolled = self.graph.size <= FEW and self.graph.is_plain and trellis.offsets[-1] >= MANY_ROWS
+        self.unrolled = (
+            self.graph.size <= FEW and self.graph.is_plain and trellis.offsets[-1] - trellis.offsets[0] >= MANY_ROWS
+        )
         lone = len(trellis.terms) == 1 and not self.in_logs
         self.table = _as_probabilities(self.graph, trellis.terms[0], trellis.offsets[-1]) if lone else None
 
@@ -118,6 +120,11 @@ class Likelihood:
         if graph.column is not None:
             columns, tile = tile, frame.tile("evidence", graph.size)
             counts.spread(columns, read_only(graph.column, np.int64), tile)
+        if graph.log_end is not None:
+            steps, _, lanes = np.nonzero(frame.rows.reshape(len(tile), 1, -1) == self.trellis.offsets[-1] - 1)
+            cells = tile.reshape(len(tile), graph.size, -1)
+            last = cells[steps, :, lanes]
+            cells[steps, :, lanes] = last + graph.log_end if self.in_logs else last * np.exp(graph.log_end)
         return tile, shift
 
     def moves(self, frame: Frame) -> Moves:
@@ -202,7 +209,7 @@ class Viterbi(PathSampler):
 
     def __init__(self, trellis: Trellis) -> None:
         super().__init__(trellis, 1, -1)
-        self.start = log(self.start)
+        self.start = log(self.start) if self.graph.log_start is None else self.graph.log_start
 
     def forward(self, frame: Frame, known: bool) -> None:
         scores, _ = self.evidence(frame)

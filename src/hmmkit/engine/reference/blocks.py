@@ -66,13 +66,16 @@ class Run:
             total += term_values(term, block.rows)
         if self.graph.column is not None:
             total = total.take(self.graph.column, axis=1)
+        if self.graph.log_end is not None:
+            total[block.last] += self.graph.log_end
         if self.path is not None:
             total[self.path[block.rows, None] != np.arange(self.graph.size)] = -np.inf
         return total
 
     def forward(self, best: bool = False, keep: Floats | None = None) -> Iterator[tuple[Block, Floats, Floats]]:
         """Each block with its log messages and log normalisers. The messages also go to keep[1:], if it is given."""
-        before, start = np.zeros(self.graph.size), log(self.graph.start)
+        before, start = np.zeros(self.graph.size), self.graph.log_start
+        start = log(self.graph.start) if start is None else start
         for block in self.blocks():
             count = len(block.rows)
             alpha = np.empty((count + 1, len(start))) if keep is None else keep[block.span.start : block.span.stop + 1]

@@ -2,7 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -12,10 +14,23 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 _requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
 _workers: list[threading.Thread] = []
+_alone = ContextVar("alone", default=False)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep the work of this thread on this thread."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def thread_count() -> int:
     """HMMKIT_THREADS if it is set, and otherwise every core that the process may run on."""
+    if _alone.get():
+        return 1
     if setting := os.environ.get("HMMKIT_THREADS"):
         if not setting.isdecimal() or not int(setting):
             raise ModelError(f"HMMKIT_THREADS is {setting!r}; it must be a whole number, 1 or more")

@@ -1,0 +1,111 @@
+"""Data in shards gives the answers of the same data in memory."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import hmmkit as hk
+from hmmkit.cli import run
+from hmmkit.files import shards
+
+NORMAL = hk.Normal([0, 2, 5], [1, 1, 2])
+MIXING = [[0.9, 0.07, 0.03], [0.1, 0.8, 0.1], [0.05, 0.15, 0.8]]
+MODELS = {
+    "mixing": hk.HMM(hk.Markov(MIXING), NORMAL, "x"),
+    "periodic": hk.HMM(hk.Markov(np.roll(np.eye(3), 1, 1)), hk.Normal([0, 0.02, 0.04], 3), "x"),
+    "left-right": hk.HMM(hk.Markov([[0.99, 0.01, 0], [0, 0.99, 0.01], [0, 0, 1]], [1, 0, 0], final=[2]), NORMAL, "x"),
+    "controlled": hk.HMM(hk.Controlled({"a": MIXING, "b": np.roll(MIXING, 1, 1)}, by="action"), NORMAL, "x"),
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    lengths, rng = [3000, 40, 7, 1500], np.random.default_rng(0)
+    x = MODELS["mixing"].simulate(sum(lengths), rng=rng)[1]
+    x[rng.random(len(x)) < 0.02] = np.nan
+    times = np.concatenate([np.cumsum(1 + (rng.random(n) < 0.02)) for n in lengths])
+    columns = {"id": np.repeat(list("pqrs"), lengths), "t": times, "x": x, "action": rng.choice(["a", "b"], len(x))}
+    return pl.DataFrame(columns)
+
+
+def written(table, folder, cuts=(1400, 1401, 1430, 3020, 3020, 4000)):
+    for number, (begin, end) in enumerate(zip((0, *cuts), (*cuts, len(table)), strict=True)):
+        table[begin:end].write_parquet(folder / f"part-{number * 4}.parquet")
+    return folder / "*.parquet"
+
+
+def assert_same_answers(model, sharded, whole):
+    assert model.loglik(sharded) == pytest.approx(model.loglik(whole), rel=1e-11)
+    np.testing.assert_allclose(model.loglik(sharded, per="sequence"), model.loglik(whole, per="sequence"), rtol=1e-11)
+    for query in (model.filter, model.smooth, lambda data: model.loglik(data, per="step")):
+        np.testing.assert_allclose(query(sharded), query(whole), atol=1e-9)
+    assert model.viterbi(sharded).equals(model.viterbi(whole))
+    fits = [hk.fit(data, model, method="em", max_iter=2, tol=0) for data in (sharded, whole)]
+    np.testing.assert_allclose(fits[0].history, fits[1].history, rtol=1e-11)
+    assert fits[0].bic == pytest.approx(fits[1].bic, rel=1e-11)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_every_query(name, interleaved, table, tmp_path):
+    table = table.sort("t", maintain_order=True) if interleaved else table
+    roles = {"by": "id", "time": "t"}
+    assert_same_answers(MODELS[name], hk.read(written(table, tmp_path), **roles), hk.Sequences(table, **roles))
+
+
+def test_lags_and_histories_reach_back_over_a_border(table, tmp_path):
+    whole = hk.Sequences(table, by="id")
+    template = {"emission": hk.Autoregression(order=2), "columns": "x", "restarts": 1, "max_iter": 3, "tol": 0}
+    model = hk.fit(whole, hk.HigherOrder(2, order=2), method="em", **template).model
+    assert_same_answers(model, hk.read(written(table, tmp_path), by="id"), whole)
+
+
+def test_a_state_revives_from_1e_minus_500_in_a_later_shard(tmp_path):
+    model = hk.HMM(hk.Markov([[0.9, 0.1], [0, 1]], [1, 0]), hk.Categorical([[0.5, 0.1, 0.4], [0.1, 0.9, 0]]))
+    table = pl.DataFrame({"x": [0] * 5 + [1] * 500 + [2]})
+    data = hk.read(written(table, tmp_path, (200, 490)))
+    assert model.loglik(data) == pytest.approx(-1208.881633538899, rel=1e-12)
+    assert model.smooth(data)["0"].min() == pytest.approx(1)
+
+
+def test_a_default_fit_finds_the_same_maximum_and_every_symbol(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 30_000)
+    truth = hk.HMM(hk.Markov([[0.95, 0.05], [0.1, 0.9]]), hk.Categorical([[0.8, 0.1, 0.1], [0.1, 0.3, 0.6]], "abc"))
+    rows = truth.simulate(120_000, rng=0)[1]
+    rows[61_500] = "z"
+    table = pl.DataFrame({"x": rows})
+    fit, whole = hk.fit(hk.read(written(table, tmp_path, (70_000,))), 2), hk.fit(table, 2)
+    assert fit.loglik == pytest.approx(whole.loglik, abs=1e-4)
+    assert (fit.n_params, len(fit.data.sizes)) == (whole.n_params, 5)
+    assert "120,000 rows" in str(fit)
+
+
+@pytest.mark.parametrize("name", ["labelled", "labelled.parquet"])
+def test_the_command_line_fits_and_decodes_to_files(name, table, tmp_path, capsys):
+    (tmp_path / "in").mkdir()
+    pattern, model = str(written(table, tmp_path / "in")), str(tmp_path / "model.json")
+    assert run(["fit", pattern, "--by", "id", "--columns", "x", "--states", "2", "-o", model, "--json"]) == 0
+    whole = hk.Sequences(table, by="id")
+    assert json.loads(capsys.readouterr().out)["loglik"] == pytest.approx(hk.load(model).loglik(whole), rel=1e-11)
+    assert run(["decode", model, pattern, "-o", str(tmp_path / name)]) == 0
+    found = pl.read_parquet(tmp_path / name)
+    assert found.columns == [*table.columns, "state", "p(0)", "p(1)"]
+    assert found["state"].equals(hk.load(model).viterbi(whole)["state"])
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "model.json", name}
+
+
+def test_mistakes_are_named(table, tmp_path):
+    model = MODELS["mixing"]
+    with pytest.raises(hk.DataError, match="no Parquet file matches"):
+        hk.read(tmp_path / "*.parquet")
+    with pytest.raises(hk.DataError, match="sequence 's' goes back in 't'"):
+        hk.read(written(table.reverse(), tmp_path), by="id", time="t")
+    spoiled = table.with_columns(table["x"].clone().scatter(1435, np.inf))
+    data = hk.read(written(spoiled, tmp_path), by="id")
+    with pytest.raises(hk.DataError, match=r"row 5 of part-12\.parquet, column 'x': inf"):
+        hk.decode(model, data, tmp_path / "out")
+    assert not [path for path in tmp_path.iterdir() if path.suffix != ".parquet"]
+    with pytest.raises(hk.DataError, match="needs all the rows in memory"):
+        model.best_paths(data, 2)
