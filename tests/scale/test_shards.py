@@ -23,7 +23,7 @@ MODELS = {
 @pytest.fixture(scope="module")
 def table():
     lengths, rng = [3000, 40, 7, 1500], np.random.default_rng(0)
-    x = MODELS["mixing"].simulate(sum(lengths), rng=rng)[1]
+    x = hk.HMM(hk.Markov(MIXING), NORMAL).simulate(sum(lengths), rng=rng)[1]
     x[rng.random(len(x)) < 0.02] = np.nan
     times = np.concatenate([np.cumsum(1 + (rng.random(n) < 0.02)) for n in lengths])
     columns = {"id": np.repeat(list("pqrs"), lengths), "t": times, "x": x, "action": rng.choice(["a", "b"], len(x))}
@@ -41,7 +41,9 @@ def assert_same_answers(model, sharded, whole):
     np.testing.assert_allclose(model.loglik(sharded, per="sequence"), model.loglik(whole, per="sequence"), rtol=1e-11)
     for query in (model.filter, model.smooth, lambda data: model.loglik(data, per="step")):
         np.testing.assert_allclose(query(sharded), query(whole), atol=1e-9)
-    assert model.viterbi(sharded).equals(model.viterbi(whole))
+    # Paths can tie, so they are compared by their probability.
+    best = [model.path_logprob(model.viterbi(data), whole) for data in (sharded, whole)]
+    assert best[0] == pytest.approx(best[1], rel=1e-13)
     fits = [hk.fit(data, model, method="em", max_iter=2, tol=0) for data in (sharded, whole)]
     np.testing.assert_allclose(fits[0].history, fits[1].history, rtol=1e-11)
     assert fits[0].bic == pytest.approx(fits[1].bic, rel=1e-11)

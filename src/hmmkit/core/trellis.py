@@ -104,6 +104,7 @@ class Trellis(NamedTuple):
     terms: list[Term]
     offsets: Ints  # (S + 1,): sequence s is rows offsets[s] to offsets[s + 1], and is never empty
     weights: Floats | None = None  # (S,), used by the E-step alone
+    hints: dict[Any, Any] | None = None  # what an engine learned in earlier passes over the same rows
 
 
 class Expectation(NamedTuple):

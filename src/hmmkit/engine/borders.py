@@ -57,7 +57,8 @@ def _arrivals(graph: Graph, row: int, before: Floats) -> tuple[Floats, Floats]:
 def _stretch(trellis: Trellis, begin: int, end: int, ends: Ends, weight: Any = None) -> Trellis:
     """Its likelihood is that of the rows given `before`, times the mean of `after` at the last row."""
     first = None if ends.before is None else _arrivals(trellis.graph, begin, ends.before)[1]
-    return Trellis(trellis.graph.between(first, ends.after), trellis.terms, np.array([begin, end]), weight)
+    hints = None if trellis.hints is None else trellis.hints.setdefault((begin, end), {})
+    return Trellis(trellis.graph.between(first, ends.after), trellis.terms, np.array([begin, end]), weight, hints)
 
 
 def _last_message(stretch: Trellis, best: bool) -> Floats:

@@ -52,11 +52,12 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     columns = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
     if isinstance(model, Part) and not isinstance(model, HMM | Chain | Emission):
         return _pose_other(data, model, emission, columns, lag, stride)
+    if (data := Sequences.of(data, getattr(model, "chain", model))).in_shards:
+        return _pose_in_shards(data, model, emission, columns, lag, stride)
     if was_whole := isinstance(model, HMM):
         if emission is not None:
             raise ModelError("a whole model brings its own emission; to use another, pass model.chain with it")
         model, emission, columns = model.chain, model.emission, columns or model.columns
-    data = Sequences.of(data, model if isinstance(model, Chain) else None)
     if data.weights is not None and not data.weights.any():
         raise DataError("every sequence has weight 0, so there is nothing to fit")
     chain, choice = _chain_for(model, data), None
@@ -104,14 +105,11 @@ def _pose_in_shards(data: Any, model: Any, emission: Any, columns: Any, lag: int
     if lag != 1 or stride != 1:
         raise ModelError("a fit at a lag needs the data in memory")
     if isinstance(model, HMM) and emission is None:
-        return Problem(
-            model.with_values(
-                columns=columns or model.columns or (None if model.emission.column_names else data.names)
-            ),
-            data,
-        )
-    choice = pose(data.sample, model, None, columns).choice if emission is None else None
-    return Problem(pose(data.witnesses, model, emission or choice.emission, columns).template, data, choice)  # type: ignore[union-attr]
+        names = columns or model.columns or (None if model.emission.column_names else data.names)
+        return Problem(model.with_values(columns=names), data, None, True)
+    sampled = pose(data.sample, model, emission, columns)
+    emission = sampled.choice.emission if emission is None else emission
+    return Problem(pose(data.witnesses, model, emission, sampled.template.columns).template, data, sampled.choice)
 
 
 def _pose_other(data: Any, model: Any, emission: Any, columns: Any, lag: int, stride: int) -> Problem:

@@ -58,6 +58,7 @@ class Prepared:
         self.columns = modelled_columns(data, chain, emission, names)
         self.for_emission = emission.prepare(self.columns)
         self.memory = emission.memory
+        self.hints: dict[Any, Any] = {}
         self.for_chain = chain.observing(chain.prepare(data), self.columns)
         self.labels = None if data.labels is None else state_codes(chain, *data.labels, data)
         self._all_labelled = self.labels is not None and data.device == "cpu" and self.labels.max() < chain.n_states
@@ -80,7 +81,7 @@ class Prepared:
             codes = np.ones(self.data.n_rows, np.int64)
             codes[self.last_rows()] = 0
             terms = [*terms, state_term(graph, read_only(codes, np.int64), final[None])]
-        return Trellis(graph, terms, self.data.offsets, self.data.weights)
+        return Trellis(graph, terms, self.data.offsets, self.data.weights, self.hints)
 
     def last_rows(self) -> Ints:
         return self.data.offsets[1:] - 1

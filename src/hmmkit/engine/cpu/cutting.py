@@ -20,6 +20,7 @@ from hmmkit.engine.seams import forward_messages_agree
 # Shorter sequences are never cut: finding the overlap would take longer than running them.
 SHORTEST_CUT = 1500
 FIRST_TRIAL = 80
+PASSES_PER_TRIAL = 12
 
 
 class Cutting(NamedTuple):
@@ -52,7 +53,7 @@ def cut(task: Likelihood) -> Cutting:
     key = offsets.astype(np.int64, copy=False).tobytes()
     fills_lanes = total >= 1.5 * LANES * longest and longest <= min(room, 4 * shape.steps(TILE_BYTES, LANES))
     if longest >= SHORTEST_CUT and not fills_lanes:
-        overlap = _overlap(task, min(longest // (3 * LANE_COST), room // 3))
+        overlap = _usual_overlap(task, min(longest // (3 * LANE_COST), room // 3))
         if overlap is not None:
             body = min(max(shape.steps(TILE_BYTES, LANES), 16 * overlap), room - 2 * overlap)
             # Whole groups, and an even number of them where that keeps two threads busy.
@@ -64,6 +65,16 @@ def cut(task: Likelihood) -> Cutting:
         room = shape.steps(TILE_LIMIT, 1)
     # Seams take memory too, so very wide graphs balance their number against the pieces' length.
     return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), shape, None)
+
+
+def _usual_overlap(task: Likelihood, most: int) -> int | None:
+    """A fit's models change slowly, so one trial serves several passes, or until a seam has to be repaired."""
+    hints = {} if task.trellis.hints is None else task.trellis.hints
+    overlap, passes = hints.get(("overlap", task.in_logs), (None, 0))
+    if overlap is None or overlap > most or passes == PASSES_PER_TRIAL:
+        overlap, passes = _overlap(task, most), 0
+    hints["overlap", task.in_logs] = overlap, passes + 1
+    return overlap
 
 
 def _overlap(task: Likelihood, most: int) -> int | None:

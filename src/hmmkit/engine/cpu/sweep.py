@@ -47,6 +47,8 @@ class Sweep:
             sums = self._run(jobs, known=False)
             if rows > 1:
                 self._repair()
+                if task.trellis.hints and self.stale.any():
+                    task.trellis.hints.clear()
         self.logliks = self._by_sequence()
         self.sums = self._settled_sums(jobs, sums) if task.sums_up else None
 
