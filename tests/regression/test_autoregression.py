@@ -178,7 +178,7 @@ def test_hamiltons_gnp(shared_data, references):
         (lambda: hk.Autoregression(10**9), "order is 1000000000"),
         (lambda: hk.Autoregression(2, [0, 1], [[0.5], [0.5]], 1), r"coefficients has shape \(2, 1\)"),
         (lambda: hk.fit(np.arange(99.0), 5, emission=hk.Autoregression.hamilton(12)), r"5\^13 histories"),
-        (lambda: hk.fit([1.0, 2.0], 2, emission=hk.Autoregression(4)), "5 complete rows|no evidence"),
+        (lambda: hk.fit([1.0, 2.0], 2, emission=hk.Autoregression(4)), "longest sequence has 2"),
     ],
 )
 def test_bad_input(build, message):

@@ -83,6 +83,8 @@ class _Lagged(Emission):
         return int(self.order) * self.deviations
 
     def adapted(self, columns: Columns) -> Self:
+        if (longest := np.diff(columns.data.offsets).max()) <= self.order:
+            raise DataError(f"order {self.order} needs more than {self.order} rows, but the longest sequence has {longest}")
         if self.origin is not None or self.deviations:
             return self
         return self.with_values(origin=tuple(mean_of_rows(columns.numbers(self._width)).tolist()))
@@ -166,8 +168,6 @@ class _Lagged(Emission):
 
     def guess(self, prepared: Rows, rows: Ints, weights: Floats) -> Self:
         z, width = prepared.z[rows], prepared.z.shape[1] // (self.order + 1)
-        if not (~np.isnan(z).any(1)).any() and np.isnan(prepared.z).any(1).all():
-            raise DataError(f"an autoregression of order {self.order} needs {self.order + 1} complete rows in a run")
         line = rough_line(z, width, weights)
         if self.deviations:
             return self.filled(**self._values_of(replace(line, constant=rough_moments(z[:, -width:], weights)[0])))

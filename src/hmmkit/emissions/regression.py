@@ -275,8 +275,6 @@ class Regression(Emission):
         return line_features(z, 1)
 
     def guess(self, prepared: Design, rows: Ints, weights: Floats) -> Self:
-        if np.isnan(prepared.z[rows]).any(1).all() and np.isnan(prepared.z).any(1).all():
-            raise DataError("no row has both its response and all the earlier values that the formulas need")
         names, n_states = self.family.parameter_names(), weights.shape[1]
         if type(self.family) is Normal and self._regressed == ("mean",):
             line = rough_line(prepared.z[rows], 1, weights)
