@@ -84,7 +84,9 @@ class _Lagged(Emission):
 
     def adapted(self, columns: Columns) -> Self:
         if (longest := np.diff(columns.data.offsets).max()) <= self.order:
-            raise DataError(f"order {self.order} needs more than {self.order} rows, but the longest sequence has {longest}")
+            raise DataError(
+                f"order {self.order} needs more than {self.order} rows, but the longest sequence has {longest}"
+            )
         if self.origin is not None or self.deviations:
             return self
         return self.with_values(origin=tuple(mean_of_rows(columns.numbers(self._width)).tolist()))
@@ -245,6 +247,10 @@ class Autoregression(_Lagged):
     @property
     def _width(self) -> int:
         return 1
+
+    @property
+    def terms_named(self) -> list[str]:
+        return [f"lag {lag}" for lag in range(1, self.order + 1)]
 
     def adapted(self, columns: Columns) -> Any:
         if columns.width == 1 or any(getattr(self, name) is not None for name in self.parameter_names()):

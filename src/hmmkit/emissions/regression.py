@@ -7,18 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio
 from hmmkit.core.columns import Columns
-from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.formula import Inputs, Use, regressor
+from hmmkit.core.errors import ModelError
+from hmmkit.core.formula import Inputs
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.priors import has_priors
-from hmmkit.core.protocols import Chain, Emission
+from hmmkit.core.protocols import Chain
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Term
 from hmmkit.emissions import regression_paths as paths
 from hmmkit.emissions.links import interval
 from hmmkit.emissions.normal import Normal
+from hmmkit.emissions.regression_columns import ReadsColumns
 from hmmkit.emissions.regression_line import Line, Rows, Ties, line_features, mean_of_rows, rough_line
 from hmmkit.emissions.regression_linked import Design, Linked
 from hmmkit.emissions.regression_predictor import Predictor, predictors_for
@@ -27,7 +28,7 @@ from hmmkit.emissions.scalar import Scalar
 
 
 @dataclass(frozen=True, init=False)
-class Regression(Emission):
+class Regression(ReadsColumns):
     """A scalar family with a formula for any of its parameters, as in `Regression(Poisson(), rate="~ lag(count) + x")`.
 
     Each formula is linear on its parameter's link scale: the log of a positive one, the logit of a probability, and a
@@ -45,7 +46,10 @@ class Regression(Emission):
 
     def __init__(self, family: Any, **formulas: Any) -> None:
         if not isinstance(family, Scalar):
-            raise ModelError(f"Regression needs a family for one number, such as Normal(), not {family!r:.80}")
+            raise ModelError(
+                f"Regression needs a family for one number, such as Normal(), not {family!r:.80}. "
+                "A mixture or zero inflation goes outside it, as in ZeroInflated(Regression(...))"
+            )
         predictors = tuple(each for name, given in formulas.items() for each in predictors_for(family, name, given))
         marks = {name: mark for name, mark in family.constraints.items() if name not in formulas}
         family = family.with_values(**dict.fromkeys(formulas), constraints=marks)
@@ -68,8 +72,7 @@ class Regression(Emission):
         if len(named := {self.response, *(p.formula.response for p in self.predictors)} - {None}) > 1:
             raise ModelError(f"the regression is given more than one response: {sorted(named, key=str)}")
         self.__dict__["response"] = next(iter(named), None)
-        if (self.response, 0) in self.uses:
-            raise ModelError(f"a formula reads its own response; write lag({self.response}) for the row before")
+        self.check_response(self.response)
         if sizes:
             self.__dict__.update(self._for_states(sizes.pop()))
 
@@ -102,79 +105,8 @@ class Regression(Emission):
     def n_states(self) -> int | None:
         return next(filter(None, (part.n_states for part in (*self.predictors, self.family))), None)
 
-    # The columns that it reads
-
-    @cached_property
-    def uses(self) -> tuple[Use, ...]:
-        return tuple(dict.fromkeys(use for p in self.predictors for use in p.formula.uses))
-
-    @cached_property
-    def look_back(self) -> int:
-        return max((lag for _, lag in self.uses), default=0)
-
-    @property
-    def column_names(self) -> tuple[str, ...] | None:
-        return None if self.response is None else (self.response,)
-
-    def covariate_names(self) -> tuple[str, ...]:
-        """Until the response is known, any column that is only read lagged might be it."""
-        names = (name for name, lag in self.uses if not lag or self.response is not None)
-        modelled = (self.response, *self.modelled)
-        return (*(name for name in dict.fromkeys(names) if name not in modelled), *self.family.covariate_names())
-
-    def among(self, modelled: tuple[str, ...], own: tuple[str, ...]) -> Self:
-        if len(own) != 1 or self.response not in (None, own[0]):
-            raise ModelError(f"a regression of {self.response or 'one column'!r} cannot model the columns {own}")
-        for name in modelled[modelled.index(own[0]) :]:
-            if (name, 0) in self.uses and name == own[0]:
-                raise ModelError(f"a formula reads its own response; write lag({name}) for the row before")
-            if (name, 0) in self.uses:  # an order rules out columns that would each explain the other
-                raise ModelError(f"{own[0]!r} is regressed on {name!r} in the same row, so list {name!r} before it")
-        return self.with_values(response=own[0], modelled=tuple(modelled) if len(modelled) > 1 else ())
-
     def for_chain(self, chain: Chain) -> Self:
         return self.with_values(**self._for_states(self.n_states or chain.n_states))
-
-    @cached_property
-    def own_name(self) -> Any:
-        """What the formulas call the response. With nothing else to go by, a lone lagged column is taken to be it."""
-        names = {name for name, _ in self.uses}
-        alone = self.response is None and len(names) == 1 and all(lag for _, lag in self.uses)
-        return names.pop() if alone else self.response
-
-    def _modelled(self, columns: Columns) -> tuple[Any, dict[Any, Any]]:
-        """The response's name, and the values of the model's columns that the formulas may read."""
-        data = columns.data
-        if columns.width != 1 and data.names is not None:
-            raise DataError(
-                f"the response could be any of {columns.keys}; name it before the ~ of the formula, as in 'y ~ x'"
-            )
-        columns.expect_width(1)
-        name = self.own_name if data.names is None else (columns.keys or ())[0]
-        if (name, 0) in self.uses:
-            raise ModelError(f"a formula reads its own response; write lag({name}) for the row before")
-
-        def column(used: Any) -> Any:
-            return Columns(data, (self.modelled.index(used),)).raw() if data.names is None else data.column(used)
-
-        read = {used: regressor(column(used)) for used, _ in self.uses if used in self.modelled and used != name}
-        return name, read | {name: paths.observed(columns)[:, 0]}
-
-    def adapted(self, columns: Columns) -> Self:
-        name, modelled = self._modelled(columns)
-        predictors = tuple(p.adapted(columns.data, modelled) for p in self.predictors)
-        response = self.response if columns.data.names is None else name
-        return self.with_values(predictors=predictors, response=response)
-
-    def prepare(self, columns: Columns) -> Design:
-        modelled, data, trials = self._modelled(columns)[1], columns.data, None
-        blocks = [p.regressors(p.formula.design(data, modelled)) for p in self.predictors]
-        if counted := self.family.covariate_names():
-            trials = Columns(data, counted).numbers(1)[:, 0]
-        return Design(read_only(np.column_stack([*blocks, columns.numbers(1)])), self.family.prepare(columns), trials)
-
-    def usable(self, prepared: Design) -> Bools:
-        return ~np.isnan(prepared.z[:, :-1]).any(1)
 
     # The two ways of lowering
 
@@ -337,12 +269,13 @@ class Regression(Emission):
         return self.draw_given(states, rng, None)
 
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Any:
-        known = data is not None and self.response is None and self.own_name in (data.names or ())
-        name = None if known else self.own_name
+        # With no response named, a lagged column that the data holds is a covariate.
+        given = data is not None and self.response is None and self.own_name in (data.names or ())
+        name: Any = None if given else self.own_name
         return paths.simulated({name: self}, {}, states, rng, data)[name]
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Any:
-        name = self._modelled(past)[0]
+        name = self.read(past)[0]
         return paths.continued({name: self}, {}, states, rng, past, future)[name]
 
     def draw_at(self, inputs: Inputs | None, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
