@@ -192,3 +192,12 @@ def test_saves_and_loads(width, tmp_path):
     model = hk.HMM(markov(rng, 2), random_emission(rng, 2, 2, width, True))
     hk.save(model, tmp_path / "model.json")
     assert hk.load(tmp_path / "model.json") == model
+
+
+def test_values_written_for_one_state_hold_for_all():
+    y = np.random.default_rng(0).normal(size=80)
+    fit = hk.fit(y, 2, emission=hk.Autoregression(2, coefficients=hk.fixed([None, 0])), restarts=2)
+    assert fit.model.emission.coefficients[:, 1].tolist() == [0, 0]
+    assert fit.n_params == 3 + 6
+    with pytest.raises(hk.ModelError, match="the chain has 2 states, but the emission has 1"):
+        hk.HMM(fit.model.chain, hk.Autoregression(1, [0], [[0.5]], [1]))

@@ -62,6 +62,8 @@ class Formula(Part):
         try:
             self.__dict__["learned"] = tuple((label, tuple(state)) for label, state in self.learned)
             self.__dict__["terms"] = tuple(tuple((label, bool(cut)) for label, cut in term) for term in self.terms)
+            if any(cut and not self._is_category(factors[label]) for term in self.terms for label, cut in term):
+                raise ValueError("only a category has a first level to leave out")
             pending = [factors[label] for term in self.terms for label, _ in term]
             for node in pending:
                 pending.extend(node.arguments)

@@ -20,7 +20,7 @@ from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.autoregression_paths import continued, simulated, stationary_mean
 from hmmkit.emissions.regression_line import Line, Rows, Ties, line_features, mean_of_rows, rough_line
 from hmmkit.emissions.regression_paths import last_rows, observed
-from hmmkit.emissions.regression_steps import checked_origin, is_free, repeat_for_states, slots
+from hmmkit.emissions.regression_steps import checked_origin, is_free, repeat_for_states, slots, states_for
 from hmmkit.emissions.spread import rough_moments
 
 MAX_REGRESSORS = 2000
@@ -72,7 +72,10 @@ class _Lagged(Emission):
 
     def for_chain(self, chain: Chain) -> Self:
         self._check_size(chain.n_states, self._width or 1)
-        return self
+        copy = self.with_values()
+        if self._width:
+            repeat_for_states(copy, self._shapes(self._width), states_for(self, chain))
+        return copy
 
     @cached_property
     def look_back(self) -> int:
@@ -84,9 +87,7 @@ class _Lagged(Emission):
 
     def adapted(self, columns: Columns) -> Self:
         if (longest := np.diff(columns.data.offsets).max()) <= self.order:
-            raise DataError(
-                f"order {self.order} needs more than {self.order} rows, but the longest sequence has {longest}"
-            )
+            raise DataError(f"order {self.order} needs more rows than that, but the longest sequence has {longest}")
         if self.origin is not None or self.deviations:
             return self
         return self.with_values(origin=tuple(mean_of_rows(columns.numbers(self._width)).tolist()))
@@ -108,7 +109,7 @@ class _Lagged(Emission):
         return Rows(read_only(z), partly if partly.any() else None)
 
     def usable(self, prepared: Rows) -> Bools:
-        return ~np.isnan(prepared.z[:, : prepared.z.shape[1] // (self.order + 1) * self.order]).any(1)
+        return np.asarray(~np.isnan(prepared.z[:, : prepared.z.shape[1] // (self.order + 1) * self.order]).any(1))
 
     def _as_slopes(self, coefficients: Any) -> Any:
         """From (K, order, D, D) to (K, D, order D)."""

@@ -23,7 +23,7 @@ from hmmkit.emissions.regression_columns import ReadsColumns
 from hmmkit.emissions.regression_line import Line, Rows, Ties, line_features, mean_of_rows, rough_line
 from hmmkit.emissions.regression_linked import Design, Linked
 from hmmkit.emissions.regression_predictor import Predictor, predictors_for
-from hmmkit.emissions.regression_steps import is_free, repeat_for_states, side_by_side, slots
+from hmmkit.emissions.regression_steps import is_free, repeat_for_states, side_by_side, slots, states_for
 from hmmkit.emissions.scalar import Scalar
 
 
@@ -67,14 +67,14 @@ class Regression(ReadsColumns):
         for name in self._regressed:
             if sum(p.formula.has_intercept for p in self.predictors if p.parameter == name) > 1:
                 raise ModelError(f"{name} has two intercepts; begin all but one of its formulas with '~ 0 +'")
-        if len(sizes := {part.n_states for part in (self.family, *self.predictors)} - {None}) > 1:
+        if len(sizes := {self.family.n_states, *(p.n_states for p in self.predictors)} - {None}) > 1 + (1 in sizes):
             raise ModelError(f"the family and the predictors differ in their number of states: {sorted(sizes)}")
         if len(named := {self.response, *(p.formula.response for p in self.predictors)} - {None}) > 1:
             raise ModelError(f"the regression is given more than one response: {sorted(named, key=str)}")
         self.__dict__["response"] = next(iter(named), None)
         self.check_response(self.response)
         if sizes:
-            self.__dict__.update(self._for_states(sizes.pop()))
+            self.__dict__.update(self._for_states(max(sizes)))
 
     def _for_states(self, n_states: int) -> dict[str, Any]:
         family = self.family.with_values()
@@ -106,7 +106,7 @@ class Regression(ReadsColumns):
         return next(filter(None, (part.n_states for part in (*self.predictors, self.family))), None)
 
     def for_chain(self, chain: Chain) -> Self:
-        return self.with_values(**self._for_states(self.n_states or chain.n_states))
+        return self.with_values(**self._for_states(states_for(self, chain)))
 
     # The two ways of lowering
 
@@ -223,7 +223,7 @@ class Regression(ReadsColumns):
     def _filled(self, family: Scalar, levels: Floats, slopes: Floats, centre: Floats) -> Self:
         """Complete the predictors, so that each link is at its level where the regressors are at `centre`."""
 
-        def with_intercepts(intercepts: Floats) -> Self:
+        def with_intercepts(intercepts: Floats) -> Any:
             values = self._by_path(intercepts, slopes)
             predictors = tuple(
                 p.filled(**{name: values["predictors", i, name] for name in ("intercept", "slopes")})

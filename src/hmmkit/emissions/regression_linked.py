@@ -14,6 +14,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio
 from hmmkit.core.domains import PROBABILITY, REAL
+from hmmkit.core.errors import ModelError
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Computed, Term
 from hmmkit.emissions.links import interval, shifted
@@ -81,12 +82,18 @@ class Linked:
         return np.reshape(getattr(flat, method)(*spread), shape)
 
     def draw(self, x: Floats, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
-        each, links = np.arange(len(states)), self.links(x)
-        family = self._with_links({j: link[each, states] for j, link in links.items()})
+        with np.errstate(over="ignore"):
+            each, links = np.arange(len(states)), self.links(x)
+            family = self._with_links({j: link[each, states] for j, link in links.items()})
         others = (name for j, name in enumerate(family.parameter_names()) if j not in links)
         family = family.with_values(**{name: getattr(family, name)[states] for name in others})
-        with np.errstate(all="ignore"):
-            return family.draw_given(each, rng, None if trials is None else Sequences({family.trials: trials}))
+        data = None if trials is None else Sequences({family.trials: trials})
+        try:
+            return family.draw_given(each, rng, data)
+        except ValueError as error:
+            raise ModelError(
+                f"the regression leaves the range that can be drawn from ({error}); it may explode"
+            ) from None
 
     def terms(self, prepared: Design) -> list[Term]:
         return [Computed(partial(self.values, prepared), partial(self.sums, prepared))]

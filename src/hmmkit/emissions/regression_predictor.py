@@ -75,7 +75,7 @@ class Predictor(Part):
         """With each single number repeated for every state, once the formula's columns are known."""
         copy = self.with_values()
         repeat_for_states(copy, self._shapes(), n_states)
-        return copy.with_values(intercept=copy.intercept, slopes=copy.slopes)
+        return copy
 
     def adapted(self, data: Sequences, modelled: Mapping[str, Any]) -> Self:
         if self.origin is not None:

@@ -1,34 +1,37 @@
 """Coefficients of which some are fixed and some are tied across states: their shapes, and Newton steps in them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.arrays import Floats, Ints, read_only
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Part
+from hmmkit.core.protocols import Chain, Emission
 
 # Directions flatter than this, once every coefficient has unit curvature, are ones that the data does not decide.
 FLAT = 1e-13
 
 
-def repeat_for_states(part: Part, shapes: Mapping[str, tuple[int, ...]], n_states: int | None = None) -> None:
-    """Check parameters against their shapes for one state. One given without the axis of states holds for all."""
+def repeat_for_states(part: Part, shapes: Mapping[str, tuple[int, ...]], n_states: int = 0) -> None:
+    """Check parameters against their shapes for one state. One that is given for a single state holds for all."""
     given = {name: getattr(part, name) for name in shapes if getattr(part, name) is not None}
-    n_states = next((len(value) for name, value in given.items() if value.ndim > len(shapes[name])), n_states)
+    sizes = (len(value) if value.ndim > len(shapes[name]) else min(value.ndim, 1) for name, value in given.items())
+    n_states = max([n_states, *sizes])
     for name, value in given.items():
         full = (n_states, *shapes[name])
-        if n_states is None and not value.ndim:
-            continue
-        if not n_states or value.shape not in (full, full[1:], ()):
-            wanted = ", ".join(map(str, (n_states or "states", *shapes[name])))
+        if value.shape not in (full, (1, *full[1:]), full[1:], ()) or (value.ndim and not n_states):
+            wanted = ", ".join(map(str, (n_states if n_states > 1 else "states", *shapes[name])))
             raise ModelError(f"{name} has shape {value.shape}; it must have shape ({wanted})")
-        part.__dict__[name] = np.broadcast_to(value, (n_states, *shapes[name])).copy()
-        if np.shape(held := part.constraint(name).fixed) == full[1:] != ():
-            mask = np.tile(held, (n_states, *[1] * held.ndim))
-            part.__dict__["constraints"] = {**part.constraints, name: replace(part.constraint(name), fixed=mask)}
+        if n_states:
+            part.__dict__[name] = read_only(np.broadcast_to(value, full).copy())
+
+
+def states_for(emission: Emission, chain: Chain) -> int:
+    """A template that is written for a single state takes the chain's number of them."""
+    n_states = emission.n_states
+    return chain.n_states if n_states is None or (n_states == 1 and emission.open_parameters()) else n_states
 
 
 def checked_origin(origin: Any, size: int | None) -> tuple[float, ...] | None:

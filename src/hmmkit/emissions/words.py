@@ -121,7 +121,7 @@ class Words(Emission):
             self._distinct(columns)  # refuses all but missing values
         symbols[rows], new = np.where(is_text, size - 1, size)[which], np.zeros(len(words), np.int64)
         new[rows] = (np.cumsum(is_text) * is_text)[which]
-        spellings = self._vocabulary.spellings(list(compress(others, is_text.tolist())))
+        spellings = self._vocabulary.spellings(list[Any](compress(others, is_text.tolist())))
         return Text(read_only(symbols, np.int64), read_only(new, np.int64), spellings)
 
     @cached_property

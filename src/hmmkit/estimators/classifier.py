@@ -72,7 +72,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         chain = (self.chain if isinstance(self.chain, Chain) else Markov(self.chain)).adapted(whole)
         emission, columns = self._template(whole, chain)
         seed = None if self.random_state is None else check_random_state(self.random_state).randint(2**31)
-        options = {"restarts": self.restarts, "max_iter": self.max_iter, "tol": self.tol, "rng": seed}
+        options = dict[str, Any](restarts=self.restarts, max_iter=self.max_iter, tol=self.tol, rng=seed)
         models = []
         for code, label in enumerate(classes.tolist()):
             members = np.flatnonzero(codes == code)

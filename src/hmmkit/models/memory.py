@@ -108,7 +108,7 @@ def _copied(term: Term, columns: Ints, width: int) -> Any:
         return Table(term.codes, read_only(term.values[:, columns]))
     if isinstance(term, BY_COLUMN):
         arrays: Any = term[1:]
-        return term._make([term[0], *(read_only(array[columns]) for array in arrays)])
+        return type(term)(term[0], *(read_only(array[columns]) for array in arrays))
     return Computed(
         lambda rows: term_values(term, rows)[:, columns],
         lambda rows, weights: term_sums(term, rows, summed_by(columns, weights, width)),
@@ -121,5 +121,5 @@ def _gathered(term: Term, sums: Statistics, columns: Ints, width: int) -> Statis
         return sums
     axis = 1 if isinstance(term, Table | Gaussian) else 0
     total = np.zeros((*sums.shape[:axis], width, *sums.shape[axis + 1 :]))
-    np.add.at(total, (slice(None),) * axis + (columns,), sums)
+    np.add.at(total.swapaxes(0, axis), columns, sums.swapaxes(0, axis))
     return total

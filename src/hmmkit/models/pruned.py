@@ -76,7 +76,7 @@ def pruned_viterbi(trellis: Trellis) -> Ints | None:
         return None
     if (bounds := _bounds_of(graph, offsets[-1])) is None:
         return None
-    path, failed = np.empty(offsets[-1], np.int64), []
+    path, failed = np.empty(offsets[-1], np.int64), list[tuple[int, int]]()
 
     def decode(span: tuple[int, int]) -> None:
         if failed:
