@@ -61,8 +61,9 @@ class Formula(Part):
             return
         try:
             self.__dict__["learned"] = tuple((label, tuple(state)) for label, state in self.learned)
-            self.__dict__["terms"] = tuple(tuple((label, bool(cut)) for label, cut in term) for term in self.terms)
-            if any(cut and not self._is_category(factors[label]) for term in self.terms for label, cut in term):
+            self.__dict__["terms"] = tuple(tuple((label, cut) for label, cut in term) for term in self.terms)
+            cuts = ((cut, self._is_category(factors[label])) for term in self.terms for label, cut in term)
+            if any(cut is not False and not (cut is True and category) for cut, category in cuts):
                 raise ValueError("only a category has a first level to leave out")
             pending = [factors[label] for term in self.terms for label, _ in term]
             for node in pending:
@@ -308,7 +309,7 @@ def _coding(algebra: str, n_factors: int, categories: tuple[int, ...]) -> tuple[
     except formulaic.errors.FormulaicError:
         raise ModelError("the formula's terms cannot be combined; write it like '~ x + C(group) * z'") from None
     return tuple(
-        tuple((int(factor.factor.expr[1:]), factor.reduced) for factor in scoped.factors)
+        tuple((int(factor.factor.expr[1:]), bool(factor.reduced)) for factor in scoped.factors)
         for term in structure
         for scoped in term.scoped_terms
     )

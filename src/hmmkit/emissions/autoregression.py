@@ -277,6 +277,11 @@ class VectorAutoregression(_Lagged):
 
     noise: ClassVar[str] = "cov"
 
+    def settle(self) -> None:
+        if self.cov is not None and self.cov.ndim < 2:
+            raise ModelError(f"cov has shape {self.cov.shape}; it must be states x columns x columns")
+        super().settle()
+
     def _shapes(self, width: int) -> Mapping[str, tuple[int, ...]]:
         return {"constant": (width,), "coefficients": (self.order, width, width), "cov": (width, width)}
 
