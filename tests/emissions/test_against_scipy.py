@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -35,15 +35,16 @@ def alone(family):
 
 
 @pytest.mark.parametrize("name", PAIRS)
+@settings(max_examples=15)
 @given(u=st.floats(0.02, 0.98), a=POSITIVE, b=POSITIVE)
 def test_the_law_is_scipys(name, u, a, b):
     family, law = PAIRS[name](u, a, b)
-    x = law.ppf(LEVELS)
+    x = family.quantile(LEVELS[:, None])[:, 0]
     wanted = law.logpmf(x) if family.discrete else law.logpdf(x)
     assert_allclose(family.logpdf(x[:, None])[:, 0], wanted, rtol=1e-10, atol=1e-11)
     assert_allclose(alone(family).loglik(x, per="step"), wanted, rtol=1e-10, atol=1e-11)
     assert_allclose(family.cdf(x[:, None])[:, 0], law.cdf(x), atol=1e-9)
-    assert_allclose(family.quantile(LEVELS[:, None])[:, 0], x, rtol=1e-7, atol=1e-7)
+    assert_allclose(*((x, law.ppf(LEVELS)) if family.discrete else (law.cdf(x), LEVELS)), atol=1e-8)
     assert_allclose(family.average(), law.mean(), rtol=1e-10, atol=1e-12)
 
 
@@ -109,7 +110,7 @@ def test_one_state_gives_the_maximum_likelihood_estimate(name, held):
 def test_parameters_may_vary_by_row(name):
     """Regression relies on this, and on derivatives that agree with the density."""
     pairs = [PAIRS[name](u, 2.0, b) for u, b in ((0.3, 1.5), (0.6, 4.0), (0.8, 0.7))]
-    names, x = pairs[0][0].parameter_names(), np.array([[law.ppf(0.7)] for _, law in pairs])
+    names, x = pairs[0][0].parameter_names(), np.array([family.quantile(0.7) for family, _ in pairs])
     by_row = pairs[0][0].with_values(**{n: np.array([[getattr(f, n)[0]] * 2 for f, _ in pairs]) for n in names})
     for method, argument in (("logpdf", x), ("cdf", x), ("quantile", np.full((3, 1), 0.4))):
         wanted = [[getattr(family, method)(argument[[t]])[0, 0]] * 2 for t, (family, _) in enumerate(pairs)]

@@ -32,7 +32,7 @@ class Beta(Natural):
         return self.mean * self.concentration, (1 - self.mean) * self.concentration
 
     def sharpness(self) -> Floats:
-        return self.concentration
+        return self.concentration * self.mean * (1 - self.mean)
 
     def logpdf(self, x: Floats) -> Floats:
         a, b = self._shapes
@@ -76,4 +76,5 @@ class Beta(Natural):
 
     def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
         mean, variance = (moment[:, 0] for moment in rough_moments(x, weights))
-        return {"mean": mean, "concentration": np.clip(mean * (1 - mean) / variance - 1, 0.1, NARROWEST)}
+        widest = mean * (1 - mean)
+        return {"mean": mean, "concentration": np.clip(widest / variance - 1, 0.1, NARROWEST / widest)}

@@ -122,7 +122,7 @@ def bookkeeping(name: Any, column: Profile, data: Sequences, alone: bool) -> str
         return "is different in nearly every row, as an id is"
     runs = 1 + np.count_nonzero(np.diff(column.numbers))
     if whole and runs == n_distinct >= (2 if column.kind == "text" else 3) and len(column.rows) >= 10:
-        return "never returns to a value that it has left, as an id does not" + hint
+        return "holds each value for one stretch of rows, as an id does" + hint
     return None
 
 

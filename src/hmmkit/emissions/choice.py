@@ -25,7 +25,7 @@ from hmmkit.emissions.normal import Normal
 from hmmkit.emissions.poisson import Poisson
 from hmmkit.emissions.zero_inflated import ZeroInflated
 
-# Numbers are taken for symbols only if they have at most this many distinct values.
+# Numbers with more distinct values than this are symbols only if their frequencies are jagged.
 MOST_SYMBOLS = 32
 ANGLE_WORDS = {"angle", "angles", "turn", "turning", "heading", "bearing", "direction", "azimuth"}
 # The families that need no setting, by module.
@@ -134,10 +134,8 @@ def _for_numbers(name: Any, x: Floats, distinct: Floats, counts: Floats) -> tupl
     whole = bool((distinct % 1 == 0).all())
     if set(distinct[:3].tolist()) <= {0, 1}:
         return Bernoulli(), "only 0 and 1"
-    # Counts and measurements thin out towards their largest value. Codes do not.
-    common_top = counts[-1] >= max(0.02 * len(x), 5) or (counts[-1] >= max(0.1 * len(x), 2) and whole)
-    if 1 < len(distinct) <= min(MOST_SYMBOLS, len(x) // 3) and common_top:
-        return Categorical(), f"only {len(distinct)} distinct values, which do not thin out as counts do"
+    if _are_codes(distinct, counts, whole):
+        return Categorical(), f"only {len(distinct)} distinct values, which are not spread as counts or measurements are"
     if whole and distinct[0] >= 0 and distinct[-1] < 2**53 and (found := _for_counts(x, distinct)):
         return found
     if ANGLE_WORDS & words_of(name) and 1.5 * np.pi < np.ptp(x) <= 2 * np.pi + 0.02 and np.abs(x).max() < 6.3:
@@ -149,6 +147,18 @@ def _for_numbers(name: Any, x: Floats, distinct: Floats, counts: Floats) -> tupl
     return Normal(), "measurements"
 
 
+def _are_codes(distinct: Floats, counts: Floats, whole: bool) -> bool:
+    """The frequencies of counts and measurements are smooth, and thin out towards the largest value."""
+    size, total, from_start = len(counts), counts.sum(), whole and distinct[0] in (0, 1)
+    if not 1 < size <= total // 3 or (from_start and size > 2 and (counts[1:] < counts[:-1] / 2).all()):
+        return False
+    common_top = counts[-1] >= max(0.02 * total, 5) or (whole and counts[-1] >= max(0.1 * total, 2))
+    # The square root of a frequency varies by about a half through chance.
+    rises = np.diff(np.sqrt(counts))
+    spikes = np.count_nonzero((rises[1:] * rises[:-1] < 0) & (np.minimum(np.abs(rises[1:]), np.abs(rises[:-1])) > 1.5))
+    return bool((size <= MOST_SYMBOLS and common_top) or (from_start and spikes >= max(4, size / 5)))
+
+
 def _for_counts(x: Floats, distinct: Floats) -> tuple[Emission, str] | None:
     """None for whole numbers that behave as rounded measurements."""
     if len(distinct) < 2 or np.gcd.reduce(np.diff(distinct).astype(np.int64)) > 1:
@@ -156,10 +166,11 @@ def _for_counts(x: Floats, distinct: Floats) -> tuple[Emission, str] | None:
     # Neighbours mostly share a state. For two Poisson counts with one rate this ratio is close to chi-squared.
     sums = x[1:] + x[:-1]
     ratios = np.diff(x)[sums > 0] ** 2 / sums[sums > 0]
-    low = distinct[0] <= max(1, 0.05 * np.median(x))
+    low = distinct[0] <= max(1, 0.2 * np.median(x))
+    # The largest third, where the switches are, is left out. 0.2764 is what is then left of chi-squared's mean.
     dispersion = np.sort(ratios)[: max(1, len(ratios) * 2 // 3)].mean() / 0.2764
     if np.median(sums[sums > 0]) <= 4:
-        dispersion = np.median(ratios)
+        dispersion = np.median(ratios)  # small counts give ratios of 1 by the handful, whatever their spread
     slack = 1 + 4 / np.sqrt(len(ratios))
     if dispersion <= 2 * slack and (dispersion >= 0.5 / slack or distinct[-1] <= 12):
         return Poisson(), "counts that vary about as much as Poisson counts do"

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
@@ -16,6 +16,7 @@ from hmmkit.emissions.quadrature import bisected
 from hmmkit.emissions.wrapper import Wrapper, along_states, checked_family, is_discrete
 
 MOST_COMPONENTS = 1024
+FEW_ROWS = 3.5
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,14 @@ class Mixture(Wrapper):
 
     def own_update(self, counts: Floats) -> Self:
         return self.with_values(weights=self.best_law("weights", counts))
+
+    def collapsed(self, stats: Statistics) -> Bools | None:
+        """Two or three rows that happen to lie close together also give a component a false peak of likelihood."""
+        if (found := super().collapsed(stats)) is None:
+            return None
+        counts = stats["counts"]
+        free = np.array(self.each(lambda family: not any(o.constraints for _, o, _ in family.parameters())))
+        return found | (((counts > 0.5) & (counts < FEW_ROWS) & free).any(1) & (counts.sum(1) > 10 * FEW_ROWS))
 
     def features(self, prepared: list[Any], rows: Ints) -> Floats:
         return self.families[0].features(prepared[0], rows)

@@ -15,7 +15,7 @@ from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Quadratic, Term
 from hmmkit.emissions.normal import Normal
-from hmmkit.emissions.spread import Moments, floored_covariance, on_a_plane, on_a_point, rough_moments, variance_floor
+from hmmkit.emissions.spread import Moments, filling, floored_covariance, on_a_plane, on_a_point, rough_moments, variance_floor
 from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
 from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
 
@@ -184,6 +184,8 @@ class MultiNormal(Emission):
             self._best_mean(weight, shift),
             self._floor((weight, self.mean + shift, cov.diagonal(0, 1, 2)), stats),
         )
+        if self.structure == "full":
+            cov = cov + filling(weight, self.mean + shift, cov, floor) * (weight > 0)[:, :, None]
         if self.constraints:
             apart = shift - (mean - self.mean)
             scatter = weight[:, :, None] * (cov + apart[:, :, None] * apart[:, None, :])
@@ -194,7 +196,7 @@ class MultiNormal(Emission):
     def collapsed(self, stats: Statistics) -> Bools:
         moments = self.moments(stats)
         narrow = on_a_point(*moments, self.cov.diagonal(0, 1, 2), stats.get("whole")).any(1)
-        flat = on_a_plane(*moments[:2], self.cov, self._floor(moments, stats))
+        flat = on_a_plane(moments[0], self.cov)
         return (narrow | flat) & ~self.constraint("cov").held(self.cov.shape).any((1, 2))
 
     def average(self) -> Floats:

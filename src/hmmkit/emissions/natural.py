@@ -9,6 +9,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, read_only
 from hmmkit.core.columns import Columns
 from hmmkit.core.parts import Path
 from hmmkit.core.terms import Computed, Linear, Term
+from hmmkit.emissions.links import Derivatives, interval, shifted
 from hmmkit.emissions.newton import climbed
 from hmmkit.emissions.scalar import Scalar
 
@@ -76,11 +77,23 @@ class Natural(Scalar):
     def closed_form(self, stats: Floats) -> Self:
         """Newton's method on the statistics alone, for the families and constraints that have no formula."""
 
-        def objective(family: Self) -> Floats:
-            sound = family.sharpness() <= np.maximum(NARROWEST, self.sharpness())
-            return np.where(sound, (family._coefficients * stats).sum(1), -np.inf)
+        names = self.parameter_names()
 
-        return climbed(self, objective, stats[:, 0])
+        def objective(family: Self) -> Floats:
+            return (family._coefficients * stats).sum(1)
+
+        def in_links(family: Self) -> Floats:
+            slopes = family.slopes(*stats.T)
+            return np.stack([slopes[name] * interval(family, name).slope(getattr(family, name)) for name in names])
+
+        def derive(family: Self) -> Derivatives:
+            slope = in_links(family)
+            bends = np.stack([in_links(shifted(family, {name: 1e-6})) - slope for name in names]) / 1e-6
+            # A state that has shrunk onto a point pulls no further.
+            slope = slope * (family.sharpness() < NARROWEST / 5)
+            return Derivatives(objective(family), slope, (bends + bends.swapaxes(0, 1)) / 2)
+
+        return climbed(self, objective, stats[:, 0], 50, derive)
 
     def collapsed(self, stats: Floats) -> Bools | None:
         return (self.sharpness() > NARROWEST / 10) & (stats[:, 0] > 1e-6)

@@ -8,7 +8,7 @@ import numpy as np
 from hmmkit.core.arrays import Bools, Floats, ratio
 from hmmkit.core.domains import REAL
 from hmmkit.core.parts import Part
-from hmmkit.emissions.links import differences, links_of, shifted
+from hmmkit.emissions.links import Derivatives, differences, links_of, shifted
 
 P = TypeVar("P", bound=Part)
 # The furthest that one step may move a logarithm or a logit.
@@ -68,16 +68,21 @@ def stepped(family: P, step: Floats) -> P:
     return shifted(family, dict(zip(family.parameter_names(), step.T, strict=True)))
 
 
-def climbed(family: P, objective: Callable[[P], Floats], weight: Floats, steps: int = 50) -> P:
-    """Maximise the sum of a (K,) objective, whose entry k adds up `weight[k]` rows. The result is never worse."""
-    names, free = family.parameter_names(), movable(family) & (weight > 0)[:, None]
+def climbed(
+    family: P, objective: Callable[[P], Floats], weight: Floats, steps: int, derive: Callable[[P], Derivatives] | None = None
+) -> P:
+    """Maximise the sum of a (K,) objective, whose entry k adds up `weight[k]` rows. The result is never worse.
+
+    `derive` gives the objective's derivatives, which are otherwise differenced.
+    """
+    names = family.parameter_names()
     tied = any(family.constraint(name).groups is not None for name in names)
-    free = movable(family) if tied else free
+    free = movable(family) & (tied | (weight > 0))[:, None]
     for _ in range(steps):
-        value, gradient, hessian = differences(objective, family, names, np.maximum(weight, 1e-300))
+        value, gradient, hessian = derive(family) if derive else differences(objective, family, names, weight + 1e-300)
         curvature = trusted_curvature(family, gradient.T, hessian.T, free, ratio(gradient**2, 4 * weight).T)
         step = newton_step(family, gradient.T, curvature, free)
-        last = (step * gradient.T).sum() <= 1e-9 * weight.sum()
+        last = (step * gradient.T).sum() <= 1e-7 * weight.sum()
         for _ in range(1 if last else 12):
             with np.errstate(all="ignore"):
                 gain = objective(stepped(family, step)) - value

@@ -16,7 +16,7 @@ from hmmkit.core.terms import Computed, Table, Term
 from hmmkit.emissions import quadrature
 from hmmkit.emissions.links import Derivatives, differences, interval, links_of
 from hmmkit.emissions.newton import climbed, movable, newton_step, stepped, trusted_curvature
-from hmmkit.emissions.spread import Moments, on_a_point, rough_moments
+from hmmkit.emissions.spread import Moments, data_scale, on_a_point, rough_moments
 from hmmkit.emissions.support import Support, tabulated_counts
 from hmmkit.emissions.ties import tied_maximum
 
@@ -185,10 +185,11 @@ class Scalar(Emission):
     def _sums(self, x: Floats, weights: Floats) -> Statistics:
         used = ~np.isnan(x) & weights.any(1)
         x, weights = (x[used, None], weights[used]) if used.any() else (np.ones((1, 1)), 0 * weights[:1])
-        _, gradient, hessian = self.derivatives(x, self.parameter_names())
+        value, gradient, hessian = self.derivatives(x, self.parameter_names())
         deviation = x - self._origin()
         return {
             "moments": np.einsum("pnk,nk->pk", np.stack([np.ones_like(deviation), deviation, deviation**2]), weights),
+            "value": np.einsum("nk,nk->k", np.where(np.isfinite(value), value, 0.0), weights),
             "slope": np.einsum("pnk,nk->kp", gradient, weights),
             "steepness": np.einsum("pnk,nk->kp", np.abs(gradient), weights),
             "hessian": np.einsum("pqnk,nk->kpq", hessian, weights),
@@ -241,10 +242,12 @@ class Scalar(Emission):
         return weight, stats["origins"][:, None] / stats["blocks"] + shift, ratio(second, weight) - shift**2
 
     def _on_a_point(self, stats: Statistics) -> Bools:
+        """The state's rows are all alike, and its density has followed them by growing tall."""
         weight, _, variance = moments = self.moments(stats)
+        tall = ratio(stats["value"][:, None], weight) > -np.log(1e-4 * data_scale(stats.get("whole") or moments))
         unresolved = variance * weight <= 1e-13 * stats["moments"][2, :, None]
         narrow = on_a_point(*moments, variance, stats.get("whole")) | unresolved
-        return (narrow & (weight > 1e-6))[:, 0] & (not self.discrete)
+        return (narrow & tall & (weight > 1e-6))[:, 0] & (not self.discrete)
 
     def collapsed(self, stats: Statistics) -> Bools | None:
         return None if self.discrete else self._on_a_point(stats)

@@ -13,6 +13,8 @@ SD_FLOOR = 1e-9
 RESOLUTION = 1e-15
 # The smallest eigenvalue of a fitted correlation matrix.
 CORRELATION_FLOOR = 1e-10
+# The variance, as a share of the data's, given to a direction with none. It is far above rounding in the likelihood.
+FILLING = 1e-6
 
 
 def _whole(weight: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats, Bools]:
@@ -24,6 +26,10 @@ def _whole(weight: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floa
     return centre, sd, np.sqrt(within), sd <= 10 * RESOLUTION * np.abs(centre)
 
 
+def _size(centre: Floats) -> Floats:
+    return np.where(centre != 0, np.abs(centre), 1.0)
+
+
 def variance_floor(weight: Floats, mean: Floats, variance: Floats, whole: Moments | None = None) -> Floats:
     """(K, D) from each state's (K, D) weight, mean and variance, which together give those of the whole data.
 
@@ -32,7 +38,7 @@ def variance_floor(weight: Floats, mean: Floats, variance: Floats, whole: Moment
     """
     centre, sd, within, constant = _whole(*(whole or (weight, mean, variance)))
     floor = np.maximum(np.clip(1e-3 * within, RESOLUTION * sd, SD_FLOOR * sd), RESOLUTION * np.abs(mean))
-    return np.where(constant, SD_FLOOR * np.where(centre != 0, np.abs(centre), 1.0), floor) ** 2
+    return np.where(constant, SD_FLOOR * _size(centre), floor) ** 2
 
 
 def on_a_point(weight: Floats, mean: Floats, variance: Floats, fitted: Floats, whole: Moments | None = None) -> Bools:
@@ -60,14 +66,39 @@ def floored_covariance(cov: Floats, floor: Floats) -> Floats:
     return cov + (lift + lift.mT) / 2 * scale
 
 
-def on_a_plane(weight: Floats, mean: Floats, cov: Floats, floor: Floats) -> Bools:
-    """(K,): the states with data that are flat in more directions than the whole data is. `weight` is (K, 1)."""
+def _within_and_whole(weight: Floats, mean: Floats, cov: Floats, floor: Floats) -> Floats:
+    """(2, D, D): the data's covariance within states, and its whole covariance. `weight` is (K, 1)."""
     share = ratio(weight, weight.sum())
     apart = mean - (share * mean).sum(0)
-    whole = (share[:, :, None] * (cov + apart[:, :, None] * apart[:, None, :])).sum(0)
-    every = _floored_diagonal(np.concatenate([cov, whole[None]]), np.vstack([floor, floor.min(0)]))
-    flat = (np.linalg.eigvalsh(_correlation(every)[0]) <= 4 * CORRELATION_FLOOR).sum(1)
-    return (flat[:-1] > flat[-1]) & (weight[:, 0] > 1e-6)
+    within = (share[:, :, None] * cov).sum(0)
+    return _floored_diagonal(np.stack([within, within + apart.T @ (share * apart)]), floor.min(0))
+
+
+def filling(weight: Floats, mean: Floats, cov: Floats, floor: Floats) -> Floats:
+    """(D, D): a spread for the directions in which all the data is flat, as when one column copies another.
+
+    It is the same for every state and at every update, so it moves no estimate and no label.
+    """
+    within, whole = _within_and_whole(weight, mean, cov, floor)
+    values, vectors = np.linalg.eigh(_correlation(within)[0])
+    if values[0] > CORRELATION_FLOOR:
+        return np.zeros_like(whole)
+    sd = np.sqrt(whole.diagonal())[:, None]
+    flat = np.linalg.qr(vectors[:, values <= CORRELATION_FLOOR] * (sd / np.sqrt(within.diagonal())[:, None]))[0]
+    values, vectors = np.linalg.eigh(flat.T @ _correlation(whole)[0] @ flat)
+    directions = sd * (flat @ vectors[:, values <= CORRELATION_FLOOR])
+    return FILLING * directions @ directions.T
+
+
+def on_a_plane(weight: Floats, cov: Floats) -> Bools:
+    """(K,): the states with data whose fitted correlations are at their floor. `weight` is (K, 1)."""
+    return (np.linalg.eigvalsh(_correlation(cov)[0])[:, 0] <= 4 * CORRELATION_FLOOR) & (weight[:, 0] > 1e-6)
+
+
+def data_scale(moments: Moments) -> Floats:
+    """(D,): the data's sd or, if it is constant, its size."""
+    centre, sd, _, constant = _whole(*moments)
+    return np.where(constant, _size(centre), sd)
 
 
 def rough_moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
