@@ -37,7 +37,7 @@ FAMILIES = {
 
 
 def update_time(family):
-    """An E-step and an M-step on packed data, as inside a fit. The likelihood is checked against the log-space engine."""
+    """An E-step and an M-step on packed data, as inside a fit. The log-space engine checks the likelihood."""
     model = hk.HMM(hk.Markov(0.8 * np.eye(3) + 0.2 / 3), family)
     x = model.simulate(ROWS, rng=0).observations
     head, prepared = model.prepare(x[:20_000]), model.prepare(x)

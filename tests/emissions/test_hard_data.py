@@ -47,7 +47,7 @@ def test_units_do_not_matter(family):
 def test_a_spike_stops_at_a_floor_and_is_flagged(family):
     x = np.where(Z, AMOUNTS / (1 + AMOUNTS), 0.2)
     fit = fitted(x, family, restarts=2, method="em")
-    assert np.isfinite(fit.loglik) and fit.degenerate.tolist() == [True, False]
+    assert np.isfinite(fit.loglik) and fit.degenerate == (0,)
     assert (fit.model.viterbi(x) == Z).all()
 
 
@@ -65,15 +65,15 @@ def test_a_copied_or_constant_column_changes_no_estimate(family):
     wanted = fitted(X, family).model.emission.mean[:, 0]
     for x in (np.c_[X, X], np.c_[X, 1e6 * X + 7], np.c_[X, 0 * X + 3], np.c_[X, X, 0 * X, -X]):
         fit = fitted(x, family, method="em", tol=0, max_iter=30)
-        assert len(fit.history) == 31 and np.diff(fit.history).min() > -1e-6
+        assert np.diff(fit.history).min() > -1e-11 * abs(fit.loglik) and fit.history[-1] - fit.history[-2] < 1e-7
         assert_allclose(fit.model.emission.mean[:, 0], wanted, atol=1e-4)
-        assert not fit.degenerate.any()
+        assert not fit.degenerate
         np.linalg.cholesky(fit.model.emission.cov)
 
 
 def test_a_state_in_a_plane_is_flagged():
     x = np.c_[X, np.where(Z, RNG.normal(size=300), 2 * X)]
-    assert fitted(x, hk.MultiNormal()).degenerate.tolist() == [True, False]
+    assert fitted(x, hk.MultiNormal()).degenerate == (0,)
 
 
 def test_a_huge_outlier_does_not_widen_the_other_states():
@@ -122,7 +122,10 @@ def test_wrappers_hold_regressions():
         model = fitted(table, hk.ZeroInflated(hk.Regression(family, **{mean: "y ~ z"})), 1, restarts=1).model
         assert_allclose([model.emission.zero[0], model.emission.family[mean].slopes[0, 0]], [0.3, 0.5], atol=0.03)
         assert abs(model.residuals(table).to_numpy().std() - 1) < 0.05
-        assert abs((model.simulate(table.select("z"), rng=0).observations["y"] == 0).mean() - (table["y"] == 0).mean()) < 0.04
+        assert (
+            abs((model.simulate(table.select("z"), rng=0).observations["y"] == 0).mean() - (table["y"] == 0).mean())
+            < 0.04
+        )
     table = pl.DataFrame({"y": np.where(kept, 2 * z, -z) + rng.normal(0, 0.3, 3000), "z": z})
     lines = fitted(table, hk.Mixture(hk.Regression(hk.Normal(), mean="y ~ z"), components=2), 1).model.emission
     assert_allclose(sorted(family["mean"].slopes[0, 0] for family in lines.families), [-1, 2], atol=0.05)

@@ -44,7 +44,9 @@ def test_an_unlikely_state_still_counts():
 def test_long_sequences_do_not_depend_on_blocks():
     model = hk.HMM(hk.Markov(MOVES), hk.Normal([0, 2], 1))
     x = model.simulate(70_000, rng=0).observations
-    assert_allclose(model.residuals(x, given="rest")[65_500:65_600], model.residuals(x[65_000:66_000], given="rest")[500:600])
+    assert_allclose(
+        model.residuals(x, given="rest")[65_500:65_600], model.residuals(x[65_000:66_000], given="rest")[500:600]
+    )
 
 
 MIXED = {

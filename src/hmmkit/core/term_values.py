@@ -48,8 +48,7 @@ def term_sums(term: Term, rows: Ints, weights: Floats) -> Statistics:
             return weights[seen].T @ features[rows[seen]]
         case Student() | Extreme() | Circular():
             used = np.where(np.isnan(term.x[rows, :1]), 0.0, weights)
-            features = np.broadcast_arrays(used, *_curve(term, rows)[1])[1:]
-            return np.stack([(used * np.where(used > 0, feature, 0.0)).sum(0) for feature in features], 1)
+            return np.stack([(used * np.where(used > 0, feature, 0.0)).sum(0) for feature in _curve(term, rows)[1]], 1)
         case Mixed(branches, _):
             values = _branch_values(term, rows)
             total = np.logaddexp.reduce(values)

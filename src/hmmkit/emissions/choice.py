@@ -135,7 +135,10 @@ def _for_numbers(name: Any, x: Floats, distinct: Floats, counts: Floats) -> tupl
     if set(distinct[:3].tolist()) <= {0, 1}:
         return Bernoulli(), "only 0 and 1"
     if _are_codes(distinct, counts, whole):
-        return Categorical(), f"only {len(distinct)} distinct values, which are not spread as counts or measurements are"
+        return (
+            Categorical(),
+            f"only {len(distinct)} distinct values, which are not spread as counts or measurements are",
+        )
     if whole and distinct[0] >= 0 and distinct[-1] < 2**53 and (found := _for_counts(x, distinct)):
         return found
     if ANGLE_WORDS & words_of(name) and 1.5 * np.pi < np.ptp(x) <= 2 * np.pi + 0.02 and np.abs(x).max() < 6.3:
@@ -167,8 +170,8 @@ def _for_counts(x: Floats, distinct: Floats) -> tuple[Emission, str] | None:
     sums = x[1:] + x[:-1]
     ratios = np.diff(x)[sums > 0] ** 2 / sums[sums > 0]
     low = distinct[0] <= max(1, 0.2 * np.median(x))
-    # The largest third, where the switches are, is left out. 0.2764 is what is then left of chi-squared's mean.
-    dispersion = np.sort(ratios)[: max(1, len(ratios) * 2 // 3)].mean() / 0.2764
+    # The largest third, where the switches are, is left out. 0.275 is what is then left of chi-squared's mean.
+    dispersion = np.sort(ratios)[: max(1, len(ratios) * 2 // 3)].mean() / 0.275
     if np.median(sums[sums > 0]) <= 4:
         dispersion = np.median(ratios)  # small counts give ratios of 1 by the handful, whatever their spread
     slack = 1 + 4 / np.sqrt(len(ratios))

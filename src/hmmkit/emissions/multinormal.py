@@ -15,7 +15,15 @@ from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Quadratic, Term
 from hmmkit.emissions.normal import Normal
-from hmmkit.emissions.spread import Moments, filling, floored_covariance, on_a_plane, on_a_point, rough_moments, variance_floor
+from hmmkit.emissions.spread import (
+    Moments,
+    filling,
+    floored_covariance,
+    on_a_plane,
+    on_a_point,
+    rough_moments,
+    variance_floor,
+)
 from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
 from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
 

@@ -69,7 +69,11 @@ def stepped(family: P, step: Floats) -> P:
 
 
 def climbed(
-    family: P, objective: Callable[[P], Floats], weight: Floats, steps: int, derive: Callable[[P], Derivatives] | None = None
+    family: P,
+    objective: Callable[[P], Floats],
+    weight: Floats,
+    steps: int,
+    derive: Callable[[P], Derivatives] | None = None,
 ) -> P:
     """Maximise the sum of a (K,) objective, whose entry k adds up `weight[k]` rows. The result is never worse.
 

@@ -228,9 +228,9 @@ class Scalar(Emission):
     def closed_form(self, stats: Statistics) -> Self | None:
         _, slope, curvature = self._local_model(stats)
         # A state that has shrunk onto a point stays as it is, where it would otherwise shrink for ever.
-        stopped = self._on_a_point(stats) * 1.0
-        stopped = np.stack([-tied_maximum(self, name, -stopped) > 0 for name in self.parameter_names()], 1)
-        return stepped(self, newton_step(self, slope, curvature, movable(self) & ~stopped & ~self.at_limit(slope)))
+        sound = np.where(self._on_a_point(stats), 0.0, 1.0)
+        wanted = np.stack([tied_maximum(self, name, sound) > 0 for name in self.parameter_names()], 1)
+        return stepped(self, newton_step(self, slope, curvature, movable(self) & wanted & ~self.at_limit(slope)))
 
     def at_limit(self, slope: Floats) -> Bools:
         """(K, P): the entries that should go no further along the (K, P) `slope`."""

@@ -56,7 +56,7 @@ class ZeroInflated(Wrapper):
     def _split(self, columns: Columns) -> tuple[Ints, Columns]:
         x = columns.numbers()
         missing = np.isnan(x).all(1)
-        zero = ~(np.abs(x) > 0).any(1) & ~missing
+        zero: Any = ~(np.abs(x) > 0).any(1) & ~missing
         kinds = read_only(np.where(missing, MISSING, np.where(zero, ZERO, OTHER)), np.int64)
         return kinds, columns if self.discrete else _WithoutZeros(columns, np.where(zero[:, None], np.nan, x))
 

@@ -25,9 +25,9 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
     are independent and standard Normal. With `given="rest"` it is judged by all the other rows, which shows outliers
     more sharply, but neighbours are then correlated.
 
-    A count, a symbol or an inflated zero covers an interval of probability. `counts="random"` draws a point in it
-    (the same on every run, unless `rng` is given), which keeps the residuals exactly Normal, and `counts="middle"` takes its middle. Residuals beyond 8.2
-    in size are given as 8.2, where probabilities run out of digits.
+    A count, a symbol or an inflated zero covers an interval of probability. `counts="random"` draws a point in it,
+    which keeps the residuals exactly Normal, and `counts="middle"` takes its middle. Without `rng` the draws are the
+    same on every run. Residuals beyond 8.2 in size are given as 8.2, where probabilities run out of digits.
     """
     from scipy.special import ndtri
 
@@ -43,7 +43,7 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
         raise ModelError(f"residuals need a distribution function, which {emission!r:.80} does not have") from None
     shape = (prepared.data.n_rows, width)
     # A stream of its own: one that shared its seed with a simulation would be correlated with the simulated rows.
-    generator = np.random.default_rng([0x5EED, np.random.default_rng(0 if rng is None else rng).integers(2**63)])
+    generator = np.random.default_rng([0x5EED, int(np.random.default_rng(0 if rng is None else rng).integers(2**63))])
     levels = generator.random(shape) if counts == "random" else np.full(shape, 0.5)
     try:
         for rows, laws in _outlooks(model, prepared, given == "rest"):
