@@ -28,7 +28,9 @@ def client():
 
 @pytest.fixture(scope="module")
 def table():
-    rows = pd.DataFrame({"id": np.repeat([7, 3, 5], [3000, 100, 900]), "x": TRUTH.simulate(4000, rng=0)[1]["x"].to_numpy()})
+    rows = pd.DataFrame(
+        {"id": np.repeat([7, 3, 5], [3000, 100, 900]), "x": TRUTH.simulate(4000, rng=0)[1]["x"].to_numpy()}
+    )
     return rows.set_axis(rows.index + 10)
 
 

@@ -67,7 +67,7 @@ def _sparse(graph: Graph, lanes: int, backward: bool, logs: bool) -> Moves:
     order = np.argsort(target.astype(np.int64) * graph.size + source, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(target, minlength=graph.size))])
     weights = probs[order].astype(float) if isinstance(probs, np.ndarray) else np.empty(0)
-    return Sparse(bounds, source[order].astype(np.int64), order, log(weights) if logs else weights)
+    return Sparse(bounds.astype(np.int32), source[order].astype(np.int32), order, log(weights) if logs else weights)
 
 
 @inlined

@@ -56,6 +56,7 @@ class Sweep:
         return np.add.reduceat(self.task.logliks, self.pieces.heads) if self.pieces.n_seams else self.task.logliks
 
     def _run(self, jobs: list[Job], known: bool, finish: bool = True) -> list[Statistics]:
+        """Without `finish`, only the forward messages at the seams are wanted, and the pieces will run again."""
         task = self.task
 
         def run(job: Job) -> Statistics:
@@ -65,6 +66,7 @@ class Sweep:
                     frame = Frame(plan, workspace, task.unrolled)
                     task.forward(frame, known)
                     if finish:
+                        task.verify(frame)
                         total = add_statistics(total, task.finish(frame, known))
             return total
 

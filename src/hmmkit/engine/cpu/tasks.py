@@ -146,7 +146,10 @@ class Likelihood:
         given, least = self.entering if known else NOTHING, TINY if self.guarded else SAFE
         start = read_only(self.start)
         recursions.forward(frame.lanes, frame.moves, start, given, frame.tiles, self.forward_seams, self.logliks, least)
-        if self.guarded:
+
+    def verify(self, frame: Frame) -> None:
+        """Mark the pieces of a forward pass in which underflow could matter."""
+        if self.guarded and not self.in_logs:
             recursions.bound_losses(frame.lanes, frame.moves, frame.tiles, self.logliks)
 
     def finish(self, frame: Frame, known: bool) -> Statistics:

@@ -1,0 +1,122 @@
+"""Data larger than memory, and a Dask cluster, on simulated rows.
+
+python benchmarks/scale.py files FOLDER [ROWS]   write 200 million rows there, then fit and decode them within 2 GB
+python benchmarks/scale.py rate                  an EM update and a decoding from shards, beside the same in memory
+python benchmarks/scale.py cluster               one worker and two, and the traffic of an update
+"""
+
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from timing import print_table, seconds
+
+import hmmkit as hk
+from hmmkit.files import shards
+
+TRUTH = hk.HMM(hk.Markov(0.85 * np.eye(3) + 0.05), hk.Normal([0, 2, 5], [1, 1, 2]))
+MODEL = hk.HMM(TRUTH.chain, TRUTH.emission, "x")
+FILE_ROWS = 2_000_000
+CAP = 2 * 10**9
+
+
+def simulated(number, n_rows=FILE_ROWS):
+    """One long sequence fills the first three quarters of every 200 million rows; shorter ones follow."""
+    rows = number * n_rows + np.arange(n_rows)
+    return pl.DataFrame({"id": np.maximum(rows // 700_000 - 213, 0), "x": TRUTH.simulate(n_rows, rng=number)[1]})
+
+
+def write(folder, n_rows):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(n_rows // FILE_ROWS):
+        if not (path := folder / f"part-{number}.parquet").exists():
+            simulated(number).write_parquet(path)
+
+
+def files(folder, n_rows="200000000"):
+    folder = Path(folder)
+    write(folder / "rows", int(n_rows))
+    shutil.rmtree(folder / "labelled", ignore_errors=True)
+    commands = {
+        "fit": ["fit", folder / "rows", "--by", "id", "--columns", "x", "--states", "3", "-o", folder / "model.json"],
+        "decode": ["decode", folder / "model.json", folder / "rows", "-o", folder / "labelled"],
+    }
+    for name, arguments in commands.items():
+        began = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "hmmkit", *map(str, arguments)],
+            check=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP)),
+        )
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
+        print(f"{name}: {time.perf_counter() - began:.0f} s; peak resident memory so far {peak:.0f} MB")
+    assert pl.scan_parquet(folder / "labelled").select(pl.len()).collect().item() == int(n_rows)
+
+
+def rate():
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder), 10 * FILE_ROWS)
+        whole, reading, read_rows = (
+            hk.Sequences(pl.read_parquet(sorted(Path(folder).iterdir())).rechunk(), by="id"),
+            [0.0],
+            shards._rows,
+        )
+
+        def timed_rows(*arguments):
+            began = time.perf_counter()
+            table = read_rows(*arguments)
+            reading[0] += time.perf_counter() - began
+            return table
+
+        shards._rows = timed_rows
+        data, rows = hk.read(folder, by="id"), []
+        calls = {
+            "five EM updates": lambda data: hk.fit(data, MODEL, method="em", max_iter=5, tol=0).loglik,
+            "viterbi": lambda data: MODEL.viterbi(data)["state"].mean(),
+            "smooth": lambda data: MODEL.smooth(data)["0"].mean(),
+        }
+        for name, call in calls.items():
+            assert abs(call(data) / call(whole) - 1) < 1e-10
+            in_memory, reading[0] = seconds(lambda call=call: call(whole), warm=False), 0.0
+            total = seconds(lambda call=call: call(data), 1e-9, warm=False)
+            rows.append([name, in_memory, total - reading[0], reading[0], in_memory / (total - reading[0])])
+    print_table(["20 million rows", "In memory, s", "From shards, s", "Reading Parquet, s", "Share of the rate"], rows)
+
+
+def _partition(number, n_rows):
+    return simulated(number, n_rows).to_pandas()
+
+
+def _bytes_on_loopback():
+    return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+
+
+def cluster():
+    import dask.dataframe as dd
+    from distributed import Client, LocalCluster
+
+    rows, partitions = [], 4
+    for workers, sizes in ((1, [12_000_000]), (2, [12_000_000, 1_200_000, 12_000])):
+        options = {"n_workers": workers, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        with LocalCluster(**options) as local, Client(local) as client:
+            for size in sizes:
+                frame = dd.from_map(_partition, range(partitions), n_rows=size, meta=_partition(0, 2)[:0])
+                prepared = MODEL.prepare(hk.Sequences(frame, by="id"))
+                update = seconds(lambda prepared=prepared: prepared.expect(MODEL), 2)
+                before = _bytes_on_loopback()
+                for _ in range(3):
+                    loglik = prepared.expect(MODEL)[0]
+                traffic = (_bytes_on_loopback() - before) / 3e3
+                rows.append([len(client.nthreads()), f"{partitions * size:,}", update * 1e3, traffic, f"{loglik:.4f}"])
+    print_table(["Workers", "Rows", "E-step, ms", "Traffic, kB", "Log-likelihood"], rows)
+    print(f"Two workers over one: {rows[0][2] / rows[1][2]:.2f}x")
+
+
+if __name__ == "__main__":
+    {"files": files, "rate": rate, "cluster": cluster}[sys.argv[1]](*sys.argv[2:])

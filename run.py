@@ -1,0 +1,64 @@
+"""Set up a private environment in .venv, then run one job in it. Needs only Python 3.11 or later.
+
+python run.py demo         fit and decode a small simulated sample
+python run.py test [ARGS]  the tests
+python run.py lint         ruff on all code, and mypy on the source
+python run.py docs         the manual, as a site in site/
+python run.py bench [ARGS] the core benchmark, beside four peers
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+SAMPLE, MODEL = "examples/counts.csv", ".venv/counts.json"
+
+# Each job's extra, and its commands. Arguments go to the last of them.
+JOBS = {
+    "demo": (
+        "",
+        [
+            f"-m hmmkit fit {SAMPLE} --columns count --family poisson --states 3 -o {MODEL}",
+            f"-m hmmkit decode {MODEL} {SAMPLE}",
+        ],
+    ),
+    "test": ("[test]", ["-m pytest -q -n logical --maxprocesses 4 --dist loadfile"]),
+    "lint": ("[test]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
+    "docs": ("[docs]", ["-m mkdocs build --strict --quiet"]),
+    "bench": ("[bench]", ["benchmarks/core.py"]),
+}
+
+
+def python(*arguments):
+    if status := subprocess.run([PYTHON, *arguments], cwd=ROOT).returncode:
+        sys.exit(status)
+
+
+def install(extra):
+    """Again only when the project's requirements have changed."""
+    stamp, requirements = ENVIRONMENT / f"installed{extra}", (ROOT / "pyproject.toml").read_bytes()
+    if stamp.exists() and stamp.read_bytes() == requirements:
+        return
+    print(f"installing hmmkit{extra} into .venv", file=sys.stderr)
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    python("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extra}")
+    stamp.write_bytes(requirements)
+
+
+def main(job="", *arguments):
+    if job not in JOBS or sys.version_info < (3, 11):
+        sys.exit(__doc__)
+    extra, commands = JOBS[job]
+    install(extra)
+    for command in commands:
+        python(*command.split(), *(arguments if command is commands[-1] else ()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
