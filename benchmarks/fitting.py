@@ -1,6 +1,6 @@
 """The whole default fit, against 20 restarts of hmmlearn that are each run to convergence.
 
-python benchmarks/fitting.py [--data FOLDER] [NAME ...]
+python benchmarks/fitting.py [--data FOLDER] [--limit SECONDS] [NAME ...]
 """
 
 import argparse
@@ -38,19 +38,22 @@ def workloads(folder):
             yield f"{name}-{rows}", truth.simulate(rows, rng=0).observations, size, type(emission)
 
 
-def restarted_peer(x, size, family):
-    """The best log-likelihood, and the seconds that all the restarts took."""
+def restarted_peer(x, size, family, limit):
+    """Each restart's log-likelihood, and the seconds that they took. None is begun after `limit` seconds."""
     began, scores = time.perf_counter(), []
     for seed in range(RESTARTS):
         peer = PEERS[family](size, implementation="scaling", tol=1e-4, n_iter=10_000, random_state=seed)
         scores.append(peer.fit(x[:, None]).score(x[:, None]))
-    return max(scores), time.perf_counter() - began
+        if time.perf_counter() - began > limit:
+            break
+    return scores, time.perf_counter() - began
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--limit", type=float, default=np.inf, help="cut hmmlearn short, which understates the ratio")
     arguments, rows = parser.parse_args(), []
     logging.disable(logging.WARNING)
     hmm.GaussianHMM(2).fit(np.arange(20.0)[:, None])  # pays for its imports
@@ -59,10 +62,11 @@ def main():
             continue
         fit = hk.fit(x, size, emission=family())
         ours = seconds(lambda x=x, size=size, family=family: hk.fit(x, size, emission=family()), warm=False)
-        best, theirs = restarted_peer(x, size, family)
+        scores, theirs = restarted_peer(x, size, family, arguments.limit)
+        best = max(scores)
         assert fit.loglik > best - 1e-6, (name, fit.loglik, best)
-        rows.append([name, size, 1e3 * ours, 1e3 * theirs, theirs / ours, f"{fit.loglik - best:+.5f}"])
-    print_table(["Data", "States", "hmmkit, ms", "hmmlearn, ms", "Ratio", "Log-likelihood ahead"], rows)
+        rows.append([name, size, 1e3 * ours, 1e3 * theirs, len(scores), theirs / ours, f"{fit.loglik - best:+.5f}"])
+    print_table(["Data", "States", "hmmkit, ms", "hmmlearn, ms", "Its restarts", "Ratio", "Log-likelihood ahead"], rows)
 
 
 if __name__ == "__main__":

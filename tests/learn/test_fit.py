@@ -163,6 +163,13 @@ def test_large_data_is_searched_in_part_and_finished_whole(monkeypatch, lengths)
     assert 0 < sizes.count(6000) < len(sizes) / 3
 
 
+@pytest.mark.parametrize("length", [20_000, 100_000])
+def test_a_short_burst_in_a_long_series_gets_its_state(length):
+    y = gauss(0, [0, 3], length)[0]
+    y[12_345:12_385] = 12 + 0.5 * np.random.default_rng(1).standard_normal((40, 1))
+    np.testing.assert_allclose(hk.fit(y, 3, emission=hk.Normal()).model.emission.mean, [0, 3, 12], atol=0.2)
+
+
 @dataclass(frozen=True)
 class Overshooting(hk.Poisson):
     def update(self, stats):

@@ -32,6 +32,11 @@ class Constraint:
         _, first, group = np.unique(np.broadcast_to(self.groups, n_states), return_index=True, return_inverse=True)
         return first[group]
 
+    def tied_entries(self, shape: tuple[int, ...]) -> Ints:
+        """For each entry, flat, the flat index of the entry that it copies."""
+        index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        return (index if self.groups is None else index[self.leaders(shape[0])]).ravel()
+
     def counted(self, shape: tuple[int, ...]) -> Any:
         """The entries that are parameters in their own right: not held, and not copies of another state's."""
         if self.groups is None or not shape:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Protocol, TypeAlias
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, log, ratio
+from hmmkit.core.cholesky import CholeskyCoordinates
 from hmmkit.core.constraints import Constraint
 from hmmkit.core.errors import ModelError
 
@@ -82,17 +83,11 @@ class Interval(Domain):
         return np.where(constraint.held(value.shape), value, inside)
 
 
-def _tied_entries(shape: tuple[int, ...], constraint: Constraint) -> Ints:
-    """For each entry, flat, the flat index of the entry that it copies."""
-    index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-    return (index if constraint.groups is None else index[constraint.leaders(shape[0])]).ravel()
-
-
 class _IntervalCoordinates:
     def __init__(self, domain: Interval, value: Floats, constraint: Constraint) -> None:
         self.domain, self.anchor = domain, value
         self.free = np.flatnonzero(~constraint.held(value.shape))
-        self.leading, self.slot = np.unique(_tied_entries(value.shape, constraint)[self.free], return_inverse=True)
+        self.leading, self.slot = np.unique(constraint.tied_entries(value.shape)[self.free], return_inverse=True)
         self.size = len(self.leading)
 
     def encode(self, value: Floats) -> Floats:
@@ -182,7 +177,7 @@ class _LawCoordinates:
         self.mass = np.bincount(self.row, entries[self.free])
         bases = np.lexsort((-entries[self.free], self.row))[self.starts]
         self.moving = np.setdiff1d(np.arange(len(self.free)), bases, assume_unique=True)
-        tied = _tied_entries(shape, constraint)[self.free[self.moving]]
+        tied = constraint.tied_entries(shape)[self.free[self.moving]]
         self.leading, first, self.slot = np.unique(tied, return_index=True, return_inverse=True)
         self.base = self.free[bases[self.row[self.moving[first]]]]
         self.size = len(self.leading)
@@ -249,51 +244,7 @@ class Covariances(Domain):
         return value
 
     def coordinates(self, value: Floats, constraint: Constraint) -> Coordinates:
-        return _CovarianceCoordinates(self.structure, value, constraint)
-
-
-class _CovarianceCoordinates:
-    """The Cholesky factor, each row in units of the anchor's sd so that steps ignore units, with a log diagonal."""
-
-    def __init__(self, structure: str, value: Floats, constraint: Constraint) -> None:
-        size = value.shape[-1]
-        self.shape, self.anchor = value.shape, value.reshape(-1, size, size)
-        held = constraint.held(value.shape).reshape(-1, size * size)
-        if (held.any(1) != held.all(1)).any():
-            raise ModelError("a covariance matrix can only be fixed whole; for zero correlations make it diagonal")
-        self.free = np.flatnonzero(~held.any(1))
-        tied = _tied_entries(value.shape[:-2], constraint)[self.free]
-        self.leading, self.slot = np.unique(tied, return_inverse=True)
-        self.units = np.sqrt(self.anchor[self.leading].diagonal(0, 1, 2))[:, :, None]
-        self.i, self.j = np.tril_indices(size) if structure == "full" else np.diag_indices(size)
-        self.width = 1 if structure == "spherical" else len(self.i)
-        self.size = len(self.leading) * self.width
-
-    def _factor(self, value: Floats) -> Floats:
-        return np.linalg.cholesky(value.reshape(self.anchor.shape)[self.leading])
-
-    def encode(self, value: Floats) -> Floats:
-        entries = (self._factor(value) / self.units)[:, self.i, self.j]
-        entries[:, self.i == self.j] = np.log(entries[:, self.i == self.j])
-        return entries[:, : self.width].ravel()
-
-    def decode(self, vector: Floats) -> Floats:
-        entries = np.broadcast_to(vector.reshape(-1, self.width), (len(self.leading), len(self.i))).copy()
-        entries[:, self.i == self.j] = np.exp(entries[:, self.i == self.j])
-        factor = np.zeros((len(self.leading), *self.shape[-2:]))
-        factor[:, self.i, self.j] = entries
-        factor *= self.units
-        value = self.anchor.copy()
-        value[self.free] = (factor @ factor.mT)[self.slot]
-        return value.reshape(self.shape)
-
-    def pull(self, value: Floats, gradient: Floats) -> Floats:
-        factor = self._factor(value)
-        pooled = np.zeros_like(factor)
-        np.add.at(pooled, self.slot, gradient.reshape(self.anchor.shape)[self.free])
-        slope = np.where(np.eye(self.shape[-1], dtype=bool), factor, self.units)
-        entries = ((pooled + pooled.mT) @ factor * slope)[:, self.i, self.j]
-        return entries.sum(1) if self.width == 1 else entries.ravel()
+        return CholeskyCoordinates(self.structure, value, constraint)
 
 
 def _logit(p: Floats) -> Floats:

@@ -12,6 +12,7 @@ from hmmkit.core.constraints import Constraint, Marked
 from hmmkit.core.domains import Domain, stored_entries, with_entries
 from hmmkit.core.errors import ModelError
 from hmmkit.core.priors import check_prior, has_priors, pseudo_counts
+from hmmkit.core.values import as_parameter, frozen, permuted_value, same, shown_value
 
 # Field names from a part down to one parameter. A position follows a field that holds a tuple of parts.
 Path: TypeAlias = tuple[str | int, ...]
@@ -43,11 +44,11 @@ class Part:
             value = getattr(self, name)
             if isinstance(value, Marked):
                 value, constraints[name] = value.value, value.constraint
-            self.__dict__[name] = None if value is None else _as_parameter(name, value)
+            self.__dict__[name] = None if value is None else as_parameter(name, value)
         self.settle()
         for name in self.parameter_names():
             if (value := getattr(self, name)) is not None:
-                self.__dict__[name] = _frozen(self.domain(name).checked(name, value, self.state_name))
+                self.__dict__[name] = frozen(self.domain(name).checked(name, value, self.state_name))
                 self._check_constraint(name)
             check_prior(name, getattr(self, name), self.domain(name), self.constraint(name))
 
@@ -118,7 +119,7 @@ class Part:
             new[name] = old[name]
         new["constraints"] = old["constraints"]
         for name, value in changes.items():
-            new[name] = _frozen(value)
+            new[name] = frozen(value)
         return copy
 
     def with_paths(self, values: Mapping[Path, Any]) -> Self:
@@ -202,7 +203,7 @@ class Part:
         constraints = dict(self.constraints)
         for name in self.parameter_names():
             axes = self.state_axes.get(name, (0,))
-            values[name,], constraint = _permuted(getattr(self, name), self.constraint(name), axes, order)
+            values[name,], constraint = permuted_value(getattr(self, name), self.constraint(name), axes, order)
             if name in constraints:
                 constraints[name] = constraint
         values["constraints",] = constraints
@@ -236,41 +237,18 @@ class Part:
         return {name: self.__dict__[name] for name in (*self.field_names(), "constraints")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({name: _frozen(value) for name, value in state.items()})
+        self.__dict__.update({name: frozen(value) for name, value in state.items()})
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Part) and type(other) is type(self) and _same(self.__getstate__(), other.__getstate__())
-        )
+        return isinstance(other, Part) and type(other) is type(self) and same(self.__getstate__(), other.__getstate__())
 
     def __hash__(self) -> int:
         return hash(type(self))
 
     def __repr__(self) -> str:
         values = ((name, getattr(self, name)) for name in self.field_names())
-        shown = ", ".join(f"{name}={_shown(value)}" for name, value in values if value is not None)
+        shown = ", ".join(f"{name}={shown_value(value)}" for name, value in values if value is not None)
         return f"{type(self).__name__}({shown})"
-
-
-def _permuted(value: Any, constraint: Constraint, axes: tuple[int, ...], order: Ints) -> tuple[Any, Constraint]:
-    """A parameter and its marks, with `order` applied along the axes that run over states."""
-
-    def reorder(array: Any) -> Any:
-        for axis in axes:
-            if np.ndim(array) > axis:
-                array = array[(slice(None),) * axis + (order,)]
-        return np.ascontiguousarray(array) if isinstance(array, np.ndarray) and array.ndim else array
-
-    marks = {key: mark for key, mark in vars(constraint).items() if key != "groups" and np.ndim(mark)}
-    if hasattr(value, "tocsr"):
-        moved = reorder(with_entries(value, np.arange(1.0, value.nnz + 1))).sorted_indices()
-        source = moved.data.astype(int) - 1
-        value, marks = with_entries(moved, value.data[source]), {key: mark[source] for key, mark in marks.items()}
-    else:
-        shape = np.shape(value)
-        marks = {key: reorder(np.broadcast_to(mark, shape) if shape else mark) for key, mark in marks.items()}
-        value = reorder(value)
-    return value, replace(constraint, groups=reorder(constraint.groups), **marks)
 
 
 def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -294,40 +272,3 @@ def _domains(cls: type) -> dict[str, Domain]:
 
     hints = get_type_hints(cls, include_extras=True)
     return {name: domain for name in _field_names(cls) if (domain := find(hints[name]))}
-
-
-def _as_parameter(name: str, value: Any) -> Any:
-    if hasattr(value, "tocsr"):
-        from scipy.sparse import csr_array
-
-        matrix = csr_array(value, dtype=float, copy=True)
-        matrix.sum_duplicates()
-        return matrix
-    try:
-        return np.array(value, float, order="C")
-    except (TypeError, ValueError):
-        raise ModelError(f"{name} must be a rectangular array of numbers, not {value!r:.80}") from None
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value.setflags(False)  # type: ignore[call-arg]  # read-only; a keyword would triple the cost
-    return value
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, Constraint) and isinstance(b, Constraint):
-        return _same(vars(a), vars(b))
-    if hasattr(a, "tocsr") or hasattr(b, "tocsr"):
-        return type(a) is type(b) and a.shape == b.shape and (a != b).nnz == 0
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return type(a) is type(b) and np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
-    return bool(a == b)
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return " ".join(np.array2string(value, separator=", ", precision=6, threshold=100).split())
-    return repr(value)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Ints, Seed
+from hmmkit.core.arrays import Seed
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import ModelError
 from hmmkit.core.forms import is_missing
@@ -20,7 +20,7 @@ from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.prepared import modelled_columns
-from hmmkit.models.simulation import by_name, draw_states
+from hmmkit.models.simulation import by_name, draw_along
 
 if TYPE_CHECKING:
     from hmmkit.learn.result import Fit
@@ -69,8 +69,8 @@ def _written_out(model: Any, data: Sequences) -> Sequences:
     if data.names is None:
         values = Columns(data).raw()[rows]
     else:
-        read = (*model.chain.covariate_names(), *model.emission.covariate_names()) if isinstance(model, HMM) else ()
-        values = {name: data.covariate(name)[rows] for name in read}
+        read = (*model.chain.covariate_names(), *model.emission.covariate_names()) if isinstance(model, HMM) else None
+        values = {name: data.covariate(name)[rows] for name in (data.names if read is None else read)}
         values |= {name: data.column(name)[rows] for name in _modelled(model, data).keys or ()}
     times = None if data.times is None else data.times[rows]
     plain = Sequences(values, lengths=np.diff(offsets), time=times, step=False)
@@ -86,21 +86,20 @@ def _modelled(model: Any, data: Sequences) -> Columns:
 
 def simulated_like(model: Any, data: Sequences, rng: np.random.Generator) -> Sequences:
     """New values for the modelled columns, with the same lengths, covariates, gaps and pattern of known states."""
-    states: Ints | None = None
-    if isinstance(model, HMM):
-        states = draw_states(model, model.chain.graph(model.chain.prepare(data)), data.offsets, rng)
-        rows = model.emission.draw_given(states, rng, data)
-    else:
-        rows = np.concatenate([model.simulate(length, rng=rng).observations for length in np.diff(data.offsets)])
-    columns = _modelled(model, data)
+    if not isinstance(model, HMM):
+        return model.simulated_like(data, rng)
+    states, times = draw_along(model, data, rng)
+    rows, columns = model.emission.draw_given(states, rng, data), _modelled(model, data)
     if data.names is None:
-        drawn = np.stack(list(rows.values()), 1) if isinstance(rows, dict) else rows
-        values = _with_gaps(drawn, columns.raw())
+        values = _with_gaps(np.stack(list(rows.values()), 1) if isinstance(rows, dict) else rows, columns.raw())
     else:
-        named = by_name(rows, columns.keys).items()
-        values = {name: _with_gaps(column, data.column(name)) for name, column in named}
+        values = {name: _with_gaps(drawn, data.column(name)) for name, drawn in by_name(rows, columns.keys).items()}
+    if times is not None and data.times is None:
+        values[model.chain.time] = times
     simulated = data.with_values(values)
-    if states is not None and data.labels is not None:
+    if times is not None and data.times is not None:
+        simulated.times = times
+    if data.labels is not None:
         unknown = np.array([is_missing(label) for label in data.labels[0]])[data.labels[1]]
         simulated.labels = [*model.states, None], np.where(unknown, model.n_states, states)
     return simulated

@@ -220,9 +220,15 @@ class Climb:
             return filled
 
         def visit(vector: Floats, least: float) -> Position | None:
-            point = self.objective.tried(lambda: space.decode(whole(vector)))
-            return position(vector, point) if point.value > least and not has_collapsed(point) else None
+            if collapsing or (point := self.objective.tried(lambda: space.decode(whole(vector)))).value <= least:
+                return None
+            if has_collapsed(point):
+                collapsing.append(point)
+                return None
+            return position(vector, point)
 
+        # Once a state is on its way to collapse, only EM may take it there, since EM stops at the floor.
+        collapsing: list[Point] = []
         self.converged = False
         if not self.can_go_on:
             return
@@ -230,6 +236,8 @@ class Climb:
             self._accept(reached.found)
             if not self.can_go_on:
                 return
+        if collapsing:
+            self.em(tol, 10)
 
     def direct(self, tol: float) -> None:
         """Quasi-Newton steps, unless a spread is at its floor. Each restart measures the scales afresh."""

@@ -51,8 +51,9 @@ class Fit:
         """The number of rows that give evidence, each counted with its sequence's weight. BIC uses it."""
         if isinstance(self.model, HMM):
             return self.model.prepare(self.data).evidence_rows(self.model)  # type: ignore[no-any-return]
-        weights = self.data.weights
-        return self.data.n_rows if weights is None else float(np.diff(self.data.offsets) @ weights)
+        data, seen = self.data, ~np.isnan(self.model.prepare(self.data).observed.y).all(1)
+        counts = np.add.reduceat(seen, data.offsets[:-1], dtype=np.int64)
+        return int(counts.sum()) if data.weights is None else float(counts @ data.weights)
 
     @property
     def _overlap(self) -> int:

@@ -11,6 +11,7 @@ from hmmkit.core.errors import DataError, ModelError
 from hmmkit.emissions.categorical import Categorical
 from hmmkit.learn.em import Climb, Objective, has_collapsed
 from hmmkit.learn.flaws import best_of
+from hmmkit.learn.misfits import starts_for_misfits
 from hmmkit.learn.portion import portion_of
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
@@ -41,7 +42,6 @@ class Options(NamedTuple):
 
 class Outcome(NamedTuple):
     climb: Climb
-    portion: Problem  # where the search ran
     n_starts: int = 1
     n_finished: int = 1
     n_agreed: int = 1
@@ -62,16 +62,18 @@ class Search:
     def run(self) -> Outcome:
         problem, restarts = self.problem, self.options.restarts
         if problem.is_complete and restarts in (None, 1):
-            return Outcome(self._finish(self._from_given()), problem)
+            return Outcome(self._finish(self._from_given()))
         if problem.has_states:
             self.portion = problem.on(portion_of(problem.data, problem.template.chain, self.rng))
             self.objective = Objective(self.portion.prepared, problem.template, self.monitor.on_pass)
         if problem.is_supervised and restarts in (None, 1):
-            return Outcome(self._finish(self._begin(Starts(self.portion, self.rng).fresh())), self.portion)
+            return Outcome(self._finish(self._begin(Starts(self.portion, self.rng).fresh())))
         best = self._among_states() if problem.has_states else self._among_own_starts()
         agreed = sum(abs(climb.value - best.value) < SAME for climb in self.finished)
-        climb = self._finish(best if self.portion is problem else self._on_whole(best))
-        return Outcome(climb, self.portion, self.n_starts, len(self.finished), agreed)
+        best = best if self.portion is problem else self._on_whole(best)
+        if problem.has_states and not restarts and (rescued := self._rescued(best)) is not best:
+            best, agreed = rescued, 1
+        return Outcome(self._finish(best), self.n_starts, len(self.finished), agreed)
 
     def _begin(self, model: Any) -> Climb:
         climb = Climb(self.whole, model, self.options.max_iter)
@@ -114,7 +116,7 @@ class Search:
         self._race(first, size, starts.fresh)
         best, idle = self._best(), 0
         for _ in range(0 if restarts or n_states == 1 else MOST_ROUNDS):
-            if idle >= self._patience() or self.objective.passes * self.pass_cost > BUDGET:
+            if idle >= self._patience(best) or self.objective.passes * self.pass_cost > BUDGET:
                 break
             rivals = self._rivals(best, 4)
             parent = rivals[idle // 2 % len(rivals) if idle % 2 == 0 else 0].point.model
@@ -135,11 +137,12 @@ class Search:
 
         return metastable_starts(problem.data, template.chain, template.emission, problem.prepared)
 
-    def _patience(self) -> int:
+    def _patience(self, best: Climb) -> int:
         """How many rounds may find nothing better before the search ends. It grows with the number of maxima seen."""
         maxima = 1 + int((np.diff(np.sort([climb.value for climb in self.finished])) > SAME).sum())
         if maxima > 1:
-            return min(maxima, max(2, round(MOST_PATIENCE / self.pass_cost**0.5)))
+            # At a floor the likelihood is too rough for its maxima to be counted.
+            return min(maxima, 3 if has_collapsed(best.point) else max(2, round(MOST_PATIENCE / self.pass_cost**0.5)))
         # Slow climbs and few rows for each state both go with a rugged surface.
         slow = np.median([len(climb.history) for climb in self.finished]) > 25
         return int(slow or self.portion.data.n_rows < 200 * self.portion.template.n_states)
@@ -193,6 +196,16 @@ class Search:
         for climb in climbs if len(climbs) > 1 else ():
             self._carry_on(climb, max(self.options.tol, 0.1))
         return max(climbs, key=lambda climb: (has_collapsed(best.point) or not has_collapsed(climb.point), climb.value))
+
+    def _rescued(self, best: Climb) -> Climb:
+        """Try a state for any rows that the search overlooked."""
+        starts = starts_for_misfits(self.problem, best.point.model, self.rng)
+        climbs = [Climb(self.whole, model, min(self.options.max_iter, 20)) for model in starts]
+        for climb in climbs:
+            self._carry_on(climb, max(self.options.tol, 0.1))
+        self.n_starts += len(climbs)
+        better = [climb for climb in climbs if climb.value > best.value + 1]
+        return best_of(self.problem, [best, *better]) if better else best
 
     def _carry_on(self, climb: Climb, tol: float) -> None:
         climb.converged = False

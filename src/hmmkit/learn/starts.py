@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, ratio
+from hmmkit.core.arrays import Bools, Floats, Ints, ratio
 from hmmkit.core.errors import DataError
 from hmmkit.learn.grouping import clusters, group_means, main_direction, nearest, ranked, slices, standardised
 from hmmkit.learn.portion import can_be_cut, spread_rows
@@ -15,6 +15,8 @@ from hmmkit.learn.problem import Problem
 
 # Running means are taken over at most this many rows.
 POOL_ROWS = 64_000
+# Starting values are worked out from about this many rows.
+PICKED_ROWS = 2000
 
 
 def posterior(problem: Problem, model: Any) -> Floats:
@@ -28,7 +30,7 @@ class Starts:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.size = problem, rng, problem.template.n_states
         self.pool = spread_rows(problem.data.n_rows, POOL_ROWS, 2000)
-        self.picked = spread_rows(len(self.pool), min(max(2000, 50 * self.size), 10_000), 50)
+        self.picked = spread_rows(len(self.pool), min(max(PICKED_ROWS, 50 * self.size), 10_000), 50)
         self.rows = self.pool[self.picked]
         offsets = problem.data.offsets
         sequence = offsets.searchsorted(self.rows, "right") - 1
@@ -116,8 +118,8 @@ class Starts:
         moves = self.rng.dirichlet(np.full(self.size, 0.6), self.size)
         return self._from_weights(weights / weights.sum(1, keepdims=True), moves)
 
-    def near(self, weights: Floats) -> Any:
-        """From a model's posterior: do without one state, and use it to split another in two."""
+    def _merged(self, weights: Floats) -> tuple[Floats, int]:
+        """A model's posterior at the picked rows, with one state merged into another, and the state left spare."""
         weights = weights[self.rows] + 1e-6
         means, shares = group_means(self.ranks, weights), weights.mean(0)
         distance = ((means[:, None] - means) ** 2).sum(2) + np.diag(np.full(self.size, np.inf))
@@ -126,6 +128,17 @@ class Starts:
         spare = int(np.argmin((cost + 0.02 * cost.mean()) * self.rng.exponential(size=self.size) ** 2))
         weights[:, distance[spare].argmin()] += weights[:, spare]
         weights[:, spare] = 0
+        return weights, spare
+
+    def towards(self, weights: Floats, chosen: Bools) -> Any:
+        """From a model's posterior: do without one state, and give it the chosen rows."""
+        weights, spare = self._merged(weights)
+        weights[chosen[self.rows]] = np.arange(self.size) == spare
+        return self._from_weights(weights)
+
+    def near(self, weights: Floats) -> Any:
+        """From a model's posterior: do without one state, and use it to split another in two."""
+        weights, spare = self._merged(weights)
         split = int(np.argmax(np.sqrt(weights.mean(0)) / self.rng.exponential(size=self.size)))
         along = self._telling_apart(weights, split)
         order = np.argsort(along, kind="stable")

@@ -11,7 +11,7 @@ from hmmkit.core.domains import flat_entries
 from hmmkit.learn.describe import choice_lines, headline
 from hmmkit.learn.estimate import checked_level
 from hmmkit.learn.uncertainty import MOST_PARAMETERS
-from hmmkit.models.display import Grid, axis_labels, page_html, page_text, parameter_name
+from hmmkit.models.display import Grid, entry_names, is_padding, page_html, page_text
 
 if TYPE_CHECKING:
     from hmmkit.learn.result import Fit
@@ -61,15 +61,13 @@ def summarise(fit: "Fit", level: float) -> Summary:
     found = [(path, owner, name) for path, owner, name in model.parameters() if getattr(owner, name) is not None]
     names: list[str] = []
     marks: list[str] = []
+    padding: list[bool] = []
     for path, owner, name in found:
-        value, title, labels = getattr(owner, name), parameter_name(model, path), axis_labels(model, path, owner, name)
-        dense = isinstance(value, np.ndarray)
-        for index in np.ndindex(value.shape) if dense else zip(*value.tocoo().coords, strict=True):
-            place = ", ".join(str(axis[i]) for axis, i in zip(labels, index, strict=True))
-            names.append(f"{title}[{place}]" if index else title)
-        constraint = owner.constraint(name)
-        held = constraint.held(value.shape if dense else value.data.shape).ravel()
+        value, constraint = getattr(owner, name), owner.constraint(name)
+        held = constraint.held(value.shape if isinstance(value, np.ndarray) else value.data.shape).ravel()
+        names += entry_names(model, path)
         marks += np.where(held, "fixed", "shared" * (constraint.groups is not None)).tolist()
+        padding += is_padding(model, owner, name).tolist()
 
     def entries(model: Any) -> Floats:
         return np.concatenate([np.empty(0), *(flat_entries(model.at(path)) for path, _, _ in found)])
@@ -89,4 +87,5 @@ def summarise(fit: "Fit", level: float) -> Summary:
             notes.append("A parameter on its boundary has no standard error; the others take it as known")
     se, low, high = ([None if np.isnan(number) else number for number in row] for row in errors.tolist())
     rows = [Row(*row) for row in zip(names, values.tolist(), se, low, high, marks, strict=True)]
+    rows = [row for row, pads in zip(rows, padding, strict=True) if not pads]
     return Summary(headline(fit) + choice_lines(fit.choice), rows, notes, level)

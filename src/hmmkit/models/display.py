@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hmmkit.core.domains import flat_entries
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.protocols import Emission
 from hmmkit.emissions.by_column import ByColumn
@@ -89,6 +90,23 @@ def axis_labels(model: Part, path: Path, owner: Part, name: str) -> list[Sequenc
     return labels
 
 
+def entry_names(model: Part, path: Path) -> list[str]:
+    """As in "transitions[hot, cold]", for each stored entry of a parameter."""
+    value, title = model.at(path), parameter_name(model, path)
+    axes = axis_labels(model, path, model.at(path[:-1]), str(path[-1]))
+    indices = np.ndindex(value.shape) if isinstance(value, np.ndarray) else zip(*value.tocoo().coords, strict=True)
+    places = (", ".join(str(axis[i]) for axis, i in zip(axes, index, strict=True)) for index in indices)
+    return [f"{title}[{place}]" if value.ndim else title for place in places]
+
+
+def is_padding(model: Part, owner: Part, name: str) -> Any:
+    """Flat: the entries of a linear system that are held at zero. They are many, and only fill out its matrices."""
+    entries = flat_entries(value := getattr(owner, name))
+    if isinstance(model, HMM) or not isinstance(value, np.ndarray):
+        return np.zeros(len(entries), bool)
+    return owner.constraint(name).held(value.shape).ravel() & (entries == 0)
+
+
 def _shown(owner: Part, name: str, values: Any) -> list[Any]:
     is_probability = name in ("transitions", "start", "probs", "p", "weights")
     entries = np.ravel(values).tolist()
@@ -101,7 +119,7 @@ def parameter_grids(model: Part) -> Iterator[Grid]:
     others = []
     for path, owner, name in sorted(model.parameters(), key=lambda found: not isinstance(found[1], Emission)):
         value, title = getattr(owner, name), parameter_name(model, path)
-        if value is None or 0 in value.shape:
+        if value is None or 0 in value.shape or is_padding(model, owner, name).all():
             continue
         labels = axis_labels(model, path, owner, name)
         size = " x ".join(map(str, value.shape))
