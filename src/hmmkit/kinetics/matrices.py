@@ -6,11 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.errors import ModelError
 
 # A square NumPy array, or a SciPy CSR array.
 Matrix: TypeAlias = Any
 # Up to this many states, dense algorithms beat sparse ones.
 DENSE_UP_TO = 300
+# The most states of a widely linked sparse chain that are worth factorising.
+MOST_FACTORISED = 20_000
 
 
 def is_dense(matrix: Matrix) -> bool:
@@ -89,16 +92,30 @@ def solve_dominant(matrix: Matrix, right: Floats) -> Floats:
     """Solve a system whose diagonal dominates its rows or its columns."""
     if is_dense(matrix):
         return np.linalg.solve(matrix / matrix.diagonal()[:, None], right / matrix.diagonal())
-    from scipy.sparse import diags_array
-    from scipy.sparse.linalg import bicgstab
-
     if fills_in(matrix):
         # Graphs with no narrow cut ruin a factorisation, and are those on which iteration converges quickly.
-        scale = np.abs(right).max() or 1.0
-        found, failed = bicgstab(matrix, right / scale, rtol=1e-14, maxiter=2000, M=diags_array(1 / matrix.diagonal()))
-        if not failed:
-            return found * scale
+        if (found := _iterated(matrix, right)) is not None:
+            return found
+        if matrix.shape[0] > MOST_FACTORISED:
+            raise ModelError(
+                f"the chain mixes too slowly to solve by iteration, and its {len(right):,} states are too many and too widely linked to solve directly"
+            )
     return factorised(matrix)(right)
+
+
+def _iterated(matrix: Matrix, right: Floats) -> Floats | None:
+    """Rounds of BiCGSTAB on the residual, until it is as small as a direct solve would leave it."""
+    from scipy.sparse.linalg import bicgstab
+
+    scaled, right = (matrix / matrix.diagonal()[:, None]).tocsr(), right / matrix.diagonal()
+    # From zero, a right side with few entries makes the method break down.
+    found = np.abs(right).mean() * np.random.default_rng(0).random(len(right))
+    for _ in range(8):
+        residual = right - scaled @ found
+        if (size := np.abs(residual).max()) <= 1e-14 * (abs(scaled) @ np.abs(found)).max():
+            return found
+        found += size * bicgstab(scaled, residual / size, rtol=1e-7, maxiter=1000)[0]
+    return None
 
 
 def factorised(matrix: Matrix) -> Callable[[Floats], Floats]:

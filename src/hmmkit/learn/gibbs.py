@@ -18,7 +18,7 @@ from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.parts import Part, Path
 from hmmkit.core.priors import has_priors
 from hmmkit.core.space import Space
-from hmmkit.engine.cpu.threads import in_parallel
+from hmmkit.core.threads import in_parallel
 from hmmkit.learn.fit import fit
 from hmmkit.learn.gibbs_conjugate import Conjugates
 from hmmkit.learn.gibbs_hamiltonian import Hamiltonian
@@ -183,14 +183,16 @@ class _Sampler:
         return {parameter_name(self.model, path): found[path] for path in Space(self.model).blocks}
 
     def walk(self, rng: np.random.Generator, burn_in: int) -> Iterator[Any]:
-        # Each chain tunes its own step size, so results do not depend on how chains share threads.
+        # Each chain has its own step size and engine hints, so results do not depend on how chains share threads.
         metropolis = copy(self.metropolis)
+        prepared = metropolis.prepared = copy(self.prepared)
+        prepared.hints = {}
         conjugates = self.conjugates if self.conjugates and self.conjugates.draws else None
         point = metropolis.scattered(rng) if metropolis.space.size else None
         model = self.start if point is None else point.model
         if conjugates:
             scattered = conjugates.drawn(model, _tempered(self.stats), rng)
-            model = scattered if np.isfinite(self.prepared.loglik(scattered)) else model
+            model = scattered if np.isfinite(prepared.loglik(scattered)) else model
         for sweep in count():
             if point is not None:
                 point = metropolis.moved(
@@ -198,5 +200,5 @@ class _Sampler:
                 )
                 model = point.model
             if conjugates:
-                model = conjugates.drawn(model, self.prepared.expect(model, seed=int(rng.integers(2**63)))[1], rng)
+                model = conjugates.drawn(model, prepared.expect(model, seed=int(rng.integers(2**63)))[1], rng)
             yield self.relabelled(model) if self.relabelled and sweep >= burn_in else model

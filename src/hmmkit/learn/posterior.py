@@ -98,7 +98,7 @@ class Posterior:
             return ()
         return (
             f"the chains disagree, so the intervals cannot be trusted: R-hat is above {MOST_R_HAT} for "
-            f"{', '.join(bad)}. Take more draws or a longer burn-in; a spare state also causes this",
+            f"{', '.join(bad)}. Take more draws or a longer burn-in; spare states or mixture components also cause this",
         )
 
     def _rows(self, level: float) -> list[tuple[Any, ...]]:
