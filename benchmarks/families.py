@@ -1,6 +1,7 @@
 """One EM update of every built-in family on a million simulated rows, against Normal's in the same run."""
 
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 from timing import print_table, seconds
@@ -11,6 +12,19 @@ from hmmkit.engine import reference
 ROWS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
 SHARES = [[0.7, 0.2, 0.1], [0.2, 0.6, 0.2], [0.1, 0.2, 0.7]]
 CENTRES = [[0, 0], [3, 1], [6, -1]]
+
+
+@dataclass(frozen=True)
+class Rayleigh(hk.Scalar):
+    scale: hk.Positive = None
+
+    def logpdf(self, x):
+        return np.log(x / self.scale**2) - x**2 / (2 * self.scale**2)
+
+    def draw(self, states, rng):
+        return rng.rayleigh(self.scale[states])
+
+
 FAMILIES = {
     "Normal": hk.Normal([0, 3, 6], 1),
     "Categorical": hk.Categorical(SHARES),
@@ -33,6 +47,7 @@ FAMILIES = {
     "ZeroInflated Poisson": hk.ZeroInflated(hk.Poisson([2, 8, 20]), 0.2),
     "Mixture of 2 Normals": hk.Mixture([hk.Normal([0, 5, 10], 1), hk.Normal([2, 7, 12], 1)], weights=[[0.5] * 2] * 3),
     "Mixture of 3 Normals": hk.Mixture([hk.Normal(np.array([0, 6, 12]) + 2 * m, 1) for m in range(3)], weights=SHARES),
+    "A user's Rayleigh, in NumPy": Rayleigh([1, 3, 9]),
 }
 
 

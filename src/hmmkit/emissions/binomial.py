@@ -10,34 +10,60 @@ from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Probability
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Path
+from hmmkit.core.protocols import Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Table, Term
 from hmmkit.emissions.links import Derivatives, analytic
+from hmmkit.emissions.quadrature import bisected
 from hmmkit.emissions.scalar import Scalar, same_shapes
 from hmmkit.emissions.stirling import split_logpdf
 from hmmkit.emissions.support import Support, Tabulated, tabulated_counts
 from hmmkit.emissions.ties import best_ratio
 
 
-def checked_trials(trials: Any) -> Any:
-    """A number of trials, the name of the column that holds it, or None."""
-    if trials is None or isinstance(trials, str):
-        return trials
-    if isinstance(trials, bool) or not isinstance(trials, int | np.integer) or trials < 1:
-        raise ModelError(f"trials must be a whole number, 1 or more, or the name of a column, not {trials!r:.80}")
-    return int(trials)
+class WithTrials(Emission):
+    """A family whose `trials` is a number, the name of the column that holds it, or None."""
 
+    trials: Any
 
-def trials_to_draw(family: Any, data: Sequences | None) -> Any:
-    """The number of trials in each row of a simulation."""
-    if isinstance(family.trials, int):
-        return family.trials
-    if family.trials is None or data is None:
-        raise ModelError(f"{type(family).__name__} can only simulate with a number of trials, or data that holds them")
-    columns = Columns(data, (family.trials,))
-    trials = columns.counts()[:, 0]
-    columns.refuse(np.isnan(trials), "is missing; a simulation needs the number of trials in every row")
-    return trials.astype(np.int64)
+    def settle_trials(self) -> None:
+        trials = self.trials
+        if trials is None or isinstance(trials, str):
+            return
+        if isinstance(trials, bool) or not isinstance(trials, int | np.integer) or not 1 <= trials < 2**53:
+            raise ModelError(f"trials must be a whole number, 1 or more, or the name of a column, not {trials!r:.80}")
+        self.__dict__["trials"] = int(trials)
+
+    def covariate_names(self) -> tuple[str, ...]:
+        return (self.trials,) if isinstance(self.trials, str) else ()
+
+    def trials_in(self, data: Sequences) -> Floats:
+        """(T,), NaN where they are not known."""
+        if isinstance(self.trials, str):
+            return Columns(data, (self.trials,)).counts()[:, 0]
+        return np.broadcast_to(np.nan if self.trials is None else self.trials, data.n_rows)
+
+    def draw_with(self, trials: Any, states: Ints, rng: np.random.Generator) -> Ints:
+        raise NotImplementedError
+
+    def _trials_to_draw(self, data: Sequences | None, count: int) -> Any:
+        if isinstance(self.trials, int | np.ndarray):
+            return self.trials
+        if self.trials is None or data is None or data.n_rows < count:
+            raise ModelError(f"{type(self).__name__} can only draw with a number of trials, or data that holds them")
+        columns = Columns(data, (self.trials,), carry=True)
+        trials = columns.counts()[:count, 0]
+        columns.refuse(np.isnan(trials), "is missing; drawing needs the number of trials in every row")
+        return trials.astype(np.int64)
+
+    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
+        return self.draw_given(states, rng, None)
+
+    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Ints:
+        return self.draw_with(self._trials_to_draw(data, states.shape[-1]), states, rng)
+
+    def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Ints:
+        return self.draw_given(states, rng, future)
 
 
 class _Successes(Scalar):
@@ -109,10 +135,11 @@ class _Outcomes(NamedTuple):
     codes: Ints
     values: Floats
     trials: Floats
+    by_row: Floats  # (T,) trials, which a row with no count has too
 
 
 @dataclass(frozen=True)
-class Binomial(_Successes):
+class Binomial(WithTrials, _Successes):
     """Successes with probability `p` in `trials` trials, which is a number or the name of a column."""
 
     p: Probability = None
@@ -122,10 +149,7 @@ class Binomial(_Successes):
         same_shapes(self)
         if self.trials is None:
             raise ModelError("Binomial needs trials=, a number or the name of the column that holds it")
-        self.__dict__["trials"] = checked_trials(self.trials)
-
-    def covariate_names(self) -> tuple[str, ...]:
-        return (self.trials,) if isinstance(self.trials, str) else ()
+        self.settle_trials()
 
     @property
     def _count(self) -> Any:
@@ -137,11 +161,8 @@ class Binomial(_Successes):
         failures = self._count - x
         return np.where(failures < 0, -np.inf, split_logpdf(x, np.maximum(failures, 0), self.p, 1 - self.p))
 
-    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
-        return self.draw_given(states, rng, None)
-
-    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Ints:
-        return rng.binomial(trials_to_draw(self, data), self.p[states])
+    def draw_with(self, trials: Any, states: Ints, rng: np.random.Generator) -> Ints:
+        return rng.binomial(trials, self.p[states])
 
     def cdf(self, x: Floats) -> Floats:
         from scipy.special import betaincc
@@ -150,7 +171,22 @@ class Binomial(_Successes):
         return np.where(np.less(x, 0), 0.0, np.where(np.greater_equal(x, self._count), 1.0, inside))
 
     def average(self) -> Floats:
-        return self._count * self.p
+        """The mean count or, where the trials differ by row, the mean share."""
+        return self.p if isinstance(self.trials, str) else self.trials * self.p
+
+    def average_given(self, prepared: Any, rows: Ints) -> Floats:
+        if isinstance(prepared, _Outcomes):
+            return (prepared.by_row[rows, None] * self.p)[:, :, None]
+        return super().average_given(prepared, rows)
+
+    def quantile(self, q: Any) -> Floats:
+        shape = np.broadcast_shapes(np.shape(q), np.shape(self._count), self.p.shape)
+        return bisected(self.cdf, q, np.full(shape, -1.0), np.zeros(shape) + self._count, True)
+
+    def quantile_given(self, prepared: Any, rows: Ints, q: float) -> Floats:
+        if isinstance(prepared, _Outcomes):
+            return self.with_values(trials=prepared.by_row[rows, None]).quantile(q)[:, :, None]
+        return super().quantile_given(prepared, rows, q)
 
     def prepare(self, columns: Columns) -> Tabulated | _Outcomes:
         if not isinstance(self.trials, str):
@@ -162,7 +198,7 @@ class Binomial(_Successes):
         counted.refuse(np.isnan(trials) & ~np.isnan(x), "is missing; a count of successes needs its number of trials")
         columns.refuse(x > trials, f"is more than the number of trials in column {self.trials!r}")
         pairs, codes = np.unique(np.append(x + 1j * trials, np.nan), return_inverse=True)
-        return _Outcomes(read_only(codes[:-1], np.int64), pairs.real, pairs.imag)
+        return _Outcomes(read_only(codes[:-1], np.int64), pairs.real, pairs.imag, trials)
 
     def _trials_of(self, prepared: Any) -> Any:
         return prepared.trials if isinstance(prepared, _Outcomes) else super()._trials_of(prepared)

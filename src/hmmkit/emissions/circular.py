@@ -10,6 +10,7 @@ from hmmkit.core.columns import Columns
 from hmmkit.core.domains import PROBABILITY, Interval, NonNegative, Real
 from hmmkit.core.terms import Circular, Term
 from hmmkit.emissions.natural import NARROWEST, Featured, Natural
+from hmmkit.emissions.quadrature import gauss_rule
 from hmmkit.emissions.scalar import Scalar
 from hmmkit.emissions.support import RADIANS, Support
 from hmmkit.emissions.ties import pooled, unless_fixed
@@ -85,6 +86,11 @@ class VonMises(_Angular, Natural):
     def sharpness(self) -> Floats:
         return self.concentration
 
+    @property
+    def resultant(self) -> Any:
+        """(K,): the mean of exp(i angle)."""
+        return _mean_length(self.concentration) * np.exp(1j * self.mean)
+
     def logpdf(self, x: Floats) -> Floats:
         from scipy.special import i0e
 
@@ -96,9 +102,9 @@ class VonMises(_Angular, Natural):
     def _centred_cdf(self, angle: Floats) -> Floats:
         # Beyond nine standard deviations there is no mass left, so one Gauss rule serves every concentration.
         reach = 2 * np.arcsin(np.minimum(4.5 / np.sqrt(self.concentration + 1e-300), 1))
-        half, centred = np.clip(angle, -reach, reach) / 2, self.with_values(mean=0.0)
-        rule = zip(*np.polynomial.legendre.leggauss(28), strict=True)
-        return half * sum(weight * np.exp(centred.logpdf(half * (1 + node))) for node, weight in rule)
+        half, (nodes, weights) = np.clip(angle, -reach, reach) / 2, gauss_rule(28)
+        densities = np.exp(self.with_values(mean=0.0).logpdf(np.multiply.outer(1 + nodes, half)))
+        return half * np.tensordot(weights, densities, 1)
 
     def sufficient(self, x: Floats) -> list[Floats]:
         return [np.cos(x), np.sin(x)]
@@ -134,6 +140,11 @@ class WrappedCauchy(_Angular):
 
     mean: Real = None
     concentration: BelowOne = None
+
+    @property
+    def resultant(self) -> Any:
+        """(K,): the mean of exp(i angle)."""
+        return self.concentration * np.exp(1j * self.mean)
 
     def _constant(self) -> Floats:
         return np.log((1 - self.concentration) * (1 + self.concentration) / (2 * np.pi))

@@ -123,16 +123,25 @@ class Mixture(Wrapper):
         return np.logaddexp.reduce(np.array(self.each(lambda family: family.logpdf(x))) + log(self.weights.T)[:, None])
 
     def cdf(self, x: Floats) -> Floats:
-        return self._averaged(self.each(lambda family: family.cdf(x)), -np.ndim(self.families[0].average()))
+        return self._averaged([family.cdf(x) for family in self.scalars()], -np.ndim(self.families[0].average()))
 
     def quantile(self, q: Any) -> Floats:
-        each = np.array(self.each(lambda family: family.quantile(q)))
+        each = np.array([family.quantile(q) for family in self.scalars()])
         return bisected(self.cdf, q, each.min(0) - self.discrete, each.max(0), self.discrete)
 
+    @property
+    def resultant(self) -> Any:
+        """For angles, as in their families. Anything else has no such attribute."""
+        return self._averaged(self.each(lambda family: family.resultant))
+
     def average(self) -> Floats:
+        if hasattr(self, "resultant"):
+            return np.angle(self.resultant)
         return self._averaged(self.each(lambda family: family.average()))
 
     def average_given(self, prepared: list[Any], rows: Ints) -> Floats:
+        if hasattr(self, "resultant"):
+            return super().average_given(prepared, rows)
         return self._averaged([family.average_given(own, rows) for family, own in self._with(prepared)], 1)
 
     def cumulative(self, prepared: list[Any], rows: Ints) -> tuple[Floats, Floats]:

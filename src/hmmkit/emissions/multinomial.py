@@ -1,7 +1,7 @@
 """Rows of counts that share out a number of trials among several kinds."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,14 +9,18 @@ from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
-from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Computed, Linear, Term
-from hmmkit.emissions.binomial import Binomial, checked_trials, trials_to_draw
+from hmmkit.emissions.binomial import Binomial, WithTrials
 from hmmkit.emissions.categorical import Shares
 
 
+class Tallies(NamedTuple):
+    features: Floats  # (T, M + 1): the log of the number of orderings, and then the counts
+    totals: Floats  # (T,), NaN where neither the counts nor `trials` give them
+
+
 @dataclass(frozen=True)
-class Multinomial(Shares):
+class Multinomial(WithTrials, Shares):
     """M columns of counts. `probs[k, m]` is the probability that a trial in state k falls in column m.
 
     A row's density is conditional on its total. `trials`, a number or the name of a column, states the totals; only
@@ -28,13 +32,9 @@ class Multinomial(Shares):
 
     def settle(self) -> None:
         super().settle()
-        self.__dict__["trials"] = checked_trials(self.trials)
+        self.settle_trials()
 
-    def covariate_names(self) -> tuple[str, ...]:
-        return (self.trials,) if isinstance(self.trials, str) else ()
-
-    def prepare(self, columns: Columns) -> Floats:
-        """(T, M + 1): the log of the number of orderings, and then the counts."""
+    def prepare(self, columns: Columns) -> Tallies:
         from scipy.special import gammaln
 
         x = columns.counts(None if self.probs is None else self.probs.shape[1])
@@ -44,46 +44,41 @@ class Multinomial(Shares):
             )
         absent, totals = np.isnan(x), x.sum(1)
         columns.refuse(absent & ~absent.all(1, keepdims=True), "is missing, but other counts of the row are not")
-        if self.trials is not None:
-            trials = Columns(columns.data, (self.trials,)).counts()[:, 0] if self.covariate_names() else self.trials
-            columns.refuse(np.abs(totals - trials) > 0, f"is a row of counts whose total is not trials={self.trials!r}")
-        return read_only(np.column_stack([gammaln(totals + 1) - gammaln(x + 1).sum(1), x]))
+        trials = self.trials_in(columns.data)
+        columns.refuse(np.abs(totals - trials) > 0, f"is a row of counts whose total is not trials={self.trials!r}")
+        features = read_only(np.column_stack([gammaln(totals + 1) - gammaln(x + 1).sum(1), x]))
+        return Tallies(features, np.fmax(totals, trials))
 
-    def terms(self, prepared: Floats) -> list[Term]:
+    def terms(self, prepared: Tallies) -> list[Term]:
         never = self.probs == 0
         coefficients = np.column_stack([np.ones(len(never)), log(np.where(never, 1, self.probs))])
-        terms: list[Term] = [Linear(prepared, read_only(coefficients))]
+        terms: list[Term] = [Linear(prepared.features, read_only(coefficients))]
         if never.any():
-            terms.append(Computed(lambda rows: np.where(prepared[rows, 1:] @ never.T > 0, -np.inf, 0.0)))
+            terms.append(Computed(lambda rows: np.where(prepared.features[rows, 1:] @ never.T > 0, -np.inf, 0.0)))
         return terms
 
-    def statistics(self, prepared: Floats, sums: list[Statistics]) -> Floats:
+    def statistics(self, prepared: Tallies, sums: list[Statistics]) -> Floats:
         return sums[0][:, 1:]
 
-    def features(self, prepared: Floats, rows: Ints) -> Floats:
-        x = prepared[rows, 1:]
+    def features(self, prepared: Tallies, rows: Ints) -> Floats:
+        x = prepared.features[rows, 1:]
         return np.sqrt(ratio(x, x.sum(1, keepdims=True), np.nan))
 
-    def guess(self, prepared: Floats, rows: Ints, weights: Floats) -> Self:
-        return self._guessed(weights.T @ np.nan_to_num(prepared[rows, 1:]))
+    def guess(self, prepared: Tallies, rows: Ints, weights: Floats) -> Self:
+        return self._guessed(weights.T @ np.nan_to_num(prepared.features[rows, 1:]))
 
     def average(self) -> Floats:
         """The mean counts or, unless `trials` is a number, the mean shares."""
         return self.probs * (self.trials if isinstance(self.trials, int) else 1)
 
-    def average_given(self, prepared: Floats, rows: Ints) -> Floats:
-        if isinstance(self.trials, int):
-            return super().average_given(prepared, rows)
-        return prepared[rows, 1:].sum(1)[:, None, None] * self.probs
+    def average_given(self, prepared: Tallies, rows: Ints) -> Floats:
+        return prepared.totals[rows, None, None] * self.probs
 
-    def cumulative(self, prepared: Floats, rows: Ints) -> tuple[Floats, Floats]:
+    def cumulative(self, prepared: Tallies, rows: Ints) -> tuple[Floats, Floats]:
         """Of each column by itself, given the row's total."""
-        x = prepared[rows, None, 1:]
-        margins = Binomial(trials=1).with_values(p=self.probs, trials=x.sum(2, keepdims=True))
+        x = prepared.features[rows, None, 1:]
+        margins = Binomial(trials=1).with_values(p=self.probs, trials=prepared.totals[rows, None, None])
         return margins.cdf(x - 1), margins.cdf(x)
 
-    def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
-        return self.draw_given(states, rng, None)
-
-    def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Ints:
-        return rng.multinomial(trials_to_draw(self, data), self.probs[states])
+    def draw_with(self, trials: Any, states: Ints, rng: np.random.Generator) -> Ints:
+        return rng.multinomial(trials, self.probs[states])

@@ -4,6 +4,7 @@ Seeded draws show where the mass lies. The density is then integrated between th
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,16 @@ import numpy as np
 from hmmkit.core.arrays import Floats
 from hmmkit.core.errors import ModelError
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _DOUBLINGS = 2.0 ** np.arange(-4, 60)[:, None]
 _HALVINGS = 2.0 ** -np.arange(1, 65)[:, None]
 # The most counts that are added up one by one.
 MOST_COUNTS = 2**24
+
+
+@cache
+def gauss_rule(size: int) -> tuple[Floats, Floats]:
+    """Nodes in (-1, 1) and their weights."""
+    return np.polynomial.legendre.leggauss(size)
 
 
 def _shape(family: Any) -> tuple[int, ...]:
@@ -64,7 +70,7 @@ def _knots(family: Any) -> Floats:
 
 def _integral(function: Callable[[Floats], Floats], low: Floats, high: Floats) -> Floats:
     half = (high - low) / 2
-    return half * sum(weight * function(low + half * (1 + node)) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
+    return half * sum(weight * function(low + half * (1 + node)) for node, weight in zip(*gauss_rule(10), strict=True))
 
 
 def _counts(family: Any) -> Floats:

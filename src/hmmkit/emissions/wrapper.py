@@ -1,6 +1,8 @@
 """What ZeroInflated and Mixture share: they hold other families, and pass most questions on to them."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -94,17 +96,52 @@ class Wrapper(Emission):
     def draw(self, states: Ints, rng: np.random.Generator) -> Any:
         return self.draw_given(states, rng, None)
 
-    def _check_no_feedback(self, steps: int) -> None:
-        if self.look_back and steps > 1:
-            raise ModelError(f"{type(self).__name__} cannot draw more than one row ahead from a family with lags")
+    @cached_property
+    def as_regression(self) -> Any:
+        """What draws the rows one after another, if this holds a regression, whose lags must see the blended rows."""
+        held = self.each(lambda family: getattr(family, "as_regression", family if hasattr(family, "uses") else None))
+        if any(family.look_back and own is None for (_, family), own in zip(self.inner(), held, strict=True)):
+            raise ModelError(f"{type(self).__name__} can draw from lags only in a Regression, as in '~ lag(y)'")
+        return _InTurn(self, held) if any(own is not None for own in held) else None
 
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> Any:
-        self._check_no_feedback(len(states))
-        return self.blend(rng, states, self.each(lambda family: family.draw_given(states, rng, data)))
+        if not self.look_back:
+            return self.blend(rng, states, self.each(lambda family: family.draw_given(states, rng, data)))
+        from hmmkit.emissions.regression_paths import simulated  # only a model with formulas pays for them
+
+        name = self.as_regression.own_name
+        return simulated({name: self.as_regression}, {}, states, rng, data)[name]
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Any:
-        self._check_no_feedback(states.shape[1])
-        return self.blend(rng, states, self.each(lambda family: family.draw_ahead(states, rng, past, future)))
+        if not self.look_back or states.shape[1] == 1:
+            return self.blend(rng, states, self.each(lambda family: family.draw_ahead(states, rng, past, future)))
+        from hmmkit.emissions.regression_paths import continued
+
+        name = self.as_regression.own_name if past.data.names is None else (past.keys or ())[0]
+        return continued({name: self.as_regression}, {}, states, rng, past, future)[name]
+
+    def scalars(self) -> list[Any]:
+        """The inner families, if each has a law of its own that needs no covariates."""
+        if not all(self.each(lambda family: hasattr(family, "cdf"))):
+            raise NotImplementedError
+        return self.each(lambda family: family)
+
+
+class _InTurn:
+    """A wrapper, in the form in which regression_paths draws from a regression. `held` has None for other families."""
+
+    def __init__(self, wrapper: Wrapper, held: list[Any]) -> None:
+        self.wrapper, self.held, self.look_back = wrapper, held, wrapper.look_back
+        regressions = [own for own in held if own is not None]
+        self.uses = tuple(dict.fromkeys(use for own in regressions for use in own.uses))
+        self.family, self.own_name, self.modelled = attrgetter("family", "own_name", "modelled")(regressions[0])
+
+    def draw_at(self, inputs: Any, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
+        draws = [
+            family.draw(states, rng) if own is None else own.draw_at(inputs, states, trials, rng)
+            for (_, family), own in zip(self.wrapper.inner(), self.held, strict=True)
+        ]
+        return self.wrapper.blend(rng, states, draws)
 
 
 def is_discrete(family: Any) -> bool:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Probability
 from hmmkit.core.errors import ModelError
@@ -19,13 +19,8 @@ from hmmkit.emissions.wrapper import Wrapper, along_states, checked_family
 ZERO, OTHER, MISSING = range(3)
 
 
-class Inflated(NamedTuple):
-    kinds: Ints  # (T,), each ZERO, OTHER or MISSING
-    inner: Any
-
-
-class _WithoutZeros(Columns):
-    """The same columns, with the rows of zeros missing."""
+class _Replaced(Columns):
+    """The same columns, with other values."""
 
     def __init__(self, columns: Columns, values: Floats) -> None:
         super().__init__(columns.data, columns.keys)
@@ -33,6 +28,15 @@ class _WithoutZeros(Columns):
 
     def raw(self) -> Floats:
         return self.values
+
+
+@dataclass
+class Inflated:
+    kinds: Ints  # (T,), each ZERO, OTHER or MISSING
+    inner: Any
+    columns: Columns
+    # The values, and the family's view of rows that are all just above zero. Only residuals need them.
+    near_zero: tuple[Floats, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class ZeroInflated(Wrapper):
         missing = np.isnan(x).all(1)
         zero: Any = ~(np.abs(x) > 0).any(1) & ~missing
         kinds = read_only(np.where(missing, MISSING, np.where(zero, ZERO, OTHER)), np.int64)
-        return kinds, columns if self.discrete else _WithoutZeros(columns, np.where(zero[:, None], np.nan, x))
+        return kinds, columns if self.discrete else _Replaced(columns, np.where(zero[:, None], np.nan, x))
 
     def adapted(self, columns: Columns) -> Self:
         return super().adapted(self._split(columns)[1])
@@ -68,7 +72,10 @@ class ZeroInflated(Wrapper):
         inner = self.family.prepare(own)
         if self.look_back:
             kinds = read_only(np.where(self.family.usable(inner), kinds, MISSING), np.int64)
-        return Inflated(kinds, inner)
+        return Inflated(kinds, inner, columns)
+
+    def usable(self, prepared: Inflated) -> Bools:
+        return self.family.usable(prepared.inner)
 
     @cached_property
     def _logs(self) -> Floats:
@@ -116,10 +123,12 @@ class ZeroInflated(Wrapper):
             return np.where(x != 0, inner, np.logaddexp(self._logs[ZERO], inner if self.discrete else -np.inf))
 
     def cdf(self, x: Floats) -> Floats:
-        return self.zero * np.greater_equal(x, 0) + (1 - self.zero) * self.family.cdf(x)
+        return self.zero * np.greater_equal(x, 0) + (1 - self.zero) * self.scalars()[0].cdf(x)
 
     def quantile(self, q: Any) -> Floats:
-        below = (1 - self.zero) * self.family.cdf(np.array([[-1e-300]]))[0]
+        if np.ndim(self.family.average()) > 1:
+            raise NotImplementedError
+        below = (1 - self.zero) * self.scalars()[0].cdf(np.array(-1e-300))
         inner = ratio(np.where(q < below, q, np.maximum(q - self.zero, 0)), 1 - self.zero)
         return np.where((q >= below) & (q <= below + self.zero), 0.0, self.family.quantile(np.minimum(inner, 1)))
 
@@ -131,15 +140,15 @@ class ZeroInflated(Wrapper):
         return (1 - self.zero)[:, None] * self.family.average_given(prepared.inner, rows)
 
     def cumulative(self, prepared: Inflated, rows: Ints) -> tuple[Floats, Floats]:
+        if prepared.near_zero is None:
+            x = prepared.columns.numbers()
+            just_above = _Replaced(prepared.columns, np.full(x.shape, 1e-300))
+            prepared.near_zero = x, None if self.discrete else self.family.prepare(just_above)
+        x, zero = prepared.near_zero[0][rows, None], self.zero[:, None]
         below, through = self.family.cumulative(prepared.inner, rows)
-        kinds, zero = prepared.kinds[rows, None, None], self.zero[:, None]
-        # Families that can be negative are Scalars, whose share below zero is known. The others have none.
-        signed = hasattr(self.family, "cdf") and not self.discrete and through.shape[2] == 1
-        negative = self.family.cdf(np.zeros((1, 1))).reshape(-1, 1) if signed else 0.0
         if not self.discrete:
-            below = through = np.where(kinds == ZERO, negative, through)
-        passed = np.where(kinds == MISSING, np.nan, (kinds == ZERO) | (through >= negative))
-        return (1 - zero) * below + zero * passed * (kinds != ZERO), (1 - zero) * through + zero * passed
+            below = through = np.where(x == 0, self.family.cumulative(prepared.near_zero[1], rows)[0], through)
+        return (1 - zero) * below + zero * (x > 0), (1 - zero) * through + zero * (x >= 0)
 
     def sort_key(self) -> Floats | None:
         inner = self.family.sort_key()
