@@ -1,6 +1,6 @@
 """One kit of checks for any family, built in or your own: `hmmkit.testing.check_family(Rayleigh([1.0, 3.0]))`."""
 
-import pickle
+import copy
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
@@ -157,8 +157,8 @@ def saves_and_loads(trial: Trial) -> None:
     with tempfile.TemporaryDirectory() as folder:
         save(trial.model, Path(folder, "model.json"))
         _require(load(Path(folder, "model.json")) == trial.model, "the model changes when it is saved and loaded")
-    if "<locals>" not in type(trial.family).__qualname__:
-        _require(pickle.loads(pickle.dumps(trial.model)) == trial.model, "the model changes when it is pickled")
+    # The same protocol as pickling, without its need to import the class by name.
+    _require(copy.deepcopy(trial.model) == trial.model, "the model changes when it is copied")
 
 
 CHECKS: tuple[Callable[[Trial], None], ...] = (

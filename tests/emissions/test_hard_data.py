@@ -131,6 +131,11 @@ def test_wrappers_hold_regressions():
     assert_allclose(sorted(family["mean"].slopes[0, 0] for family in lines.families), [-1, 2], atol=0.05)
 
 
+def test_given_zeros_stay_zero():
+    fit = fitted(Z + RNG.integers(0, 2, 300), hk.Categorical([[0.5, 0.5, 0], [0.1, 0.5, 0.4]]))
+    assert fit.model.emission.probs[0, 2] == 0 and fit.n_params == 3 + 3
+
+
 def test_unknown_symbols():
     strict = fitted([1, 2, 3, 4, 5] * 4, hk.Categorical()).model
     for symbol in (0, 6, -1):

@@ -1,5 +1,6 @@
 """Every family passes the kit, and the kit catches faulty ones."""
 
+import pickle
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -111,6 +112,7 @@ FAMILIES = {
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_passes_the_kit(name):
     testing.check_family(FAMILIES[name], rows=400)
+    assert pickle.loads(pickle.dumps(FAMILIES[name])) == FAMILIES[name]
 
 
 def test_a_density_with_a_kink_is_fitted():

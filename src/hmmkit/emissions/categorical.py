@@ -30,6 +30,8 @@ class Shares(Emission):
             raise ModelError(
                 f"probs has shape {self.probs.shape}; it must have one row of probabilities for each state"
             )
+        if self.probs is not None:
+            self.hold_zeros("probs")
 
     def expected(self, stats: Floats) -> float:
         return weighted_log_sum(stats, self.probs)

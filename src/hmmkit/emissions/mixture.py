@@ -55,6 +55,8 @@ class Mixture(Wrapper):
         ):
             wanted = f"({next(iter(sizes), 'K')}, {count})"
             raise ModelError(f"weights has shape {self.weights.shape}; it must be states x components, {wanted}")
+        if self.weights is not None:
+            self.hold_zeros("weights")
 
     def with_inner(self, families: list[Any]) -> Self:
         return self.with_values(families=tuple(families))
