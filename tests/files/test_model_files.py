@@ -78,6 +78,17 @@ def test_a_users_own_family(path):
     assert round_trip(SavedRayleigh([1, 2]), path) == SavedRayleigh([1, 2])
 
 
+def test_a_users_family_is_never_confused_with_another_of_its_name(path):
+    for _ in range(2):  # as when a notebook's cell is run again
+
+        @dataclass(frozen=True)
+        class Poisson(hk.Scalar):
+            rate: Positive = None
+
+        assert type(round_trip(Poisson([1, 2]), path)) is Poisson
+        assert type(round_trip(hk.Poisson([1, 2]), path)) is hk.Poisson
+
+
 def test_a_function_is_refused_and_the_old_file_kept(path):
     hk.save(rings(), path)
     with pytest.raises(hk.ModelError, match=r"emission\.logpdf.*Python function"):

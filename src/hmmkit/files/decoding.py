@@ -15,7 +15,7 @@ import numpy as np
 from hmmkit.core.constraints import Constraint, Marked
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Part
-from hmmkit.files.registry import class_named
+from hmmkit.files.registry import class_named, parts_by_name
 
 MAX_DEPTH = 64
 MAX_PARTS = 20_000
@@ -59,6 +59,7 @@ def _sparse(body: dict[str, Any]) -> Any:
         for name, dtype in (("data", "float64"), ("indices", "int32"), ("indptr", "int32"))
     )
     _expect(len(indptr) and indptr[-1] == len(data) and (np.diff(indptr) >= 0).all(), "indptr does not fit the data")
+    _expect(max(body["shape"]) <= 2**24, f"a matrix cannot have shape {body['shape']!r:.40}")
     matrix = csr_array((data, indices, indptr), shape=body["shape"])
     matrix.check_format(full_check=True)
     return matrix
@@ -87,7 +88,7 @@ class Decoder:
     """Decodes one document, counting its parts."""
 
     def __init__(self) -> None:
-        self.n_parts = 0
+        self.n_parts, self.classes = 0, parts_by_name()
 
     def value(self, found: Any, place: str, depth: int = 0) -> Any:
         if not isinstance(found, list | dict):
@@ -113,11 +114,10 @@ class Decoder:
             self.n_parts += 1
             _expect(self.n_parts <= MAX_PARTS, f"the model has more than {MAX_PARTS:,} parts")
             name = found["@type"]
-            cls = class_named(name) if isinstance(name, str) else None
-            if cls is None or not (is_dataclass(cls) or hasattr(cls, "_fields")):
+            cls = class_named(name, self.classes) if isinstance(name, str) else None
+            if cls is None or not is_dataclass(cls):
                 raise ModelError(f"there is no part called {name!r:.60}; if it is your own, define it before loading")
-            given = self._members(found, place, depth)
-            return _part(cls, given) if issubclass(cls, Part) else cls(**given)
+            return _part(cls, self._members(found, place, depth))
         tag = next(iter(found), "")
         if not tag.startswith("@"):
             return self._members(found, place, depth)
@@ -134,6 +134,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return any(_conforms(value, option) for option in arguments)
     if origin is tuple and arguments[1:] == (...,):
         return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
+    if hint is int:
+        return isinstance(value, int) and abs(value) < 2**53
     hint = origin or hint
     return hint is Any or not isinstance(hint, type) or isinstance(value, int | float if hint is float else hint)
 
@@ -168,8 +170,8 @@ def _part(cls: Any, given: dict[str, Any]) -> Part:
         else:
             value = given.get(name, field.default)
             _expect(value is not MISSING, f"{cls.__name__} needs {name}")
-            # Columns may be named by any value, whatever the annotation says.
-            conforms = _conforms(value, _hints(cls)[name]) or (name == "columns" and isinstance(value, tuple))
+            # pandas lets a number name a column too.
+            conforms = _conforms(value, tuple[str | int, ...] | None if name == "columns" else _hints(cls)[name])
             _expect(conforms, f"{name} cannot be {value!r:.60}")
         part.__dict__[name] = Marked(value, constraints[name]) if name in constraints else value
     part.__post_init__()

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -13,7 +12,7 @@ import numpy as np
 
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Part
-from hmmkit.files.registry import is_record
+from hmmkit.files.registry import type_name
 
 
 def encoded(value: Any, place: str = "model") -> Any:
@@ -25,9 +24,6 @@ def encoded(value: Any, place: str = "model") -> Any:
         return value
     if isinstance(value, Part):
         return _part(value, place)
-    if is_record(type(value)):
-        names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
-        return {"@type": type(value).__name__} | {n: encoded(getattr(value, n), f"{place}.{n}") for n in names}
     if isinstance(value, tuple | range):
         return _items(value, place)
     if isinstance(value, np.ndarray):
@@ -79,7 +75,7 @@ def _tagged(value: Any, place: str) -> dict[str, Any]:
 
 
 def _part(part: Part, place: str) -> dict[str, Any]:
-    document: dict[str, Any] = {"@type": type(part).__name__}
+    document: dict[str, Any] = {"@type": type_name(type(part))}
     for name in part.field_names():
         value, where = getattr(part, name), f"{place}.{name}"
         # A parameter is known to be an array of floats, so it is written as a reader would expect to see it.

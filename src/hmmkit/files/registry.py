@@ -1,8 +1,6 @@
 """The classes that a model file may name. A name only ever picks among them; it is never imported."""
 
-import sys
 from collections.abc import Iterator
-from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
 
@@ -10,12 +8,7 @@ from hmmkit.core.parts import Part
 
 # Parts are defined in these packages, whose modules are imported on first use.
 PACKAGES = ("chains", "emissions", "models")
-# The dataclasses and named tuples of these modules are plain data that parts may hold as settings.
-RECORD_MODULES = ("hmmkit.core.priors", "hmmkit.core.formula")
-
-
-def is_record(cls: object) -> bool:
-    return isinstance(cls, type) and cls.__module__ in RECORD_MODULES and (is_dataclass(cls) or hasattr(cls, "_fields"))
+OWN = "own."
 
 
 def _own_modules() -> Iterator[str]:
@@ -25,14 +18,27 @@ def _own_modules() -> Iterator[str]:
             yield ".".join((root.name, *file.relative_to(root).with_suffix("").parts))
 
 
-def class_named(name: str) -> type | None:
-    """The part or record of that name: one of this library's, or a part that the caller has already defined."""
-    if name in Part.types:
-        return Part.types[name]
+def type_name(cls: type) -> str:
+    """The caller's own parts are marked, so that one called Gamma is never taken for the library's."""
+    return cls.__name__ if cls.__module__.startswith("hmmkit.") else OWN + cls.__name__
+
+
+def parts_by_name(base: type = Part) -> dict[str, type]:
+    """Of classes with one name, as when a notebook's cell is run again, the latest."""
+    found: dict[str, type] = {}
+    for cls in base.__subclasses__():
+        found |= {type_name(cls): cls} | parts_by_name(cls)
+    return found
+
+
+def class_named(name: str, known: dict[str, type]) -> type | None:
+    """A part of this library, or one that the caller has already defined. `known` grows as modules are imported."""
+    if name in known or name.startswith(OWN):
+        return known.get(name)
     # Trying the module that is named like the class first usually spares importing the others.
     for module in sorted(_own_modules(), key=lambda module: not module.replace("_", "").endswith("." + name.lower())):
         import_module(module)
-        if name in Part.types:
-            return Part.types[name]
-    found = (vars(sys.modules[module]).get(name) for module in RECORD_MODULES if module in sys.modules)
-    return next(filter(is_record, found), None)
+        known |= parts_by_name()
+        if name in known:
+            break
+    return known.get(name)
