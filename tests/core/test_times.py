@@ -154,8 +154,14 @@ def test_changes_stay_inside_a_sequence_and_never_span_a_hole():
 def test_only_wandering_prices_default_to_returns():
     noise = np.random.default_rng(0).normal(size=300)
     walk, regimes = 100 + noise.cumsum(), 100 + np.repeat([0, 30, 0], 100) + noise
-    data = hk.Sequences({"Adj Close": walk, "price": regimes, "flow": walk})
-    assert [default_name(data, name) for name in data.names] == ["log_return(Adj Close)", "price", "flow"]
+    data = hk.Sequences({"Adj Close": walk, "price": regimes, "flow": walk, "Low": walk})
+    assert [default_name(data, name) for name in data.names] == [
+        "log_return(Adj Close)",
+        "price",
+        "flow",
+        "log_return(Low)",
+    ]
+    assert default_name(hk.Sequences({"high": walk, "low": walk}), "low") == "low"
 
 
 @pytest.mark.parametrize(

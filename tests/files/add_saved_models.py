@@ -75,6 +75,20 @@ def models(data):
     for name, (chain, emission, columns) in templates().items():
         if not (SAVED / f"{name}.json").exists():
             yield name, hk.fit(data, chain, emission=emission, columns=columns, restarts=1, max_iter=3).model
+    levels = [
+        hk.LinearGaussian(
+            transition=0.9,
+            transition_cov=noise,
+            observation=1,
+            observation_cov=1,
+            start_mean=0,
+            start_cov=9,
+            columns=("x",),
+        )
+        for noise in (0.1, 4)
+    ]
+    yield "LinearGaussian", levels[0]
+    yield "SwitchingLinear", hk.SwitchingLinear(hk.Markov([[0.9, 0.1], [0.5, 0.5]]), levels, columns=("x",))
 
 
 if __name__ == "__main__":

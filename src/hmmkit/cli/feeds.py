@@ -101,7 +101,7 @@ class JsonLines:
             raise DataError(f"it is not valid JSON ({getattr(error, 'msg', 'too deep or too long')})") from None
         if len(rows) != len(lines) or set(map(type, rows)) - {dict}:
             raise DataError("it is not one JSON object")
-        return rows  # type: ignore[no-any-return]
+        return rows
 
     def heading(self, added: list[str], states: list[Any]) -> str:
         self._states = [json.dumps(state, default=str) for state in states]

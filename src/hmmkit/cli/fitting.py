@@ -55,7 +55,14 @@ def fit(
     """
     check_outputs([output, report], [path])
     counts = _counts(states)
-    search = {"method": method, "restarts": restarts, "max_iter": max_iter, "tol": tol, "rng": seed, "lag": lag}
+    search: dict[str, Any] = {
+        "method": method,
+        "restarts": restarts,
+        "max_iter": max_iter,
+        "tol": tol,
+        "rng": seed,
+        "lag": lag,
+    }
     if start is not None:
         if chain != ChainOptions() or family != EmissionOptions():
             raise ModelError("--from keeps the saved model's form, so it takes no options for a chain or an emission")

@@ -99,7 +99,7 @@ class Follower:
         except ModelError as error:
             raise ModelError(f"{error} (--step, or --consecutive)" if "step=" in str(error) else str(error)) from None
         numbers = np.column_stack([steps.filtered, steps.surprise, *[steps.smoothed] * bool(self.stream.lag)])
-        return self.feed.answer(lines, steps.filtered.argmax(1).tolist(), numbers)  # type: ignore[no-any-return]
+        return self.feed.answer(lines, steps.filtered.argmax(1).tolist(), numbers)
 
     def answer_quickly(self, line: str) -> str | None:
         """A lone line without the cost of a block. None leaves anything unusual, or wrong, to `answer`."""
@@ -114,7 +114,7 @@ class Follower:
             law = stream.update(row).tolist()
         except (ValueError, KeyError):
             return None
-        return self.feed.answer_one(line, law.index(max(law)), [*law, stream.surprise])  # type: ignore[no-any-return]
+        return self.feed.answer_one(line, law.index(max(law)), [*law, stream.surprise])
 
     def _block(self, values: list[Any], ids: Any, times: Any) -> Any:
         arrays = list(map(rows_as_array, values))

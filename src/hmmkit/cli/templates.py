@@ -118,8 +118,8 @@ class EmissionOptions:
         for name in names:
             if (derived := changes.parse(name)) and not columns:
                 say(f"column {derived[1]!r} looks like prices, so its log returns are modelled (--columns overrides)")
-            elif not (self.returns or self.autoregression or self.regress) and changes.default_name(data, name) != name:
-                say(f"column {name!r} wanders like a price, so states will be ranges of it; for regimes, add --returns")
+            elif not (derived or self.returns or self.autoregression or self.regress) and _wanders(data, name):
+                say(f"column {name!r} wanders, so states will be ranges of it; try --returns, or change({name})")
         if not paired and len(listed) not in (0, 1, len(names)):
             raise ModelError(f"--family has {len(listed)} names, for the {len(names)} columns {', '.join(names)}")
         paired = paired or dict(zip(names, listed * len(names), strict=False))
@@ -131,7 +131,7 @@ class EmissionOptions:
                 families[key] = hk.Words() if family.lower() == "words" else family_named(family)
             else:
                 choice = choose_emission(filled, (key,))
-                families[key] = choice.emission[key]
+                families[key] = choice.emission[key]  # type: ignore[index]
                 say(f"column {key!r} is modelled as {type(families[key]).__name__}: {choice.reasons[key]}")
         return families
 
@@ -146,6 +146,13 @@ class EmissionOptions:
             first = next(iter(family.parameter_names()), "mean")
             family = hk.Regression(family, **{parameter or first: formula for parameter, formula in formulas})
         return hk.Mixture(family, components=self.components) if (self.components or 1) > 1 else family
+
+
+def _wanders(data: Any, name: str) -> bool:
+    from hmmkit.core import changes
+
+    fractional = isinstance(data, hk.Sequences) and data.device == "cpu" and data.table[name].dtype.is_float()
+    return fractional and (changes.wanders(data, name, 2.4) or changes.default_name(data, name) != name)
 
 
 def _read_by(formula: str) -> tuple[str, ...]:

@@ -14,9 +14,9 @@ from hmmkit.core.arrays import Floats
 if TYPE_CHECKING:
     from hmmkit.core.sequences import Sequences
 
-PRICE_NAME = re.compile(
-    r"(?i)(?<![a-z])(prices?|(adj)?close|closing|open|high|low|last|settle|bid|ask|mid|nav|px)(?![a-z])"
-)
+PRICE_NAME = re.compile(r"(?i)(?<![a-z])(prices?|(adj)?close|closing|settle|bid|ask|nav|px)(?![a-z])")
+# These name prices only beside one of those: the weather has its high and low too.
+BAR_NAME = re.compile(r"(?i)open|high|low|last|mid")
 
 
 def log_return(previous: Any, current: Any) -> Any:
@@ -48,7 +48,7 @@ def computed(data: "Sequences", name: str) -> Floats:
     return values
 
 
-def wanders(data: "Sequences", name: Any) -> bool:
+def wanders(data: "Sequences", name: Any, factor: float = 1.6) -> bool:
     """Whether a column drifts like a random walk, so that states fitted to it would only cut it into ranges.
 
     A walk moves about three times as far in 9 rows as in one. Noise about a state's level moves equally far in both.
@@ -63,10 +63,11 @@ def wanders(data: "Sequences", name: Any) -> bool:
         if not len(moves := moves[np.isfinite(moves)]):
             return False
         sizes.append(np.sort(moves)[len(moves) * 2 // 3])
-    return bool(sizes[1] > 1.6 * sizes[0])
+    return bool(sizes[1] > factor * sizes[0])
 
 
 def default_name(data: "Sequences", name: Any) -> Any:
     """What to model when a column is chosen by default: the log returns of prices, and any other column itself."""
-    priced = isinstance(name, str) and PRICE_NAME.search(name) and wanders(data, name)
+    names = data.form.names if BAR_NAME.fullmatch(str(name)) else [name]
+    priced = any(PRICE_NAME.search(str(own)) for own in names or ()) and not parse(name) and wanders(data, name)
     return f"log_return({name})" if priced and not (data.column(name) <= 0).any() else name

@@ -73,7 +73,7 @@ class Columns:
             self.expect_width(width)
         if self._resident is not None and (found := self._resident.numbers()):
             values, self.complete = found
-            return values  # type: ignore[no-any-return]
+            return values
         raw = self.raw().reshape(self.data.n_rows, -1)
         values = read_only(raw if raw.dtype.kind in "biuf" else self._from_objects(raw))
         self.complete = all_finite(values.ravel())
@@ -103,7 +103,7 @@ class Columns:
     def indices(self, limit: int) -> tuple[Ints, int] | None:
         """The column and its largest value, if it is already of integers in [0, limit). Nothing is then copied."""
         if self._resident is not None:
-            return self._resident.indices(limit)  # type: ignore[no-any-return]
+            return self._resident.indices(limit)
         if self.width != 1 or (raw := self.raw()).dtype.kind not in "iu":
             return None
         codes = read_only(raw, np.int64)

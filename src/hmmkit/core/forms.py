@@ -129,13 +129,13 @@ def factorise(values: Any) -> tuple[list[Hashable], Ints]:
         return distinct.astype(values.dtype.name.replace("[ns]", "[us]")).tolist(), codes
     items = values.tolist() if values.ndim == 1 else list(map(tuple, values.tolist()))
     try:
-        distinct = list(dict.fromkeys(items))
+        unique = list(dict.fromkeys(items))
     except TypeError as error:
         raise DataError(f"symbols must be hashable: {error}") from None
-    if len(distinct) == len(items):
-        return distinct, np.arange(len(items))
-    position = {item: i for i, item in enumerate(distinct)}
-    return distinct, np.fromiter(map(position.__getitem__, items), np.int64, len(items))
+    if len(unique) == len(items):
+        return unique, np.arange(len(items))
+    position = {item: i for i, item in enumerate(unique)}
+    return unique, np.fromiter(map(position.__getitem__, items), np.int64, len(items))
 
 
 def is_missing(value: Any) -> bool:

@@ -53,7 +53,9 @@ class TableForm(ArrayForm):
 
             distinct, codes = self.factorised(name)
             text = polars.Series([None if value is None else str(value) for value in distinct], dtype=polars.String)
-            return parsed_times(text, lambda code: f"{self.place(np.argmax(codes == code))}, column {name!r}")[codes]
+            return parsed_times(text, lambda code: f"{self.place(int(np.argmax(codes == code)))}, column {name!r}")[
+                codes
+            ]
         return _as_array(series)
 
     def factorised(self, name: Any, rows: Ints | None = None) -> tuple[list[Hashable], Ints]:

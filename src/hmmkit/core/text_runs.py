@@ -46,7 +46,8 @@ def _find_changes(offsets: Any, text: Any, found: Any) -> int:
 
 def text_run_starts(column: Any) -> Ints:
     """For a chunked array of string or large_string with no nulls. The first row of each chunk counts as a change."""
-    starts, before = [], 0
+    starts: list[Any] = []
+    before = 0
     for chunk in filter(len, column.chunks):
         _, offsets, text = chunk.buffers()
         kind = np.int64 if str(chunk.type) == "large_string" else np.int32

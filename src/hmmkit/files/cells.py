@@ -76,10 +76,18 @@ class Typist:
                 return pl.Series(text.name, times)
             if (numbers := self._numbers(text, where)) is not None:
                 return numbers
-            return self.symbols(text, where)
+            return self._symbols(text, where)
         except DataError as error:
             self.faults[text.name] = str(error)
             return text
+
+    def ids(self, text: pl.Series, place: Place) -> pl.Series:
+        """Integers only if that loses nothing: 007 is not 7."""
+        distinct = text.unique()
+        if distinct.cast(pl.Int64, strict=False).cast(pl.String).equals(distinct):
+            return text.cast(pl.Int64)
+        _refuse_slips(text, _counts(text), lambda row: f"{place(row)}, column {text.name!r}")
+        return text
 
     def _numbers(self, text: pl.Series, where: Place) -> pl.Series | None:
         if text.count() and not _mostly(text.drop_nulls(), lambda cell: cell in MISSING or re.search(r"\d", cell)):
@@ -128,17 +136,21 @@ class Typist:
             "number says which. Give the decimal mark (decimal=, or --decimal)"
         )
 
-    def symbols(self, text: pl.Series, where: Place, ids: bool = False) -> pl.Series:
-        counts: dict[str, Any] = dict(text.drop_nulls().rename("value").value_counts().rows())
-        few = len(counts) <= FEW_SYMBOLS
-        if few and not ids and (marked := sorted(counts.keys() & set(MARKERS))):
+    def _symbols(self, text: pl.Series, where: Place) -> pl.Series:
+        if text.head(10_000).n_unique() > FEW_SYMBOLS + 1 or len(counts := _counts(text)) > FEW_SYMBOLS:
+            return text
+        if marked := sorted(counts.keys() & set(MARKERS)):
             self.notes.append(f"{marked[0]!r} in column {text.name!r} was read as a missing value")
             text, counts = text.replace(marked, None), {key: n for key, n in counts.items() if key not in marked}
-        if not ids and counts and {key.lower() for key in counts} <= {"true", "false"}:
+        if counts and {key.lower() for key in counts} <= {"true", "false"}:
             return text.str.to_lowercase() == "true"
-        if ids or (few and len(counts) <= len(text) / 2):
+        if len(counts) <= len(text) / 2:
             _refuse_slips(text, counts, where)
         return text
+
+
+def _counts(text: pl.Series) -> dict[str, int]:
+    return dict(text.drop_nulls().rename("value").value_counts().rows())
 
 
 def _mostly(cells: pl.Series, test: Callable[[str], Any]) -> bool:

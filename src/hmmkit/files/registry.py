@@ -23,7 +23,7 @@ def type_name(cls: type) -> str:
     return cls.__name__ if cls.__module__.startswith("hmmkit.") else OWN + cls.__name__
 
 
-def parts_by_name(base: type = Part) -> dict[str, type]:
+def parts_by_name(base: type[Part] = Part) -> dict[str, type]:
     """Of classes with one name, as when a notebook's cell is run again, the latest."""
     found: dict[str, type] = {}
     for cls in base.__subclasses__():
