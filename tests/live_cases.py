@@ -70,6 +70,7 @@ CASES = {
     "controlled": lambda: on_table(hk.Controlled({"a": P2, "b": P2[::-1]}, by="word", taken="after"), normal()),
     "continuous": lambda: on_table(hk.ContinuousTime([[0, 0.5], [0.2, 0]]), normal()),
     "named time": lambda: on_table(hk.ContinuousTime([[0, 0.5], [0.2, 0]], time="t"), normal()),
+    "gamma": lambda: simulated(hk.Markov(P2), hk.Gamma([1, 4], [1, 2])),
     "mixture": lambda: simulated(hk.Markov(P2), hk.Mixture([normal(), hk.StudentT([3, -2], 1, 5)], weights=P2)),
     "track": lambda: simulated(
         hk.Markov(P2),

@@ -132,6 +132,7 @@ def test_long_blocks_agree_with_single_rows():
         ("normal", [1.0, 2.0], "2 columns"),
         ("columns", 1.0, "1 column"),
         ("columns", ["1", "2"], "not a number"),
+        ("gamma", -1.0, "row 5.*not positive"),
         ("counts", -1, "row 5.*not a count"),
         ("counts", 2.5, "row 5.*not a count"),
         ("symbols", "z", "row 5.*'z'"),

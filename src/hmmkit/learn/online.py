@@ -123,11 +123,11 @@ class OnlineEM:
     @property
     def probabilities(self) -> Floats | None:
         """(K,): the law of the state at the last row, under the latest model."""
-        return self._stream.probabilities  # type: ignore[no-any-return]
+        return self._stream.probabilities
 
     def forecast(self, steps: int, *, future: Any = None, times: Any = None) -> Forecast:
         """The law of the next `steps` states and rows, under the latest model."""
-        return self._stream.forecast(steps, future=future, times=times)  # type: ignore[no-any-return]
+        return self._stream.forecast(steps, future=future, times=times)
 
     def checkpoint(self) -> dict[str, Any]:
         """Plain data, fit for JSON, which includes the window's rows. Save `.model` beside it."""

@@ -66,8 +66,13 @@ def parameter_name(model: Part, path: Path) -> str:
         if isinstance(owner, ByColumn) and isinstance(key, int):
             column = owner.names[key]
             words[-1] = ",".join(map(str, column)) if isinstance(column, tuple) else str(column)
+        elif isinstance(key, int) and (predicted := getattr(model.at(path[: depth + 1]), "parameter", None)):
+            several = sum(other.parameter == predicted for other in model.at(path[:depth])) > 1
+            words[-1] = predicted + f"[{key}]" * several
         elif isinstance(key, int):
             words[-1] += f"[{key}]"
+        elif key == "family" and hasattr(model.at(path[:depth]), "predictors"):
+            continue
         elif depth or not isinstance(model, HMM):
             words.append(key)
     return ".".join(words)
@@ -79,7 +84,8 @@ def axis_labels(model: Part, path: Path, owner: Part, name: str) -> list[Sequenc
     labels: list[Sequence[Any]] = [range(size) for size in shape]
     if not isinstance(model, HMM):
         return labels
-    own = {"probs": getattr(owner, "symbols", None), "coefficients": getattr(owner, "terms_named", None)}.get(name)
+    listed = {"probs": "symbols", "coefficients": "terms_named", "slopes": "labels"}.get(name, "")
+    own = owner.axis_names(name) if hasattr(owner, "axis_names") else getattr(owner, listed, None)
     if own is None and owner is model.emission and name in ("mean", "sd", "cov"):
         own = model.columns
     for axis, size in enumerate(shape):

@@ -163,7 +163,7 @@ class Forecasts(list[Forecast]):
         each = [None] * len(ids) if times is None else times.reshape(len(ids), -1)
         super().__init__(Forecast(whole.of(at), id_, each[at]) for at, id_ in enumerate(ids))
         self._whole, self._by = Forecast(whole, None, times), by
-        self.by_id = {forecast.id: forecast for forecast in self}
+        self.by_id: dict[Any, Forecast] = {forecast.id: forecast for forecast in self}
 
     def table(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
         """The forecasts' tables one under another, after the sequences' ids."""

@@ -16,7 +16,7 @@ from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.term_values import term_values
 from hmmkit.core.terms import Computed
-from hmmkit.core.trellis import Edges, Graph
+from hmmkit.core.trellis import Graph
 from hmmkit.emissions.autoregression import Autoregression, VectorAutoregression
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.circular import VonMises, WrappedCauchy
@@ -221,7 +221,7 @@ class Outlook:
         # Each walk begins at the last row seen, if there is one.
         lead, moves = int(self.laws is not None), graph.edges
         if graph.varies:
-            moves = Edges(*moves[:2], Computed(lambda rows: self._moves(rows % (steps + lead) - lead)))
+            moves = moves._replace(probs=Computed(lambda rows: self._moves(rows % (steps + lead) - lead)))
         start = graph.start if self.laws is None else self.laws[0] / self.laws[0].sum()
         paths = random_walk(Graph(start, moves), np.arange(count + 1) * (steps + lead), rng).reshape(count, -1)[
             :, lead:

@@ -43,7 +43,7 @@ def past_cells(model: "HMM", data: Sequences) -> Cells:
     """The columns as the model reads them, with any changes worked out."""
     names, covariates = model.emission.column_names or model.columns, covariates_of(model)
     if data.names is not None:
-        cells = {name: data.covariate(name) for name in covariates}
+        cells: Cells = {name: data.covariate(name) for name in covariates}
         others = (*covariates, *model.chain.covariate_names())
         cells |= {name: data.column(name) for name in names or data.names if names or name not in others}
     else:

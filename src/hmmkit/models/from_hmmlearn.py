@@ -66,7 +66,7 @@ def _poisson(rates: Floats) -> Any:
 
 
 def _multinomial(model: Any) -> Multinomial:
-    trials = np.unique(model.n_trials) if model.n_trials is not None else ()
+    trials = np.unique([] if model.n_trials is None else model.n_trials)
     return Multinomial(model.emissionprob_, int(trials[0]) if len(trials) == 1 else None)
 
 

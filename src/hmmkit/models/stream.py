@@ -106,7 +106,7 @@ class Stream(_Fed):
 
     def feed(self, rows: Any, *, time: Any = None) -> Steps:
         """Take in a block, and return arrays of its `filtered` and `smoothed` probabilities and its `surprise`."""
-        return self._feed(rows, None, time, False)  # type: ignore[no-any-return]
+        return self._feed(rows, None, time, False)
 
     def _owners(self, given: Sequences, ids: Any) -> tuple[list[Hashable], Any]:
         if len(given) > 1:
@@ -196,7 +196,7 @@ class Streams(_Fed, Mapping[Hashable, Stream]):
 
     def feed(self, rows: Any, *, ids: Any = None, time: Any = None) -> Steps:
         """`extend`, returning arrays of the `filtered` and `smoothed` probabilities and the `surprise`."""
-        return self._feed(rows, ids, time, False)  # type: ignore[no-any-return]
+        return self._feed(rows, ids, time, False)
 
     @property
     def loglik(self) -> float:

@@ -68,7 +68,7 @@ class Bank:
 
     def packing(self, graph: Graph) -> PackedGraph:
         if self.packed is not None and self.packed.graph is graph:
-            return self.packed  # type: ignore[no-any-return]
+            return self.packed
         packed = PackedGraph(graph, self.lag)
         if packed.width > MOST_LAGGED:
             raise ModelError(f"lag={self.lag} with {len(packed.order):,} moves needs over 1 GB; use a shorter lag")

@@ -1,5 +1,6 @@
 """Single rows without the cost of building a table: the common case of a stream's `update`."""
 
+import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +10,13 @@ from hmmkit.core.arrays import Floats
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError
 from hmmkit.core.forms import ArrayForm, rows_as_array
-from hmmkit.core.protocols import Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.term_values import term_values
 from hmmkit.core.terms import Table
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.multinormal import MultiNormal, Vectors
 from hmmkit.emissions.normal import Normal
+from hmmkit.emissions.scalar import Scalar
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -27,16 +28,24 @@ _ONLY_ROW = np.zeros(1, np.int64)
 class _Lookup:
     """One family's log-densities for a value. Those of symbols and counts are remembered, up to a fixed number."""
 
-    def __init__(self, family: Emission) -> None:
+    def __init__(self, family: Any) -> None:
         self.family = family
+        self.is_density = isinstance(family, Scalar) and not family.discrete and type(family) is not Normal
         self.seen: dict[Hashable, Floats] = {}
 
     def __call__(self, value: Any) -> Floats:
+        if self.is_density and isinstance(value, float) and math.isfinite(value):
+            x = np.array([[value]])
+            if self.family.support is None or not self.family.support.excludes(x).any():
+                with np.errstate(all="ignore"):
+                    # A NaN, which marks a value outside the support, spoils every state, and the kernel refuses it.
+                    evidence = self.family.logpdf(x)[0]
+                    return evidence if evidence.max() < np.inf else evidence + np.nan
         key = tuple(value) if isinstance(value, list | np.ndarray) else value
         if (known := self.seen.get(key)) is not None:
             return known
         terms = self.family.terms(self.family.prepare(Columns(Sequences(ArrayForm(rows_as_array([value]))))))
-        evidence: Any = sum(term_values(term, _ONLY_ROW)[0] for term in terms)
+        evidence = np.sum([term_values(term, _ONLY_ROW)[0] for term in terms], 0)
         if all(isinstance(term, Table) for term in terms) and key == key:
             if len(self.seen) * (len(evidence) + 32) > REMEMBERED_FLOATS:
                 self.seen.clear()
@@ -52,7 +61,7 @@ class QuickRow:
 
     def __init__(self, model: "HMM", size: int) -> None:
         emission, n_columns = model.emission, model.n_states
-        self.names = emission.column_names or model.columns
+        self.names: Any = emission.column_names or model.columns
         families = list(emission.items()) if isinstance(emission, ByColumn) else [(None, emission)]
         self.numeric: list[int] = []
         self.lookups: list[tuple[Any, _Lookup]] = []
@@ -81,7 +90,7 @@ class QuickRow:
         """Whether the row could be put in place."""
         try:
             if isinstance(row, dict):
-                values = [row[name] for name in self.names]
+                values: Any = [row[name] for name in self.names]
             else:
                 values = row if isinstance(row, list | tuple | np.ndarray) else [row]
             if self.width is not None and len(values) != self.width:

@@ -75,7 +75,7 @@ def covariates_of(model: "HMM") -> tuple[str, ...]:
 
 
 def time_column(model: "HMM", named: str | None) -> str | None:
-    return model.chain.time if named is None and uses_times(model.chain) else named  # type: ignore[no-any-return]
+    return model.chain.time if named is None and uses_times(model.chain) else named
 
 
 def rows_needed(model: "HMM") -> int:

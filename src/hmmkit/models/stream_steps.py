@@ -59,7 +59,7 @@ class PackedGraph:
         """The engine drops probabilities under 1e-290, which is harmless only if every state feeds every other."""
         graph = self.graph
         mixes = graph.is_plain and isinstance(graph.moves, np.ndarray) and n_rows * graph.size >= LONG_BLOCK
-        return mixes and not self.lag and np.min(graph.moves) > 1e-100  # type: ignore[return-value]
+        return mixes and not self.lag and self.steady.size == self.size**2 and self.steady.min() > 1e-100
 
 
 def take_long_block(

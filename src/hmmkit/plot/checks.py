@@ -113,7 +113,7 @@ def convergence(fit: Any, *, ax: Axes | None = None) -> Axes:
     ax, gaps = axes(ax, 5.5, 3.4), history[-1] - history
     ax.plot(gaps, color=DISTINCT[0], marker="." * (len(gaps) <= 100))
     ax.set_yscale("symlog", linthresh=1e-6, linscale=0.5)
-    ax.yaxis.get_major_locator().set_params(numticks=8)  # type: ignore[attr-defined]
+    ax.yaxis.get_major_locator().set_params(numticks=8)  # type: ignore[call-arg]
     ax.set(xlabel="update", ylabel="log-likelihood left to gain", ylim=(min(gaps.min(), 0) * 2 - 3e-7, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_title(f"{'converged' if fit.converged else 'stopped'} at {history[-1]:,.3f}", loc="left", fontsize="small")
@@ -145,8 +145,9 @@ def intervals(
         title = parameter or ("transitions" if "transitions" in groups else next(iter(groups), ""))
         if title not in groups:
             raise ModelError(f"the fit has no parameter {title!r}; it has {', '.join(map(repr, groups))}")
-        texts = [row.parameter.removeprefix(title).strip("[]") or title for row in groups[title]]
-        mean, low, high = np.array([(row.estimate, row.low, row.high) for row in groups[title]], float).T
+        rows = [row for row in groups[title] if row.note != "fixed" or truth is not None] or groups[title]
+        texts = [row.parameter.removeprefix(title).strip("[]") or title for row in rows]
+        mean, low, high = np.array([(row.estimate, row.low, row.high) for row in rows], float).T
     # Of very many, the largest are shown.
     shown = np.sort(np.argsort(-abs(mean), kind="stable")[:MOST_BARS])
     ax, y = axes(ax, 5.5, min(8, 1.2 + 0.26 * len(shown))), np.arange(len(shown))

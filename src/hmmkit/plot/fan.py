@@ -41,18 +41,19 @@ def forecast(
 
     mean = own(ahead.mean)
     x, names = np.arange(1, len(mean) + 1), ("steps ahead", column if isinstance(column, str) else "value")
-    if times is not None and times.dtype.kind != "m":
-        x, names = times.astype("M8[us]") if times.dtype.kind == "M" else times, ("time", names[1])
     if data is not None:
         source = ahead if isinstance(ahead, Forecast) else None
-        rows = rows_of(source, data, getattr(ahead, "id", None) or 0)
-        bins = bins_of(rows, slice(-(past or max(60, 4 * len(mean))), None))
+        rows = rows_of(source, data, 0 if source is None or source.id is None else source.id)
+        times = rows.times_after(0, len(mean)) if times is None else times
         if times is None or rows.times is None or times.dtype.kind == "m":
-            rows.times = None
-            bins, x = bins_of(rows, bins.span), rows.n_rows + np.arange(len(mean))
+            rows.times, times, x = None, None, rows.n_rows + np.arange(len(mean))
+        bins = bins_of(rows, slice(-(past or max(60, 4 * len(mean))), None))
         shown = variable(getattr(source, "model", None), rows, column)
         trace(ax, rows, bins, shown.numbers())
         names = (bins.title, shown.title)
+    if times is not None and times.dtype.kind != "m":
+        x = times.astype("M8[us]") if times.dtype.kind == "M" else times
+        names = ("time", names[1]) if data is None else names
     # One step has no width to fill, so it is drawn as bars.
     band, handles = ax.fill_between if len(x) > 1 else ax.vlines, []
     for depth, level in enumerate(sorted(levels, reverse=True)):

@@ -13,7 +13,7 @@ from hmmkit.emissions.normal import Normal
 from hmmkit.plot.rows import Variable, hidden_markov, rows_of, variable
 from hmmkit.plot.style import DISTINCT, INK, MOST_NAMED, axes, heat_map, label, name_ticks, palette, state_legend
 
-BARS = {"color": "#dddddd", "label": "data"}
+BARS: Any = {"color": "#dddddd", "label": "data"}
 
 
 def emissions(model: Any, *, column: Any = None, ax: Axes | None = None) -> Axes:
@@ -65,9 +65,10 @@ def densities(model: Any, data: Any = None, *, column: Any = None, ax: Axes | No
         raise DataError(f"every value of {own.title!r} is missing")
     ax, values, laws = axes(ax, 7, 3.6), values[seen], laws if seen.all() else laws[seen]
     family, title = _plain_family(own), label(own.title, 40)
+    x: Any
     if symbols is not None:
         counts = np.bincount(values.astype(int), minlength=len(symbols))
-        shown = np.sort(np.argsort(-counts, kind="stable")[:MOST_NAMED])
+        shown: Any = np.sort(np.argsort(-counts, kind="stable")[:MOST_NAMED])
         x, edges, counted = np.arange(len(shown)), np.arange(len(symbols) + 1) - 0.5, True
         heights, fitted = counts[shown] / len(values), None if family is None else family.probs.T[shown]
         ax.bar(x, heights, **BARS)

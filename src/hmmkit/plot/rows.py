@@ -169,7 +169,7 @@ def bins_of(data: Sequences, rows: slice | None, most: int = MOST_BINS) -> Bins:
     if end <= begin or stride != 1:
         raise DataError(f"rows must be a slice of the {data.n_rows:,} rows, such as slice(0, 100), not {rows!r}")
     timed = data.times is not None and len(data) == 1 and data.times[begin] < data.times[end - 1]
-    x = data.times[begin:end] if timed else np.arange(begin, end)
+    x: Any = data.times[begin:end] if timed else np.arange(begin, end)
     x = x.astype("M8[us]") if x.dtype.kind == "M" else x / np.timedelta64(1, "s") if x.dtype.kind == "m" else 1.0 * x
     starts = np.arange(0, len(x), -(-len(x) // most))
     counts, half = np.diff(starts, append=len(x)), (x[-1] - x[0]) / (2 * (len(x) - 1)) if len(x) > 1 else 0.5

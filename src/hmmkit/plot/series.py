@@ -91,11 +91,12 @@ def draw_variable(ax: Axes, data: Sequences, own: Variable, rows: slice | None) 
         ax.set_ylim(-0.5, len(symbols) - 0.5)
         return
     # Too many to show one by one: the share of each of the commonest.
-    bins, size = bins_of(data, rows, min(SHARE_BINS, len(bins.x) * bins.counts[0] // 40)), len(symbols)
+    bins, size = bins_of(data, rows, min(SHARE_BINS, bins.counts.sum() // 200)), len(symbols)
     common = np.argsort(-np.bincount(np.nan_to_num(codes, nan=size).astype(int), minlength=size)[:size])[:4]
     for code, dashes in zip(np.sort(common), ("-", "--", ":", "-."), strict=False):
         share = bins.means((codes == code)[:, None] * 1.0)[:, 0]
-        ax.plot(bins.x, share, dashes, color=INK, linewidth=0.9, label=label(symbols[code]))
+        full = bins.counts > bins.counts[0] / 2
+        ax.plot(bins.x[full], share[full], dashes, color=INK, linewidth=0.9, label=label(symbols[code]))
     ax.set_ylabel(f"share of each {label(own.title)}")
 
 

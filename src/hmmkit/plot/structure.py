@@ -86,7 +86,7 @@ def diagram(model: Any, data: Any = None, *, action: Any = None, ax: Axes | None
     size, colours = len(names), palette(len(names))
     few, radius = size <= 6, min(0.34 if size <= 3 else 0.24, 0.55 * np.sin(np.pi / max(size, 2)))
     angles = np.pi * (1 if size <= 2 else 0.5) - 2 * np.pi * np.arange(size) / size
-    places = np.column_stack([np.cos(angles), np.sin(angles)])
+    places: Any = np.column_stack([np.cos(angles), np.sin(angles)])
     ax = axes(ax, *((5.2, 2.4) if size <= 2 else (4.8, 4.2) if size == 3 else (5.8, 5.6) if few else (6.5, 6.2)))
     nodes = [Circle(place, radius, facecolor=colour, zorder=3) for place, colour in zip(places, colours, strict=True)]
     for k, node in enumerate(nodes):
@@ -103,7 +103,8 @@ def diagram(model: Any, data: Any = None, *, action: Any = None, ax: Axes | None
             ax.text(
                 *places[k] * (1.04 + radius), text, va="center", rotation_mode="anchor", fontsize="x-small", **style
             )
-    leaving = matrix * (1 - np.eye(size))
+    # A fit leaves specks such as 1e-20 where it finds no move.
+    leaving = matrix * (1 - np.eye(size)) * (matrix > 1e-9 * matrix.max())
     drawn = np.argsort(-leaving, None)[: min(np.count_nonzero(leaving), size * (size if few else 2))]
     for rank, (i, j) in enumerate(zip(*np.unravel_index(drawn, leaving.shape), strict=True)):
         weight = leaving[i, j] / (max(matrix.max(), 1e-300) if few else 3 * leaving.max())
@@ -151,6 +152,6 @@ def _loop(ax: Axes, node: Circle, angle: float, weight: float) -> None:
     _number(ax, at(0, 1.65 * node.radius + 0.17), weight)
 
 
-def _number(ax: Axes, place: Floats, value: float) -> None:
+def _number(ax: Any, place: Floats, value: float) -> None:
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     ax.text(*place, short(value), ha="center", va="center", fontsize="small", bbox=box, zorder=4)

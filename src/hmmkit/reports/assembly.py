@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit import __version__, plot
-from hmmkit.core.arrays import Floats
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.atomic import FilePath, replacing
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Part
@@ -16,15 +16,16 @@ from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 from hmmkit.models.hmm import HMM
 from hmmkit.models.stream_rows import covariates_of
 from hmmkit.plot.checks import draw_residuals, parameter_groups
+from hmmkit.plot.rows import InOrder, Variable, decoded, inputs_of, model_of, rows_of, variables
 from hmmkit.plot.continuous import values_alone
-from hmmkit.plot.rows import InOrder, Variable, inputs_of, model_of, rows_of, variables
 from hmmkit.reports.checks import Finding, residual_findings, search_findings, separation_finding
 from hmmkit.reports.markup import NOT_APPLICABLE, page, paragraphs, picture, table
-from hmmkit.reports.states import continuous_section, states_section
+from hmmkit.reports.states import continuous_section, stay_begins, states_section
 
 MOST_COLUMNS, MOST_APART, MOST_ESTIMATES, MOST_INTERVAL_PICTURES = 4, 4, 1000, 6
 # Rows times states. The pictures and checks of larger data are of its first rows.
 MOST_CELLS = 2**25
+CLOSE_UP_STAYS = 100
 FAN = "A forecast from the last row, if the model is right."
 
 
@@ -52,12 +53,14 @@ def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, r
     findings = [] if fit is None else list(search_findings(fit))
     sections = {"Number of states": "" if selected is None else _selection(selected)}
     if hidden:
-        laws = model.smooth(rows)
+        laws, path = model.smooth(rows), decoded(model, rows, "viterbi")
         findings += [separation_finding(laws)] * (model.n_states > 1)
-        sections["The states"] = states_section(fit, model, rows, laws, shown) + _state_pictures(model, rows, shown)
+        sections["The states"] = states_section(fit, model, rows, laws, path, shown)
+        sections["The states"] += _state_pictures(model, rows, shown)
+        sections["Through time"] = _decoding(model, rows, path, shown)
     else:
         sections["The states"] = continuous_section(model, rows)
-    sections["Through time"] = (_decoding if hidden else _tracking)(model, rows, shown)
+        sections["Through time"] = _tracking(model, rows, shown)
     sections["Estimates"] = _estimates(fit, model)
     sections["Checks"] = _checks(fit, model, rows, shown, findings)
     if fit is None:
@@ -93,18 +96,25 @@ def _state_pictures(model: HMM, rows: InOrder, shown: list[Variable]) -> str:
     return "".join(parts)
 
 
-def _decoding(model: HMM, rows: InOrder, shown: list[Variable]) -> str:
+def _decoding(model: HMM, rows: InOrder, path: Ints, shown: list[Variable]) -> str:
     # A few long sequences are clearest apart, along their own times.
     apart = len(rows) * len(shown) <= 2 * MOST_APART and len(rows) <= MOST_APART and rows.n_rows > 30 * len(rows)
     pieces, parts = [InOrder(rows, at, at) for at in range(len(rows))] if apart else [rows], []
+    # Where the state changes more often than a picture can show, the first rows are shown close up.
+    begins = stay_begins(path[: pieces[0].n_rows], pieces[0])
+    zoom = slice(0, begins[CLOSE_UP_STAYS]) if len(begins) > 4 * CLOSE_UP_STAYS else None
+    first = f" These are the first {zoom.stop:,} rows." if zoom else ""
     for piece in pieces:
         for own in shown:
             caption = f"The most probable state of each row, behind {own.title}. It is judged from later rows too."
-            parts.append(picture(caption, plot.shaded, model, piece, column=own.position))
+            if zoom is None or not hasattr(own.family, "symbols"):
+                parts.append(picture(caption, plot.shaded, model, piece, column=own.position))
+            if zoom and piece is pieces[0]:
+                parts.append(picture(caption + first, plot.shaded, model, piece, column=own.position, rows=zoom))
     if model.n_states > 1:
         parts.append(picture("The probability of each state, given all rows.", plot.probabilities, model, pieces[0]))
         caption = "Three ways to label the rows. Only the filter does not look ahead, so only it suits a backtest."
-        parts.append(picture(caption, plot.decoders, model, pieces[0]))
+        parts.append(picture(caption + first, plot.decoders, model, pieces[0], rows=zoom))
     if not covariates_of(model) and rows.n_rows == rows.whole.n_rows and (apart or len(rows) == 1):
         parts.append(picture(FAN, _fan, model, pieces[0]))
     return "".join(parts)
@@ -152,7 +162,7 @@ def _checks(fit: Fit | None, model: Any, rows: InOrder, shown: list[Variable], f
     try:
         residuals = _residuals(model, rows)
     except NOT_APPLICABLE as reason:
-        parts, shown = [paragraphs([f"This model has no residuals. {reason}"], "aside")], []
+        parts, shown = [paragraphs([f"This model has no residuals{':' if str(reason) else '.'} {reason}"], "aside")], []
     for own in shown:
         values = residuals[:, own.position]
         findings += residual_findings(own.title, values, rows.offsets)

@@ -32,6 +32,7 @@ nav a { margin-right: 1rem; color: #0072b2; }
 table { border-collapse: collapse; margin: .8rem 0; font-size: .9rem; font-variant-numeric: tabular-nums; }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e5e5e5; }
 th:first-child, td:first-child, .words th, .words td { text-align: left; }
+td:first-child { max-width: 22rem; }
 figure { display: inline-block; vertical-align: top; margin: .8rem 1rem .4rem 0; max-width: 100%; }
 img { display: block; max-width: 100%; height: auto; }
 figcaption { font-size: .85rem; color: #555; width: 0; min-width: 100%; }

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, ratio
+from hmmkit.core.arrays import Floats, Ints, ratio
 from hmmkit.learn.result import Fit
 from hmmkit.learn.uncertainty import MOST_PARAMETERS
 from hmmkit.models.display import Grid, counted
@@ -45,7 +45,7 @@ def _profile(own: Variable, laws: Floats) -> Profile:
     if symbols is not None:
         shares = [ratio(np.bincount(values.astype(int), laws[:, k], len(symbols)), totals[k]) for k in states]
         likeliest = ([(symbols[m], law[m]) for m in np.argsort(-law)[:3] if law[m] >= 0.005] for law in shares)
-        cells = [", ".join(f"{symbol!r} {share:.0%}" for symbol, share in top) for top in likeliest]
+        cells = [", ".join(f"{symbol!r} ({share:.0%})" for symbol, share in top) for top in likeliest]
         return Profile(cells, [f"{own.title} is most often {cell}" for cell in cells])
     if is_angular(own.family):
         arrow = ratio(np.exp(1j * values) @ laws, totals)
@@ -69,7 +69,7 @@ def _own_stays(model: HMM) -> Floats | None:
     if hasattr(chain, "stay") or hasattr(chain, "rates"):
         return np.asarray(chain.lifetimes)
     if getattr(getattr(chain, "transitions", None), "ndim", 0) == 2:
-        return ratio(getattr(chain, "lag", 1), 1 - chain.transitions.diagonal(), np.inf)  # type: ignore[no-any-return]
+        return ratio(getattr(chain, "lag", 1), 1 - chain.transitions.diagonal(), np.inf)
     return None
 
 
@@ -95,13 +95,17 @@ def _unit(model: HMM, rows: InOrder) -> str:
     return step[2:] + "s" if step.startswith("1 ") else f"steps of {step}"
 
 
-def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, shown: list[Variable]) -> str:
+def stay_begins(path: Ints, rows: InOrder) -> Ints:
+    begins = np.append(True, path[1:] != path[:-1])
+    begins[rows.offsets[:-1]] = True
+    return np.flatnonzero(begins)
+
+
+def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, path: Ints, shown: list[Variable]) -> str:
     size, shares, unit = model.n_states, laws.mean(0), _unit(model, rows)
     profiles = [_profile(own, laws[:, :MOST_TABULATED]) for own in shown]
     matrix = moves_of(model, rows, None, MOST_CELLS).matrix if size <= MOST_CELLS else None
-    stays, path = _stays(fit, model, matrix), decoded(model, rows, "viterbi")
-    begins = np.append(True, path[1:] != path[:-1])
-    begins[rows.offsets[:-1]] = True
+    stays, begins = _stays(fit, model, matrix), stay_begins(path, rows)
     visits, onward = np.bincount(path[begins], minlength=size), None if matrix is None else matrix * (1 - np.eye(size))
     items, cells = [], []
     for k, (name, colour) in enumerate(zip(model.states[:MOST_TABULATED], palette(size), strict=False)):
@@ -116,8 +120,8 @@ def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, sho
         items.append(f'<li style="border-color: {colour}"><strong>State {text(name)}</strong>{text(words)}</li>')
     header = ["state", "share of rows", f"mean stay ({unit})", "stays", "next", *(own.title for own in shown)]
     notes = [
-        "Averages and sds are of the rows, each weighed by its probability of the state. Stays are counted along the "
-        "most probable path. Ranges in brackets are 95% intervals."
+        "Averages, sds and shares are of the rows, each weighed by its probability of the state. Stays are counted along the "
+        "most probable path. A range after a stay is its 95% interval."
         + f" The first {MOST_TABULATED} of {size:,} states are listed."
         * (size > MOST_TABULATED)
     ]
