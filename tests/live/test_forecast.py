@@ -1,6 +1,8 @@
 import itertools
+import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from live_cases import CASES, P2, P3, case, normal, table, whole
@@ -125,6 +127,20 @@ def test_each_sequence_gets_its_own_forecast_and_dates():
     found = ahead.table()
     assert found.columns == ["id", "step", "time", "p(0)", "p(1)", "p(2)", "mean", "5%", "50%", "95%"]
     np.testing.assert_allclose(found["95%"][2:], alone.interval()[1])
+
+
+def test_dates_in_a_pandas_index_continue_and_forecasts_pickle():
+    series = pd.Series([0.0, 1, 2], pd.date_range("2024-01-31", periods=3, freq="ME"))
+    ahead = pickle.loads(pickle.dumps(case("normal")[0].forecast(series, 2)))
+    assert ahead.times.astype("M8[D]").astype(str).tolist() == ["2024-04-30", "2024-05-31"]
+    np.testing.assert_allclose(ahead.mean, case("normal")[0].forecast([0.0, 1, 2], 2).mean)
+
+
+def test_quantiles_near_the_edge_of_the_support():
+    ahead = hk.HMM(hk.Markov(P2), hk.Beta([0.01, 0.9], [1, 1])).forecast([0.5], 1)
+    low, middle, high = ahead.quantile([0.001, 0.5, 0.999])[:, 0]
+    assert (low, high) == pytest.approx((0, 1), abs=1e-12)
+    assert ahead.states[0] @ stats.beta.cdf(middle, [0.01, 0.9], [0.99, 0.1]) == pytest.approx(0.5)
 
 
 def test_a_stream_with_no_rows_forecasts_from_the_start():

@@ -12,7 +12,7 @@ from hmmkit.core.names import names_array
 from hmmkit.core.sequences import Sequences
 from hmmkit.engine import engine_on
 from hmmkit.models.forecast_law import Outlook, Piece, is_numeric, symbols_of
-from hmmkit.models.forecast_rows import future_cells, given_times, horizon_of, past_cells
+from hmmkit.models.forecast_rows import future_cells, given_times, horizon_of, index_dates, past_cells
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.simulation import Simulation
 from hmmkit.models.stream_rows import TIMES, Cells, as_sequences, lowered, time_column, uses_times
@@ -193,6 +193,13 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     coming = future_cells(model, future, ids if len(ids) > 1 or rows.ids else [None], rows.by, time, steps)
     if times is None and TIMES not in coming and rows.step is not None:
         coming[TIMES] = np.concatenate([rows.times_after(sequence, steps) for sequence in range(len(rows))])
+    elif (
+        times is None
+        and TIMES not in coming
+        and not uses_times(model.chain)
+        and (dates := index_dates(rows)) is not None
+    ):
+        times = Sequences(dates, time=dates).times_after(0, steps)
     past = past_cells(model, rows)
     if rows.times is not None or time is not None:
         past[TIMES] = rows.column(time) if rows.times is None else rows.times

@@ -20,6 +20,7 @@ from hmmkit.core.trellis import Graph
 from hmmkit.emissions.autoregression import Autoregression, VectorAutoregression
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.circular import VonMises, WrappedCauchy
+from hmmkit.emissions.scalar import Scalar
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.forecast_rows import Horizon
 from hmmkit.models.stream_rows import TIMES, UNNAMED, Cells, as_sequences, lowered, uses_times
@@ -52,6 +53,9 @@ class Outlook:
         self.shape = horizon.cells[UNNAMED].shape[1:] if self.names is None else (len(self.names),)
         self.shape = () if self.shape == (1,) else self.shape
         self.width = (*self.shape, 1)[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Outlook, (self.model, self.horizon, self.laws)
 
     @cached_property
     def _begins(self) -> Ints:
@@ -152,7 +156,7 @@ class Outlook:
             return numbers[order][below.sum(1).clip(max=len(order) - 1), None]
         try:
             exact = self._mixture_quantile(piece, q)
-        except NotImplementedError:
+        except (NotImplementedError, DataError):  # the latter where a quantile rounds to the edge of the support
             exact = self._unknown(piece)
         return self._completed(
             exact, piece, lambda drawn: np.quantile(drawn.astype(float), q, 0, method="inverted_cdf")
@@ -174,6 +178,9 @@ class Outlook:
         rows, weights = self.ahead[at], self._weights_for(own.shape[1])[at, :, None]
 
         def through(x: Floats) -> Any:
+            """P(X < x) and P(X <= x)."""
+            if isinstance(family, Scalar) and x.shape[1] == 1 and not family.covariate_names() and not family.discrete:
+                return [(weights * family.cdf(x)[:, :, None]).sum(1)] * 2
             return [(weights * side).sum(1) for side in family.cumulative(self._prepared(piece, x, rows), rows)]
 
         low, high = own.min(1).astype(float), own.max(1).astype(float)

@@ -14,6 +14,7 @@ from hmmkit.core.lagged import Lagged
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.subsets import Subset
 from hmmkit.emissions.by_column import ByColumn
+from hmmkit.models.forecast_rows import index_dates
 from hmmkit.models.hmm import HMM
 from hmmkit.models.prepared import modelled_columns, state_codes
 
@@ -29,6 +30,8 @@ class InOrder(Subset):
             offsets = np.append(offsets[offsets < offsets[0] + most_rows], offsets[0] + most_rows)
         super().__init__(whole, np.arange(offsets[0], offsets[-1]), offsets - offsets[0])
         self.ids = whole.ids and whole.ids[first : first + len(self)]
+        if not first and (dates := index_dates(whole)) is not None:
+            self.times = dates[self.rows]
         # Results are not to be cut into a list, even if the data came as one.
         self.form = copy(whole.form)
         self.form.lengths = None
@@ -52,10 +55,11 @@ def hidden_markov(source: Any) -> HMM:
 
 
 def rows_of(source: Any, data: Any, sequence: Any = None, most_rows: int | None = None) -> InOrder:
-    """`data`, or else the fit's own. `sequence` picks one by id or position."""
+    """`data`, or else the fit's own; of data in shards, its sample. `sequence` picks one by id or position."""
     if data is None and (data := getattr(source, "data", None)) is None:
         raise DataError("this picture needs data: pass it after the model, or pass a fit")
     whole = Sequences.of(data, _chain(source))
+    whole = Sequences.of(whole.sample, _chain(source)) if whole.in_shards else whole  # type: ignore[attr-defined]
     whole = whole.whole if isinstance(whole, Lagged) else whole
     if sequence is None:
         return InOrder(whole, most_rows=most_rows)

@@ -44,12 +44,15 @@ def report(fit: Any, path: FilePath, *, data: Any = None, title: str | None = No
         raise ModelError("a report about a model needs data=; a fit brings its own")
     with replacing(path) as file:
         rows = rows_of(source, data, most_rows=MOST_CELLS // (model.n_states if isinstance(model, HMM) else 32))
-        file.write(_page(title or "Model report", selected, fitted, model, rows).encode())
+        sampled = getattr(source.data if data is None else data, "in_shards", False)
+        file.write(_page(title or "Model report", selected, fitted, model, rows, sampled).encode())
 
 
-def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, rows: InOrder) -> str:
+def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, rows: InOrder, sampled: bool) -> str:
     every = variables(model, rows)
     shown, hidden = every[:MOST_COLUMNS], isinstance(model, HMM)
+    # A forecast needs the rows to run to the data's end.
+    ends = rows.n_rows == rows.whole.n_rows and not sampled
     findings = [] if fit is None else list(search_findings(fit))
     sections = {"Number of states": "" if selected is None else _selection(selected)}
     if hidden:
@@ -57,10 +60,10 @@ def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, r
         findings += [separation_finding(laws)] * (model.n_states > 1)
         sections["The states"] = states_section(fit, model, rows, laws, path, shown)
         sections["The states"] += _state_pictures(model, rows, shown)
-        sections["Through time"] = _decoding(model, rows, path, shown)
+        sections["Through time"] = _decoding(model, rows, path, shown, ends)
     else:
         sections["The states"] = continuous_section(model, rows)
-        sections["Through time"] = _tracking(model, rows, shown)
+        sections["Through time"] = _tracking(model, rows, shown, ends)
     sections["Estimates"] = _estimates(fit, model)
     sections["Checks"] = _checks(fit, model, rows, shown, findings)
     if fit is None:
@@ -72,6 +75,7 @@ def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, r
     if failed := [finding.check for finding in findings if not finding.passed]:
         warnings.append(f"Some checks deserve a look: {'; '.join(failed)}.")
     limits = [f"Pictures and checks cover the first {rows.n_rows:,} rows."] * (rows.n_rows < rows.whole.n_rows)
+    limits += [f"The data is in shards. Pictures and checks cover a sample of {rows.n_rows:,} rows."] * sampled
     limits += [f"The first {len(shown)} of {len(every)} columns are pictured."] * (len(shown) < len(every))
     opening = paragraphs(lines) + paragraphs(warnings, "warning")
     return page(title, opening + paragraphs([*limits, f"Made by hmmkit {__version__}."], "aside"), sections)
@@ -96,7 +100,7 @@ def _state_pictures(model: HMM, rows: InOrder, shown: list[Variable]) -> str:
     return "".join(parts)
 
 
-def _decoding(model: HMM, rows: InOrder, path: Ints, shown: list[Variable]) -> str:
+def _decoding(model: HMM, rows: InOrder, path: Ints, shown: list[Variable], ends: bool) -> str:
     # A few long sequences are clearest apart, along their own times.
     apart = len(rows) * len(shown) <= 2 * MOST_APART and len(rows) <= MOST_APART and rows.n_rows > 30 * len(rows)
     pieces, parts = [InOrder(rows, at, at) for at in range(len(rows))] if apart else [rows], []
@@ -115,7 +119,9 @@ def _decoding(model: HMM, rows: InOrder, path: Ints, shown: list[Variable]) -> s
         parts.append(picture("The probability of each state, given all rows.", plot.probabilities, model, pieces[0]))
         caption = "Three ways to label the rows. Only the filter does not look ahead, so only it suits a backtest."
         parts.append(picture(caption + first, plot.decoders, model, pieces[0], rows=zoom))
-    if not covariates_of(model) and rows.n_rows == rows.whole.n_rows and (apart or len(rows) == 1):
+    # A semi-Markov forecast tracks every age of a stay through all the rows.
+    is_quick = rows.n_rows <= 20_000 or not hasattr(model.chain, "stay")
+    if is_quick and not covariates_of(model) and ends and (apart or len(rows) == 1):
         parts.append(picture(FAN, _fan, model, pieces[0]))
     return "".join(parts)
 
@@ -125,14 +131,14 @@ def _fan(model: Any, rows: InOrder, ax: Any) -> None:
     plot.forecast(ahead[0] if isinstance(ahead, list) else ahead, rows, ax=ax)
 
 
-def _tracking(model: Any, rows: InOrder, shown: list[Variable]) -> str:
+def _tracking(model: Any, rows: InOrder, shown: list[Variable], ends: bool) -> str:
     parts = [picture(f"The values of {own.title}.", values_alone, rows, own) for own in shown]
     for name in getattr(model, "state_labels", [0])[:MOST_COLUMNS]:
         parts.append(picture(f"State {name}, given all rows.", plot.tracked, model, rows, state=name))
     if hasattr(model, "regime_labels"):
         parts.append(picture("The probability of each regime, given all rows.", plot.regimes, model, rows))
         parts.append(picture("The regimes and the moves between them.", plot.diagram, model))
-    if not inputs_of(model) and len(rows) == 1 and rows.n_rows == rows.whole.n_rows:
+    if not inputs_of(model) and len(rows) == 1 and ends:
         parts.append(picture(FAN, _fan, model, rows))
     return "".join(parts)
 
