@@ -51,7 +51,9 @@ def test_forecasts_match_their_draws(name):
     ahead = model.forecast(x, 2)
     drawn = np.asarray(ahead.sample(4000, rng=0), float)
     assert (np.abs(drawn.mean(0) - ahead.mean) <= 5 * drawn.std(0) / np.sqrt(4000) + 1e-12).all()
-    assert ((drawn < ahead.quantile(0.7)).mean(0) < 0.73).all() and ((drawn <= ahead.quantile(0.7)).mean(0) > 0.67).all()
+    assert ((drawn < ahead.quantile(0.7)).mean(0) < 0.73).all() and (
+        (drawn <= ahead.quantile(0.7)).mean(0) > 0.67
+    ).all()
     live = model.stream()
     live.extend(x)
     assert live.loglik == pytest.approx(model.loglik(x), rel=1e-10)

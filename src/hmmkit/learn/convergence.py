@@ -19,7 +19,7 @@ def convergence(draws: Floats) -> Convergence:
     n_chains, half = len(draws), draws.shape[1] // 2
     columns = draws.reshape(*draws.shape[:2], -1)
     r_hat, ess = np.full((2, columns.shape[2]), np.nan)
-    varying = np.flatnonzero(columns.max((0, 1)) > columns.min((0, 1))) if half > 1 else []
+    varying = np.flatnonzero(columns.max((0, 1)) > columns.min((0, 1))) if half > 1 else np.empty(0, int)
     for begin in range(0, len(varying), 32):
         chosen = varying[begin : begin + 32]
         block = np.moveaxis(columns[:, :, chosen], 2, 0)

@@ -115,7 +115,7 @@ def _record(walks: list[Iterator[Any]], values: dict[Path, Floats], kept: range,
 def _refitted(data: Any, chain: Any, column: Any, lag: int) -> ChainFit:
     if has_priors(chain):
         raise ModelError("an observed chain takes no prior; to give one, use an HMM on data with labels=")
-    options = {"order": getattr(chain, "order", 1), "reversible": getattr(chain, "reversible", False)}
+    options: dict[str, Any] = {"order": getattr(chain, "order", 1), "reversible": getattr(chain, "reversible", False)}
     options |= {"lag": chain.lag if lag == 1 else lag, "column": column}
     for connected in (True, False)[: 2 - options["reversible"]]:
         with warnings.catch_warnings(action="ignore", category=FitWarning):

@@ -154,7 +154,8 @@ def _draw_for(part: Any, stats: Statistics, packed: Any) -> Draw | None:
     ):
         return None
     draws: dict[type, Draw] = {Markov: _markov, HigherOrder: _higher_order, Categorical: _categorical}
-    return (draws | {Poisson: _poisson, Normal: _normal, MultiNormal: _multinormal}).get(kind)
+    draws.update({Poisson: _poisson, Normal: _normal, MultiNormal: _multinormal})
+    return draws.get(kind)
 
 
 class Conjugates:

@@ -136,7 +136,8 @@ def chapman_kolmogorov(
     if isinstance(model, HMM):
         if n_sets not in (None, chain.n_states):
             raise ModelError(f"an HMM is tested between its {chain.n_states} hidden states; leave out n_sets")
-        predicted, fits = [dense(chain.n_step(step)) for step in range(1, steps + 1)], []
+        predicted = [dense(chain.n_step(step)) for step in range(1, steps + 1)]
+        fits: list[Any] = []
         for lag in lags.tolist():
             # Starting from the model keeps its states' numbers, and its structural zeros need not hold any longer.
             start = Markov(
