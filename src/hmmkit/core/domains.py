@@ -149,6 +149,8 @@ class Laws(Domain):
 
     def filled(self, given: Floats, guess: Floats) -> Floats:
         open_ = np.isnan(given)
+        if open_.all():
+            return (guess + 1e-12) / (guess + 1e-12).sum(-1, keepdims=True)
         share = np.where(open_, guess + 1e-12, 0.0)
         left = np.maximum(1 - np.nansum(given, -1, keepdims=True), 0)
         return np.where(open_, ratio(share * left, share.sum(-1, keepdims=True)), given)

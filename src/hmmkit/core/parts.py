@@ -26,13 +26,11 @@ class Part:
     Subclasses are `@dataclass(frozen=True)`. Fields that are neither parameters nor parts are settings.
     """
 
-    types: ClassVar[dict[str, type["Part"]]] = {}
     # The axes of a parameter that run over states, where that is not just the first.
     state_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {}
     constraints: Mapping[str, Constraint]
 
     def __init_subclass__(cls) -> None:
-        Part.types.setdefault(cls.__name__, cls)
         # `dataclass` leaves alone what a class defines itself, and its own versions cannot compare arrays.
         for name in ("__eq__", "__hash__", "__repr__"):
             if name not in cls.__dict__:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
@@ -40,10 +41,16 @@ class Objective:
         self.priors = any(mark.prior for part in family for mark in part.constraints.values())
         # Pseudo-counts that depend on the data belong to no objective, so such an update may lower the likelihood.
         self.smoothed = any(getattr(part, "smoothing", 0) for part in family)
-        self.passes = 0
+
+    def apart(self) -> "Objective":
+        """A copy for one climb. What the engine learns of one model would mislead it about an unlike one."""
+        twin = copy(self)
+        if getattr(self.prepared, "hints", None) is not None:
+            twin.prepared = copy(self.prepared)
+            twin.prepared.hints = {}
+        return twin
 
     def at(self, model: Any, with_stats: bool = True) -> Point:
-        self.passes += 1
         if self.on_pass:
             self.on_pass()
         loglik, stats = self.prepared.expect(model) if with_stats else (self.prepared.loglik(model), None)

@@ -111,7 +111,7 @@ def _in_order(problem: Problem, outcome: Outcome) -> tuple[Any, Any]:
     if (key := model.emission.sort_key()) is None:
         return model, slice(None)
     order = np.argsort(key, kind="stable")
-    if template.permuted(order) != template.permuted(np.arange(len(order))):
+    if (np.diff(order) == 1).all() or template.permuted(order) != template.permuted(np.arange(len(order))):
         return model, slice(None)
     return model.permuted(order), order
 

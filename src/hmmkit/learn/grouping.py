@@ -26,11 +26,11 @@ def ranked(x: Floats) -> Floats:
 
 
 def nearest(x: Floats, centres: Floats) -> Ints:
-    return (x @ centres.T - 0.5 * (centres**2).sum(1)).argmax(1)
+    return (np.dot(x, centres.T) - 0.5 * (centres**2).sum(1)).argmax(1)
 
 
 def group_means(x: Floats, weights: Floats, otherwise: Floats | float = 0.0) -> Floats:
-    return ratio(weights.T @ x, weights.sum(0)[:, None], otherwise)
+    return ratio(np.dot(weights.T, x), np.dot(np.ones(len(x)), weights)[:, None], otherwise)
 
 
 def clusters(x: Floats, count: int, rng: np.random.Generator, rounds: int = 4) -> Ints:
@@ -40,12 +40,16 @@ def clusters(x: Floats, count: int, rng: np.random.Generator, rounds: int = 4) -
     for k in range(count):
         cumulative = np.cumsum(distance if k else np.ones(len(x)))
         tried = x[cumulative.searchsorted(rng.random(3 if k else 1) * cumulative[-1]).clip(0, len(x) - 1)]
-        after = np.minimum(distance, np.maximum(squares - 2 * tried @ x.T + (tried**2).sum(1)[:, None], 0))
+        after = np.minimum(distance, np.maximum(squares - np.dot(2 * tried, x.T) + (tried**2).sum(1)[:, None], 0))
         best = after.sum(1).argmin()
         centres[k], distance = tried[best], after[best]
+    groups = nearest(x, centres)
     for _ in range(rounds):
-        centres = group_means(x, np.eye(count)[nearest(x, centres)], centres)
-    return nearest(x, centres)
+        previous, centres = centres, group_means(x, np.eye(count).take(groups, 0), centres)
+        if np.abs(centres - previous).max() < 0.02:
+            break
+        groups = nearest(x, centres)
+    return groups
 
 
 def main_direction(x: Floats, rng: np.random.Generator, rounds: int) -> Floats:

@@ -17,7 +17,7 @@ from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
 from hmmkit.learn.starts import Starts, posterior
 
-ROUND = 12
+ROUND, TWO_STATE_ROUND = 12, 8
 # Each heat: how many more updates its runners get, and the share of them that go through.
 HEATS = ((3, 2 / 3), (6, 1 / 2))
 # On small data early leads say little and passes cost little, so there is one heat, and a few losers go through too.
@@ -110,13 +110,16 @@ class Search:
         starts = Starts(Problem(portion.template.opened(), portion.data) if given else portion, self.rng)
         first = given + self._special_starts(starts)
         n_states = portion.template.n_states
-        size = restarts or (1 if n_states == 1 and not any(portion.template.emission.children()) else ROUND)
-        first = first[: size - 1 or len(given)] or [starts.fresh()]
+        first = first[: max(restarts - 1, len(given)) if restarts else None] or [starts.fresh()]
         self.pass_cost = _pass_cost(portion.prepared, first[0])
-        self._race(first, size, starts.fresh)
+        if n_states == 1:
+            size = ROUND if any(portion.template.emission.children()) else 1
+        else:
+            size = TWO_STATE_ROUND if n_states == 2 and self.pass_cost >= SMALL_COST else ROUND
+        self._race(first, restarts or size, starts.fresh)
         best, idle = self._best(), 0
         for _ in range(0 if restarts or n_states == 1 else MOST_ROUNDS):
-            if idle >= self._patience(best) or self.objective.passes * self.pass_cost > BUDGET:
+            if idle >= self._patience(best) or self.monitor.passes * self.pass_cost > BUDGET:
                 break
             rivals = self._rivals(best, 4)
             parent = rivals[idle // 2 % len(rivals) if idle % 2 == 0 else 0].point.model
@@ -153,16 +156,14 @@ class Search:
             models = models + [more() for _ in range(size - len(models))]
             self.n_starts += len(models)
         self.monitor.stage(f"searching, {self.n_starts} starts")
-        runners = [Climb(self.objective, model, self.options.max_iter) for model in models]
+        runners = [Climb(self.objective.apart(), model, self.options.max_iter) for model in models]
         runners = [climb for climb in runners if climb.value > -np.inf]
         if not runners and not self.finished:
             self._refuse(models[0])
         rough = max(self.options.tol, ROUGH_TOL)
         small, entered = self.pass_cost < SMALL_COST, runners
         for updates, share in (SMALL_HEATS if small else HEATS) if len(runners) > 4 else ():
-            for climb in runners:
-                if not climb.converged:
-                    climb.em(rough, updates)
+            _heat(runners, updates, rough)
             runners = _leading(runners, round(share * len(runners)))
         if small:
             losers = [climb for climb in entered if climb not in runners and not climb.converged]
@@ -200,7 +201,7 @@ class Search:
     def _rescued(self, best: Climb) -> Climb:
         """Try a state for any rows that the search overlooked."""
         starts = starts_for_misfits(self.problem, best.point.model, self.rng)
-        climbs = [Climb(self.whole, model, min(self.options.max_iter, 20)) for model in starts]
+        climbs = [Climb(self.whole.apart(), model, min(self.options.max_iter, 20)) for model in starts]
         for climb in climbs:
             self._carry_on(climb, max(self.options.tol, 0.1))
         self.n_starts += len(climbs)
@@ -229,6 +230,18 @@ def _pass_cost(prepared: Any, model: Any) -> float:
     graph = prepared.trellis(model).graph
     moves = graph.size**2 if isinstance(graph.moves, np.ndarray) else 3 * len(graph.edges.source)
     return 1 + prepared.data.n_rows * (moves + graph.size * (8 + 2 * prepared.columns.width)) / 3e5
+
+
+def _heat(runners: list[Climb], updates: int, tol: float) -> None:
+    for climb in runners:
+        summits = [other.value for other in runners if other.converged]
+        for _ in range(updates):
+            if climb.converged or climb.stalled or not climb.can_go_on:
+                break
+            climb.em(tol, 1)
+            # One that leaps to the very height of a known maximum need not prove that it is there.
+            close = min(SAME / 3, 0.01 * (climb.value - climb.history[-2])) if len(climb.history) > 1 else 0.0
+            climb.converged = climb.converged or any(abs(summit - climb.value) < close for summit in summits)
 
 
 def _leading(runners: list[Climb], count: int) -> list[Climb]:

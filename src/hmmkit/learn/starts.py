@@ -39,7 +39,7 @@ class Starts:
         self.followed = np.flatnonzero((np.diff(self.rows) == 1) & (self.rows[1:] < self.ends[:-1]))
         labels = problem.prepared.labels
         self.labels = np.full(len(self.rows), self.size) if labels is None else labels[self.rows]
-        self.turns = count()
+        self.usual_length, self.turns = float(np.mean(self.ends - self.begins)), count()
 
     @cached_property
     def pooled(self) -> Floats:
@@ -168,16 +168,16 @@ class Starts:
         return np.full(self.size, 1 / self.size) if even else self.rng.dirichlet(np.full(self.size, 2.0))
 
     def _width(self) -> int:
-        longest = np.clip(np.median(self.ends - self.begins) / (4 * self.size), 4, 1000)
+        longest = np.clip(self.usual_length / (4 * self.size), 4, 1000)
         return int(np.exp(self.rng.uniform(np.log(3), np.log(longest))))
 
     def _running_means(self, width: int) -> Floats:
         low = np.maximum(self.picked - np.minimum(width // 2, self.rows - self.begins), 0)
         high = np.minimum(self.picked + np.minimum(width // 2 + 1, self.ends - self.rows), len(self.pool))
-        return (self.running_totals[high] - self.running_totals[low]) / (high - low)[:, None]
+        return (self.running_totals.take(high, 0) - self.running_totals.take(low, 0)) / (high - low)[:, None]
 
     def _from_groups(self, groups: Ints, stay: float | None = None, in_order: bool = False) -> Any:
-        weights = np.eye(self.size)[groups]
+        weights = np.eye(self.size).take(groups, 0)
         if not in_order:
             weights = weights[:, self._order(weights)]
         moves = None if stay is None else stay * np.eye(self.size) + (1 - stay) / self.size
@@ -204,7 +204,7 @@ class Starts:
         chain, emission = template.chain, template.emission
         if chain.open_parameters():
             if moves is None:
-                moves = weights[self.followed].T @ weights[self.followed + 1]
+                moves = weights.take(self.followed, 0).T @ weights.take(self.followed + 1, 0)
             moves = ratio(moves, moves.sum(1, keepdims=True), 1 / self.size)
             leak = np.clip(1 - moves.trace() / self.size, 1e-3, 0.05)
             chain = chain.guess(prepared.for_chain, (1 - leak) * moves + leak / self.size)
