@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-from scipy.special import gammaln
+from scipy.special import gammaln, log_ndtr
 
 import hmmkit as hk
 from hmmkit import testing
@@ -49,6 +49,23 @@ class Laplace(hk.Scalar):
 
     def draw(self, states, rng):
         return rng.laplace(self.centre[states], self.width[states])
+
+
+@dataclass(frozen=True)
+class SkewNormal(hk.Scalar):
+    """Its `slant` is real but free of units, and has no effect at all on rows far above the centre."""
+
+    slant: hk.Real = None
+    centre: hk.Real = None
+    width: hk.Positive = None
+
+    def logpdf(self, x):
+        z = (x - self.centre) / self.width
+        return 0.5 * np.log(2 / np.pi) - z * z / 2 + log_ndtr(self.slant * z) - np.log(self.width)
+
+    def draw(self, states, rng):
+        z, other = rng.standard_normal((2, len(states)))
+        return self.centre[states] + self.width[states] * np.where(other < self.slant[states] * z, z, -z)
 
 
 @dataclass(frozen=True)
@@ -101,10 +118,15 @@ FAMILIES = {
     "inflated poisson": hk.ZeroInflated(hk.Poisson([3, 15]), [0.4, 0.1]),
     "normal mixture": hk.Mixture([hk.Normal([0, 12], 1), hk.Normal([4, 17], 1)], weights=[[0.3, 0.7], [0.5, 0.5]]),
     "unlike mixture": hk.Mixture([hk.Gamma([1, 30], [1, 2]), hk.Weibull(8, [9, 50])], weights=[[0.6, 0.4]] * 2),
+    "mixed columns": hk.Mixture(
+        [{"a": hk.Normal([0, 10], 1), "b": hk.Poisson([1, 1])}, {"a": hk.Normal([4, 15], 1), "b": hk.Poisson([9, 9])}],
+        weights=[[0.5, 0.5]] * 2,
+    ),
     "rayleigh": Rayleigh([1, 5]),
     "logistic": Logistic([0, 8], [1, 0.5]),
     "tiny logistic": Logistic([0, 8e-6], [1e-6, 5e-7]),
     "distant logistic": Logistic([1e9, 1e9 + 8000], [1000, 500]),
+    "skew normal": SkewNormal([3, -2], [50, 70], [2, 3]),
     "geometric": Geometric([0.6, 0.05]),
 }
 

@@ -45,11 +45,14 @@ def _real_step(function: Callable[[P], Floats], part: P, name: str, centre: Floa
     """A real parameter may be in any units, so search for the step that changes the function by about STEP."""
     value = getattr(part, name)
     step = np.full(centre.shape[-1], STEP)
+    # It is the likeliest rows whose derivatives carry weight. Far ones change at quite another pace.
+    heights = centre.reshape(-1, len(step))
+    likely = heights >= np.fmax.reduce(heights) - 4
     for _ in range(8):
-        change = np.abs(function(shifted(part, {name: step})) - centre).reshape(-1, len(step))
-        # The state's own rows change least, and it is their derivatives that carry weight.
-        typical = np.sort(change, axis=0)[len(change) // 8]
-        factor = np.where(np.isfinite(typical), np.clip(STEP / 4 / typical, 1e-4, 1e4), 1.0)
+        change = np.abs(function(shifted(part, {name: step})) - centre).reshape(heights.shape)
+        typical = change.sum(0, where=likely) / likely.sum(0)
+        factor = np.where(np.isfinite(typical), np.clip(STEP / 2 / typical, 1e-4, 1e4), 1e-4)
+        factor[~np.isfinite(heights).any(0)] = 1
         if ((factor > 0.1) & (factor < 10)).all():
             break
         step = np.minimum(step * factor, 1e30)

@@ -12,6 +12,7 @@ from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parts import Path
 from hmmkit.core.terms import Mixed, Term
+from hmmkit.emissions.by_column import as_emission
 from hmmkit.emissions.quadrature import bisected
 from hmmkit.emissions.wrapper import Wrapper, along_states, checked_family, is_discrete
 
@@ -23,7 +24,8 @@ FEW_ROWS = 3.5
 class Mixture(Wrapper):
     """In state k a row comes from `families[m]` with probability `weights[k, m]`.
 
-    Give a list of families, each with a value for every state, or one template and the number of `components`.
+    Give a list of families, each with a value for every state, or one template and the number of `components`. A
+    family may be a dict of them by column; one component then gives the whole row.
     """
 
     families: Any
@@ -37,13 +39,17 @@ class Mixture(Wrapper):
             count = len(self.families) if listed else None if self.weights is None else (0, *self.weights.shape)[-1]
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 1 <= count <= MOST_COMPONENTS:
             raise ModelError(f"components must be a whole number from 1 to {MOST_COMPONENTS}, not {count!r:.80}")
-        families = tuple(checked_family("Mixture", f) for f in (self.families if listed else [self.families] * count))
+        families = tuple(
+            checked_family("Mixture", as_emission(f)) for f in (self.families if listed else [self.families] * count)
+        )
         if len(families) != count:
             raise ModelError(f"components is {count}, but {len(families)} families are given")
         if not listed and count > 1 and not families[0].open_parameters():
             raise ModelError(
                 "copies of one complete family would be all alike; give a list with one for each component"
             )
+        if len({family.column_names for family in families} - {None}) > 1:
+            raise ModelError("the mixture's families must all model the same columns, in the same order")
         if len(set(map(is_discrete, families))) > 1:
             raise ModelError("a Mixture cannot join counts with continuous values; for exact zeros, use ZeroInflated")
         self.__dict__.update(families=families, components=int(count))
@@ -156,7 +162,10 @@ class Mixture(Wrapper):
 
     def blend(self, rng: np.random.Generator, states: Ints, draws: list[Any]) -> Any:
         chosen = (rng.random((*states.shape, 1)) > self.weights.cumsum(1)[states][..., :-1]).sum(-1)
-        return np.array(draws)[chosen, *np.indices(states.shape)]
+        picked = chosen, *np.indices(states.shape)
+        if isinstance(draws[0], dict):
+            return {name: np.array([own[name] for own in draws])[picked] for name in draws[0]}
+        return np.array(draws)[picked]
 
 
 def _split(features: Floats, weights: Floats, count: int) -> Floats:

@@ -95,15 +95,18 @@ class Scalar(Emission):
         return prepared
 
     def _undefined(self, x: Floats) -> Bools:
-        """Values with no density in some state or, for a template, with none at any of a spread of parameters."""
+        """Values with no density in any state or, for a template, at any of a spread of parameters."""
         seen, template = ~np.isnan(x), bool(self.open_parameters())
         if not seen.any():
             return seen
-        trials = self._trials(x[seen][:, None], np.ones((seen.sum(), 1)))[:16] if template else None
+        trials = self._trials(x[seen][:, None], np.ones((seen.sum(), 1)))[:32] if template else None
         family = self if trials is None else self.with_values(**_by_name(self, trials[:, :, 0].T))
         with np.errstate(all="ignore"):
             blocks = (family.logpdf(block[:, None]) for block in np.array_split(x, 1 + len(x) // 2**15))
-            bad = [~np.isfinite(block).any(1) if template else ~(block < np.inf).all(1) for block in blocks]
+            bad = [
+                ~np.isfinite(block).any(1) if template else np.isnan(block).all(1) | np.isposinf(block).any(1)
+                for block in blocks
+            ]
         return np.concatenate(bad) & seen
 
     def terms(self, prepared: Any) -> list[Term]:
@@ -167,7 +170,11 @@ class Scalar(Emission):
         options = []
         for name in self.parameter_names():
             domain = interval(self, name)
-            plain = [mean, 0 * one, x.min() - sd] if domain is REAL else [size, sd, one, 1 / size, one / 2, 4 * one]
+            plain = (
+                [mean, 0 * one, one / 10, -one / 10, x.min() - sd]
+                if domain is REAL
+                else [size, sd, one, 1 / size, one / 2, 4 * one]
+            )
             options.append([value for value in plain if domain.allows(value).all() and domain.slope(value).all()])
         combinations = sorted(product(*(range(len(option)) for option in options)), key=sum)
         return np.array([[option[i] for option, i in zip(options, c, strict=True)] for c in islice(combinations, 128)])
