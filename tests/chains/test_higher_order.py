@@ -82,9 +82,11 @@ def test_smoothing_is_witten_bell():
     assert_allclose(fitted.transitions[1, 1], after_1)
 
 
-def test_simulation_follows_the_transitions():
+@pytest.mark.parametrize("hidden", [False, True])
+def test_simulation_follows_the_transitions(hidden):
     transitions = random_laws(np.random.default_rng(4), 2, 2, 2)
-    path = gaussian_model(hk.HigherOrder(transitions)).simulate(100_000, rng=0).states
+    chain = hk.HigherOrder(transitions)
+    path = gaussian_model(chain).simulate(100_000, rng=0).states if hidden else chain.simulate(100_000, rng=0)
     counts = np.bincount(4 * path[:-2] + 2 * path[1:-1] + path[2:]).reshape(2, 2, 2)
     assert_allclose(counts / counts.sum(2, keepdims=True), transitions, atol=0.02)
 

@@ -61,7 +61,7 @@ def test_final_state():
     assert {model.simulate(7, rng=seed).states[-1] for seed in range(30)} == {0, 2}
 
 
-def test_state_that_is_never_left():
+def test_state_that_is_never_left(tmp_path):
     model = gaussian_model(hk.SemiMarkov([[0, 1], [0, 1]], hk.Poisson([2, 5]), [1, 0]))
 
     def weight(path):
@@ -72,6 +72,7 @@ def test_state_that_is_never_left():
 
     check_queries(model, X, weight)
     assert Space(model.chain).size == 1
+    check_copies(model, X, tmp_path)
 
 
 def by_segments(model, x, combine):

@@ -22,10 +22,11 @@ from hmmkit.chains.lowered import (
     with_marks_of,
 )
 from hmmkit.chains.markov_analysis import whole_number
-from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, weighted_log_sum
+from hmmkit.core.arrays import Floats, Ints, Seed, Statistics, ratio, weighted_log_sum
 from hmmkit.core.constraints import Constraint
 from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
+from hmmkit.core.names import names_array
 from hmmkit.core.parts import Path
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.matrices import DENSE_UP_TO, Matrix
@@ -204,6 +205,20 @@ class HigherOrder(LoweredChain):
 
     def graph(self, prepared: None = None) -> Graph:
         return self._lowering[0]
+
+    def simulate(self, length: int, *, rng: Seed = None) -> Any:
+        """A path of `length` states, one for each step. It does not heed `final`."""
+        from scipy.sparse import csr_array
+
+        from hmmkit.kinetics.paths import draw_path
+
+        if missing := self.open_parameters():
+            raise ModelError(f"the chain needs values for {', '.join(missing)} before it can simulate")
+        (source, target, probs), size, generator = self.graph().edges, self._levels[-1], np.random.default_rng(rng)
+        first = generator.choice(self.n_states, p=self.start)
+        matrix = csr_array((probs, (source, target)), (size, size))
+        path = draw_path(matrix, first, whole_number("length", length), generator) % self.n_states
+        return path if self.states is None else names_array(self.states)[path]
 
     def _counts(self, start: Floats, cells: Ints, weights: Floats | None) -> Statistics:
         size, short = self.n_states, self._levels[-2]
