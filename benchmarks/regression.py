@@ -49,7 +49,7 @@ def tagging(folder):
     from nltk.tag.tnt import TnT
 
     example = runpy.run_path(ROOT / "examples" / "real_data" / "tagger.py")
-    training, test = (example["read"](folder, split) for split in ("train", "test"))
+    training, dev, test = (example["read"](folder, split) for split in ("train", "dev", "test"))
 
     def sentences(table, column):
         return table.group_by("sentence", maintain_order=True).agg(column)[column].to_list()
@@ -70,14 +70,19 @@ def tagging(folder):
     accuracy = [(tags == test["upos"].to_numpy()).mean() for tags in (ours, theirs)]
     print(f"accuracy: hmmkit {accuracy[0]:.2%}, TnT {accuracy[1]:.2%}\n")
     assert accuracy[0] >= accuracy[1]
+
+    def on_new_text(tag):
+        """TnT remembers every word that it has tagged, so only a tagger's first pass over a text is a real one."""
+        tag(sentences(dev, "word"))
+        fresh = sentences(test, "word")
+        return seconds(lambda: tag(fresh), 1e-9, warm=False)
+
+    ours = np.median([on_new_text(example["train"](training).viterbi) for _ in range(5)])
+    theirs = np.median([on_new_text(train_peer().tagdata) for _ in range(5)])
     return [
-        (
-            "Tagging the test set",
-            "TnT",
-            seconds(lambda: tagger.viterbi(words)),
-            seconds(lambda: peer.tagdata(words), 1, False),
-        ),
-        ("Training the tagger", "TnT", seconds(lambda: example["train"](training)), seconds(train_peer, 1, False)),
+        ("Tagging the test set", "TnT", ours, theirs),
+        ("Tagging it again", "TnT", seconds(lambda: tagger.viterbi(words)), seconds(lambda: peer.tagdata(words), 1)),
+        ("Training the tagger", "TnT", seconds(lambda: example["train"](training), 1), seconds(train_peer, 2)),
     ]
 
 

@@ -1,9 +1,12 @@
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from regression.checks import assert_matches_paths
 
 import hmmkit as hk
+from hmmkit.emissions.words_lexicon import Lexicon
 
 STEMS = ["walk", "talk", "jump", "play", "look", "work", "call", "help", "turn", "lift", "pull", "push"]
 TAGGED = {
@@ -64,3 +67,11 @@ def test_bad_input(tagger):
         tagger.loglik(["a", 3])
     with pytest.raises(hk.ModelError, match="one for unseen words"):
         hk.Words([[0.5, 0.5]], ["a", "b"])
+
+
+@given(st.lists(st.text("ab\0é𝄞", max_size=4), unique=True), st.lists(st.text("ab\0é𝄞", max_size=6)))
+def test_lexicon_agrees_with_a_dict(known, asked):
+    lexicon, position = Lexicon(known), {word: i for i, word in enumerate(known)}
+    assert lexicon.find(asked).tolist() == [position.get(word, -1) for word in asked]
+    beginnings = [[word[:end] for end in range(len(word) + 1) if word[:end] in position] for word in asked]
+    assert lexicon.find(asked, shorten=True).tolist() == [position[own[-1]] if own else -1 for own in beginnings]

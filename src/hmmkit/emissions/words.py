@@ -1,9 +1,7 @@
 """Words from an open vocabulary."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +16,7 @@ from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Table, Term
 from hmmkit.emissions.categorical import Categorical
+from hmmkit.emissions.words_lexicon import Lexicon
 from hmmkit.emissions.words_spelling import Guesser, Spellings, Vocabulary, vocabulary
 
 UNSEEN = "<unseen>"
@@ -95,8 +94,8 @@ class Words(Emission):
         return self.with_values(symbols=(*words, UNSEEN))
 
     @cached_property
-    def _code_of(self) -> dict[Hashable, int]:
-        return {word: code for code, word in enumerate(self.symbols)}
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(self.symbols)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -110,18 +109,17 @@ class Words(Emission):
         columns.expect_width(1)
         words, size = columns.raw(), len(self.symbols)
         try:
-            symbols = np.fromiter(map(self._code_of.get, words.tolist(), repeat(-1)), np.int64, len(words))
-        except TypeError as error:
-            raise DataError(f"words must be text: {error}") from None
+            symbols = self._lexicon.find(words.tolist())
+        except TypeError:  # some rows are missing, or are not text
+            distinct, codes = self._distinct(columns)
+            present, symbols = np.array([isinstance(word, str) for word in distinct])[codes], np.full(len(words), size)
+            symbols[present] = self._lexicon.find(words[present].tolist())
         if not len(rows := np.flatnonzero(symbols < 0)):
             return Text(read_only(symbols, np.int64), None, None)
         others, which = factorise(words[rows])
-        is_text = np.fromiter(map(isinstance, others, repeat(str)), bool, len(others))
-        if not is_text.all():
-            self._distinct(columns)  # refuses all but missing values
-        symbols[rows], new = np.where(is_text, size - 1, size)[which], np.zeros(len(words), np.int64)
-        new[rows] = (np.cumsum(is_text) * is_text)[which]
-        spellings = self._vocabulary.spellings(list[Any](compress(others, is_text.tolist())))
+        new = np.zeros(len(words), np.int64)
+        symbols[rows], new[rows] = size - 1, which + 1
+        spellings = self._vocabulary.spellings(list(map(str, others)))
         return Text(read_only(symbols, np.int64), read_only(new, np.int64), spellings)
 
     @cached_property

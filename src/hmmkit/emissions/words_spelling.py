@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, ratio
+from hmmkit.emissions.words_lexicon import Lexicon
 
 # These three were chosen on the development set of the English Web Treebank.
 RARE = 10.5  # words seen less often than this stand in for the new ones
@@ -41,7 +41,7 @@ class Spellings(NamedTuple):
     """Where some words stand in a vocabulary."""
 
     ending: Ints  # the longest ending that the vocabulary has for the word's shape
-    folded: Ints  # the word regardless of case, or one past the last if that is new too
+    folded: Ints  # the word regardless of case, or -1 if that is new too
 
 
 class Vocabulary:
@@ -49,14 +49,14 @@ class Vocabulary:
 
     def __init__(self, words: tuple[str, ...], suffix: int) -> None:
         self.suffix = suffix
-        self.endings, self.folds = {"": 0}, {word: i for i, word in enumerate(dict.fromkeys(map(str.lower, words)))}
-        keys = self._keys(words, map(str.lower, words))
+        keys, endings = self._keys(words, map(str.lower, words)), dict[str, int]()
         # For each depth, the words that reach it and their endings there.
         self.levels: list[tuple[Ints, Ints]] = []
         for depth in range(suffix + 2):
             members = [i for i, key in enumerate(keys) if len(key) >= depth]
-            found = [self.endings.setdefault(keys[i][:depth], len(self.endings)) for i in members]
+            found = [endings.setdefault(keys[i][:depth], len(endings)) for i in members]
             self.levels.append((np.array(members, np.int64), np.array(found, np.int64)))
+        self.endings, self.folds = Lexicon(list(endings)), Lexicon(list(dict.fromkeys(map(str.lower, words))))
         self.own = self.spellings(words)
 
     def _keys(self, words: Sequence[str], lowered: Iterable[str]) -> list[str]:
@@ -65,13 +65,8 @@ class Vocabulary:
         return [kind + word[last] for kind, word in zip(shapes(words), lowered, strict=True)]
 
     def spellings(self, words: Sequence[str]) -> Spellings:
-        lowered, known, endings = list(map(str.lower, words)), self.endings, []
-        for key in self._keys(words, lowered):
-            while key not in known:
-                key = key[:-1]
-            endings.append(known[key])
-        folded = map(self.folds.get, lowered, repeat(len(self.folds)))
-        return Spellings(np.array(endings, np.int64), np.fromiter(folded, np.int64, len(words)))
+        lowered = list(map(str.lower, words))
+        return Spellings(self.endings.find(self._keys(words, lowered), shorten=True), self.folds.find(lowered))
 
 
 @lru_cache(4)
@@ -86,13 +81,14 @@ class Guesser:
         frequency = counts.sum(0)
         self.words, self.usage = words, ratio(counts, frequency)
         rare = self.usage * (frequency < RARE)
-        self.by_ending = np.empty((len(counts), len(words.endings)))
+        # Column by column, so that looking up a spelling reads one stretch of memory.
+        self.by_ending = np.empty((len(counts), words.endings.size), order="F")
         law = np.full(counts.shape, 1 / len(counts))
         for members, endings in words.levels:
-            seen = np.stack([np.bincount(endings, row[members], len(words.endings)) for row in rare])[:, endings]
+            seen = np.stack([np.bincount(endings, row[members], words.endings.size) for row in rare])[:, endings]
             law[:, members] = (seen + BACK_OFF * law[:, members]) / (seen.sum(0) + BACK_OFF)
             self.by_ending[:, endings] = law[:, members]
-        self.by_fold = np.stack([np.bincount(words.own.folded, row, len(words.folds) + 1) for row in self.usage])
+        self.by_fold = np.stack([np.bincount(words.own.folded, row, words.folds.size + 1) for row in self.usage], 1).T
 
     @property
     def overall(self) -> Floats:
