@@ -160,7 +160,8 @@ class ByColumn(Emission):
     @cached_property
     def _following(self) -> dict[Any, Any]:
         """The regressions, which may read other columns. They are drawn after those, and together."""
-        return {key: family for key, family in self.items() if hasattr(family, "predictors")}
+        held = {key: f if hasattr(f, "predictors") else getattr(f, "as_regression", None) for key, f in self.items()}
+        return {key: regression for key, regression in held.items() if regression is not None}
 
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> dict[Any, Any]:
         drawn: dict[Any, Any] = {}
