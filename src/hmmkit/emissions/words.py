@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -119,7 +119,7 @@ class Words(Emission):
         others, which = factorise(words[rows])
         new = np.zeros(len(words), np.int64)
         symbols[rows], new[rows] = size - 1, which + 1
-        spellings = self._vocabulary.spellings(list(map(str, others)))
+        spellings = self._vocabulary.spellings(cast(list[str], others))
         return Text(read_only(symbols, np.int64), read_only(new, np.int64), spellings)
 
     @cached_property
