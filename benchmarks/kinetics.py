@@ -62,7 +62,7 @@ def posterior():
     for (name, x), draws in zip(DATA.items(), (1000, 500), strict=True):
         start = init.discrete.metastable_from_data([x], 2, LAG)
         start = MaximumLikelihoodHMM(start, lagtime=LAG, stride=LAG).fit_fetch([x])
-        sample = partial(hk.sample_posterior, x, hk.fit(x, converted(start)).model, burn_in=20)
+        sample = partial(hk.sample_posterior, x, hk.fit(x, hk.metastable_start(x, 2, lag=LAG)), burn_in=20)
         sample(draws=4)
         post, quick = timed(partial(sample, draws=draws // 4))
         peer, slow = timed(
@@ -141,7 +141,7 @@ JOBS = {
         compare("Double well", SHORT, LAG, False),
         compare("Dense", grid_walk(30, 20, 10**6), 10, False),
     ],
-    "sparse": lambda: compare("Sparse", grid_walk(60, 50, 10**6), 1, True),
+    "sparse": lambda: compare("Sparse", grid_walk(50, 40, 10**6), 1, True),
 }
 for job in sys.argv[1:] or JOBS:
     JOBS[job]()

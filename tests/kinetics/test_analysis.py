@@ -80,6 +80,14 @@ def test_tiny_probabilities_keep_their_digits(size):
     assert law == pytest.approx((1 - odds) * odds ** np.arange(size), rel=1e-9, abs=0)
 
 
+@pytest.mark.parametrize("size", [20, 200])
+def test_tiny_committors_and_huge_times_keep_their_digits(size):
+    odds = 10 ** (100 / size)
+    chain, rises = hk.Markov(line(size, 0.4 / odds, 0.4).toarray()), odds ** np.arange(size)
+    assert chain.committor(0, size - 1) == pytest.approx((rises - 1) / (rises[-1] - 1), rel=1e-9, abs=0)
+    assert chain.mean_passage_time(0, size - 1) == pytest.approx(np.cumsum(rises[1:]).sum() / 0.4, rel=1e-9)
+
+
 def test_rare_moves_keep_their_digits():
     chain = hk.Markov([[1, 1e-20], [3e-20, 1]])
     assert chain.stationary == pytest.approx([0.75, 0.25])

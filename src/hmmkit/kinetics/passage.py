@@ -8,12 +8,31 @@ from hmmkit.kinetics.matrices import Matrix, generator, is_dense, quickest_form,
 from hmmkit.kinetics.reduction import accumulate, reduced
 
 
+def _solved(matrix: Floats, stop: Bools, reward: Floats) -> Floats | None:
+    """By LAPACK, which is quicker than reduction on many states. None unless every entry keeps about eight digits."""
+    moving = np.flatnonzero(~stop)
+    system, right = submatrix(matrix, moving), np.column_stack([reward[moving], np.ones(len(moving))])
+    # The negative of I - P, with a diagonal that is summed rather than subtracted.
+    np.fill_diagonal(system, 0)
+    leaving = system.sum(1) + (matrix @ stop.astype(float))[moving]
+    np.fill_diagonal(system, -leaving)
+    try:
+        found, steps = -np.linalg.solve(system, right).T
+    except np.linalg.LinAlgError:
+        return None
+    # Each step until the stop adds its relative residual to the error.
+    exact = np.abs(system @ found + right[:, 0]) <= 1e-14 * leaving * np.abs(found)
+    return found if exact.all() and 0 < steps.min() <= steps.max() < 1e6 else None
+
+
 def _sum_until(matrix: Matrix, stop: Bools, reward: Floats) -> Floats | None:
     """None if some state never reaches `stop`."""
     moving, total = np.flatnonzero(~stop), np.zeros(len(stop))
     if not len(moving):
         return total
-    if is_dense(matrix):
+    if is_dense(matrix) and len(moving) > 128 and (found := _solved(matrix, stop, reward)) is not None:
+        total[moving] = found
+    elif is_dense(matrix):
         # The states that stop the walk are merged into the root.
         with_root = np.append(moving, 0)
         merged, found = submatrix(matrix, with_root), reward[with_root].astype(float)

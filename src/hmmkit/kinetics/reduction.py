@@ -7,7 +7,7 @@ that remained; the diagonal holds its probability of jumping; and column k, belo
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats
+from hmmkit.core.arrays import Bools, Floats
 from hmmkit.core.compiling import inlined, kernel
 
 # Large matrices lose this many states at a time, by matrix products. A power of two.
@@ -24,15 +24,22 @@ def reduced(matrix: Floats) -> Floats | None:
         if not remove_states(head):
             return None
         head = rest[:PANEL, :PANEL] = head[:PANEL, :PANEL]
+        # Chains of bins are banded, so the panel often touches only the next few states.
+        out, into = rest[:PANEL, PANEL:], rest[PANEL:, :PANEL]
+        out, into = out[:, : _extent(out.any(0))], into[: _extent(into.any(1))]
         leaving = head.diagonal()[:, None]
-        jumps = rest[:PANEL, PANEL:] = _all_powers(np.tril(head, -1) / leaving) @ (rest[:PANEL, PANEL:] / leaving)
-        entries = rest[PANEL:, :PANEL] = rest[PANEL:, :PANEL] @ _all_powers(np.triu(head, 1))
+        out[:] = _all_powers(np.tril(head, -1) / leaving) @ (out / leaving)
+        into[:] = into @ _all_powers(np.triu(head, 1))
         rest = rest[PANEL:, PANEL:]
-        rest += entries @ jumps
+        rest[: len(into), : out.shape[1]] += into @ out
     if not remove_states(tail := np.ascontiguousarray(rest)):
         return None
     rest[:] = tail
     return work
+
+
+def _extent(used: Bools) -> int:
+    return int(np.flatnonzero(used).max(initial=0)) + 1
 
 
 def _all_powers(triangle: Floats) -> Floats:

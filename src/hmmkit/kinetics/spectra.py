@@ -96,7 +96,7 @@ def _direct(matrix: Floats, count: int, symmetric: bool, vectors: bool) -> tuple
         return (np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(matrix), None
     if not symmetric:
         return np.linalg.eig(matrix)
-    if len(matrix) <= 100:
+    if len(matrix) <= 1000:
         return np.linalg.eigh(matrix)
     from scipy.linalg import eigh
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,14 @@ from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.domains import with_entries
 from hmmkit.core.parts import Path
-from hmmkit.kinetics.matrices import positions
 from hmmkit.learn.convergence import Convergence, convergence
 from hmmkit.learn.estimate import Estimate, checked_level
-from hmmkit.models.display import Grid, axis_labels, page_html, page_text, parameter_name
+from hmmkit.models.display import Grid, axis_labels, entry_names, page_html, page_text, parameter_name
 
 # Chains with a larger R-hat are said to disagree.
 MOST_R_HAT = 1.05
 MOST_SHOWN = 60
 COLUMNS = ("parameter", "mean", "sd", "low", "high", "r_hat", "ess")
-
-
-def entry_names(model: Any, path: Path) -> list[str]:
-    value, title = model.at(path), parameter_name(model, path)
-    axes = axis_labels(model, path, model.at(path[:-1]), str(path[-1]))
-    places = (
-        product(*axes)
-        if isinstance(value, np.ndarray)
-        else ((axes[0][i], axes[1][j]) for i, j in zip(*positions(value), strict=True))
-    )
-    return [f"{title}[{', '.join(map(str, place))}]" if place else title for place in places]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +85,7 @@ class Posterior:
             return ()
         return (
             f"the chains disagree, so the intervals cannot be trusted: R-hat is above {MOST_R_HAT} for "
-            f"{', '.join(bad)}. Take more draws or a longer burn-in; spare states or mixture components also cause this",
+            f"{', '.join(bad)}. Take more draws or a longer burn-in; spare states and mixtures also cause this",
         )
 
     def _rows(self, level: float) -> list[tuple[Any, ...]]:
