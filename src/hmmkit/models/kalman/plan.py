@@ -8,14 +8,14 @@ Steps are kept in numbered slots, and each remembers the slots that came next. S
 the factor repeats to rounding a slot follows itself.
 """
 
-from math import log, pi, sqrt
+from math import copysign, log, pi, sqrt
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.access import RUN, load_run, store
+from hmmkit.engine.cpu.access import RUN, get, load_run, put, store
 from hmmkit.models.kalman.small import bare_kernel, clear, routine, wide
 
 Kind: TypeAlias = np.int8
@@ -61,10 +61,11 @@ class Workspace(NamedTuple):
     """Rows are sources: n old, n + p of noise, and p innovations. Columns are values, states and old sources."""
 
     array: Floats
-    sizes: Floats
+    sizes: Floats  # a row for finite sources, one for flat ones, and one of zeros
     kinds: Ints
     chosen: Ints
     vector: Floats
+    n_values: int
 
 
 def empty_plan(slots: int, n: int, p: int, backward: bool) -> Plan:
@@ -85,52 +86,55 @@ def empty_plan(slots: int, n: int, p: int, backward: bool) -> Plan:
 
 def workspace(n: int, p: int, backward: bool) -> Workspace:
     sources, columns = 2 * (n + p), wide(p) + wide(n)
-    array = np.zeros((sources, columns + wide(n) * backward))
-    return Workspace(
-        array, np.zeros((2, columns)), np.zeros(sources, np.int8), np.zeros(sources, int), np.zeros(sources)
-    )
+    array = np.zeros((sources, -(-(columns + wide(n) * backward) // (2 * RUN)) * 2 * RUN))
+    kinds, chosen = np.zeros(sources, np.int8), np.zeros(sources, int)
+    return Workspace(array, np.zeros((3, columns)), kinds, chosen, np.zeros(sources), p)
 
 
-@routine
+@inlined
 def _concentrate(work: Workspace, column: int, kind: Kind) -> int:
     """Reflect the sources of one kind so that just one loads on the column, positively. Returns it, or -1 for none."""
     array, chosen, vector = work.array, work.chosen, work.vector
-    count, squares, top, lead = 0, 0.0, 0.0, 0
-    for source in range(len(array)):
-        x = array[source, column]
+    count, squares, top, lead = np.uint64(0), 0.0, 0.0, np.uint64(0)
+    for source in range(len(array) - work.n_values):
+        x = get(array, source, column, 0)
         if work.kinds[source] == kind and not abs(x) < NEGLIGIBLE:
             chosen[count], vector[count] = source, x
             squares += x * x
             # Leading with the largest keeps small loadings accurate beside a very wide start.
-            if abs(x) > top:
-                top, lead = abs(x), count
-            count += 1
+            lead = count if abs(x) > top else lead
+            top = abs(x) if abs(x) > top else top
+            count += np.uint64(1)
     if count == 0:
         return -1
-    if count == 1 and vector[0] > 0:
-        return chosen[0]
-    norm, sign, pivot = sqrt(squares), 1.0 if vector[lead] > 0 else -1.0, chosen[lead]
+    norm, sign, pivot = sqrt(squares), copysign(1.0, vector[lead]), chosen[lead]
     vector[lead] += sign * norm
-    scale = 1 / (norm * (norm + top))
-    for c in range(column - column % RUN, array.shape[1], RUN):
-        total = load_run(array, chosen[0], c) * vector[0]
-        for k in range(1, count):
-            total += load_run(array, chosen[k], c) * vector[k]
-        total *= scale
+    scale, begin = 1 / (norm * (norm + top)), column & -(2 * RUN)
+    # Two runs at a time keep two sums in flight. Columns before this one are done with, so they may be touched.
+    for c in range(begin, array.shape[1], 2 * RUN):
+        left = right = load_run(work.sizes, 2, 0)
         for k in range(count):
-            store(array, chosen[k], c, load_run(array, chosen[k], c) - total * vector[k])
+            left += load_run(array, chosen[k], c) * vector[k]
+            right += load_run(array, chosen[k], c + RUN) * vector[k]
+        left, right = left * scale, right * scale
+        for k in range(count):
+            source, share = chosen[k], vector[k]
+            store(array, source, c, load_run(array, source, c) - left * share)
+            store(array, source, c + RUN, load_run(array, source, c + RUN) - right * share)
         store(array, pivot, c, load_run(array, pivot, c) * -sign)
+        store(array, pivot, c + RUN, load_run(array, pivot, c + RUN) * -sign)
     return pivot
 
 
-@routine
+@inlined
 def _substitute(work: Workspace, column: int, pivot: int, kind: Kind) -> None:
     """Shift the pivot source by those of one kind, so that they no longer load on the column."""
     array = work.array
-    for source in range(len(array)):
+    known = len(array) - work.n_values
+    for source in range(known if kind == KNOWN else 0, len(array)):
         if work.kinds[source] == kind and source != pivot and array[source, column] != 0:
             share = array[source, column] / array[pivot, column]
-            for c in range(column - column % RUN, array.shape[1], RUN):
+            for c in range(column & -RUN, array.shape[1], RUN):
                 store(array, source, c, load_run(array, source, c) - load_run(array, pivot, c) * share)
 
 
@@ -160,18 +164,19 @@ def _measure(work: Workspace, factor: Floats, flat: Ints, sizes: Floats, of_nois
             work.sizes[row, c] = max(work.sizes[row, c], size)
 
 
-@routine
-def _load(work: Workspace, factor: Floats, kinds: Ints, of_state: Floats, of_noise: Floats) -> None:
+@inlined
+def _load(work: Workspace, factor: Floats, kinds: Ints, of_state: Floats, of_noise: Floats, backward: bool) -> None:
     array, n, width = work.array, len(factor), of_state.shape[1]
     clear(array)
     for source in range(n):
         work.kinds[source] = kinds[source]
         for c in range(0, width, RUN):
-            total = load_run(of_state, 0, c) * factor[source, 0]
-            for k in range(1, n):
+            # The factor is triangular.
+            total = load_run(of_state, source, c) * factor[source, source]
+            for k in range(source + 1, n):
                 total += load_run(of_state, k, c) * factor[source, k]
             store(array, source, c, total)
-        if array.shape[1] > width:
+        if backward:
             array[source, width + source] = 1.0
     for source in range(n, len(array)):
         work.kinds[source] = FINITE if source < n + len(of_noise) else KNOWN
@@ -186,13 +191,13 @@ def _copy_row(out: Floats, row: int, array: Floats, source: int, begin: int) -> 
         store(out, row, c, load_run(array, source, begin + c))
 
 
-@routine
+@inlined
 def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y: Floats, leftover: Kind) -> bool:
     """Fill slot `new`. `spread` comes from the unused sources of kind `leftover`. Says if a flat one is lost."""
     array, flat, first = work.array, plan.kinds[old], int(old == 0)
     n, p, states, tracked = len(flat), len(y), plan.whiten.shape[2], loadings.of_state.shape[2]
     factor, whiten, backward, known = plan.factor[new], plan.whiten[new], len(plan.back) > 0, 2 * n + p
-    _load(work, plan.factor[old], flat, loadings.of_state[first], loadings.of_noise[first])
+    _load(work, plan.factor[old], flat, loadings.of_state[first], loadings.of_noise[first], backward)
     diffuse = False
     for source in range(n):
         diffuse |= flat[source] == FLAT
@@ -212,12 +217,13 @@ def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y
             array[known + column, at] = -1.0
         if careful:
             _drop_residue(work, at, n, flat, loadings.noiseless)
-        pivot = _concentrate(work, at, FLAT) if diffuse else -1
-        kind = FLAT if pivot >= 0 else FINITE
+        kind = FINITE
+        for source in range(n if diffuse else 0):
+            if work.kinds[source] == FLAT and abs(array[source, at]) >= NEGLIGIBLE:
+                kind = FLAT
+        pivot = _concentrate(work, at, kind)
         if kind == FLAT:
             _substitute(work, at, pivot, FINITE)
-        else:
-            pivot = _concentrate(work, at, FINITE)
         if is_value:
             plan.roles[new, column] = SPENT if kind == FLAT else SEEN if pivot >= 0 else IMPLIED
             if kind == FINITE:
@@ -231,9 +237,11 @@ def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y
             state = column - p
             plan.kinds[new, state] = kind
             for j in range(state, n if pivot >= 0 else 0):
-                factor[state, j] = array[pivot, states + j]
-            for j in range(factor.shape[1] if backward else 0):
-                plan.back[new, state, j] = array[pivot, tracked + j] if pivot >= 0 else 0.0
+                put(factor, state, j, 0, get(array, pivot, states + j, 0))
+            if backward and pivot >= 0:
+                _copy_row(plan.back[new], state, array, pivot, tracked)
+            elif backward:
+                _copy_row(plan.back[new], state, work.sizes, 2, 0)
         if pivot >= 0:
             work.kinds[pivot] = USED
     plan.constant[new] = constant
@@ -241,20 +249,26 @@ def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y
         _copy_row(plan.gain[new], j, array, known + j, states)
         if backward:
             _copy_row(plan.lift[new], j, array, known + j, tracked)
-    lost = False
-    if backward:
-        spread = plan.spread[new]
-        clear(spread)
-        for source in range(known):
-            lost |= work.kinds[source] == FLAT
-            for i in range(n if work.kinds[source] == leftover else 0):
-                for c in range(0, spread.shape[1], RUN):
-                    term = load_run(array, source, tracked + c) * array[source, tracked + i]
-                    store(spread, i, c, load_run(spread, i, c) + term)
+    return backward and _spread(work, plan.spread[new], tracked, leftover)
+
+
+@inlined
+def _spread(work: Workspace, spread: Floats, tracked: int, leftover: Kind) -> bool:
+    array, count, lost = work.array, 0, False
+    for source in range(len(array)):
+        lost |= work.kinds[source] == FLAT
+        work.chosen[count] = source
+        count += work.kinds[source] == leftover
+    for i in range(len(spread)):
+        for c in range(0, spread.shape[1], RUN):
+            total = load_run(work.sizes, 2, 0)
+            for k in range(count):
+                total += load_run(array, work.chosen[k], tracked + c) * get(array, work.chosen[k], tracked + i, 0)
+            store(spread, i, c, total)
     return lost
 
 
-@routine
+@inlined
 def _same_factor(plan: Plan, one: int, other: int) -> bool:
     n = plan.kinds.shape[1]
     for state in range(n):

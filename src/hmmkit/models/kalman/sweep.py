@@ -78,7 +78,7 @@ class Sweep:
                 passes.forward(system, self.plan, block, logliks[span], self.scratch)
                 yield span, block
             if done < len(rows.y):
-                self._make_room()
+                self._make_room(size / (begin + done))
             begin += done
 
     def run(self, observed: Observed) -> Floats:
@@ -92,10 +92,11 @@ class Sweep:
         y, first, *rest = self.rows
         return passes.Rows(y[begin:end], first[begin : end + 1], *(array[begin:end] for array in rest))
 
-    def _make_room(self) -> None:
+    def _make_room(self, pace: float) -> None:
+        """`pace` is the number of rows over the number done."""
         used = self.cursor[N_SLOTS]
         if self.backward:
-            larger = empty_plan(min(8 * used, self.most_slots), self.n, self.p, True)
+            larger = empty_plan(min(int(used * max(2, min(1.1 * pace, 64))), self.most_slots), self.n, self.p, True)
             for new, old in zip(larger, self.plan, strict=True):
                 new[:used] = old
             self.plan = larger
