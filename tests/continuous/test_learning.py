@@ -110,3 +110,19 @@ def test_the_regimes_of_a_target_are_learnt():
     found = calm.transition_cov[1, 1], turning.transition_cov[1, 1], calm.observation_cov.item()
     assert found == pytest.approx((0.01, 4, 1), rel=0.5)
     assert fit.n_params == 6
+
+
+def test_cautions():
+    level, y = hk.LinearGaussian(hk.fixed(1), 1, hk.fixed(1), 1), np.random.default_rng(0).normal(size=30)
+    assert not list(level.cautions(y))
+    with pytest.warns(hk.FitWarning, match="shrunk to nothing"):
+        hk.fit(np.ones(20), level)
+    with pytest.warns(hk.FitWarning, match="no set scale"):
+        hk.fit(y.cumsum(), hk.LinearGaussian(1, 1, 1, 1))
+
+
+def test_a_prior_on_a_covariance():
+    y = np.random.default_rng(0).normal(size=20)
+    noise = hk.prior(1, inverse_wishart=(5, [[3.0]]))
+    fit = hk.fit(y, hk.LinearGaussian(0, 0, hk.fixed(1), noise, start_cov=0))
+    assert fit.model.observation_cov.item() == pytest.approx((y @ y + 3) / (20 + 5 + 2), rel=1e-4)

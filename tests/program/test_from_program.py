@@ -69,6 +69,8 @@ def test_columns():
     ("changes", "message"),
     [
         ({"start": lambda: 0, "step": lambda n: n + 1, "max_states": 1000}, "more than max_states=1,000"),
+        ({"step": lambda w: w + w}, "state of more than 2,000"),
+        ({"start": lambda: (), "step": lambda past: (*past, 1)}, "state of more than 2,000"),
         ({"step": lambda w: [w]}, r"step\('rainy'\) returned \['rainy'\], which is not hashable"),
         ({"step": lambda w: hk.condition(w == "rainy") or step(w)}, r"step\('sunny'\) has no possible outcome"),
         ({"step": lambda w: np.random.default_rng().choice(["rainy", "sunny"])}, "not repeatable"),

@@ -18,6 +18,8 @@ from hmmkit.program.watch import MAX_CHOICES, MAX_DEPTH, MAX_SECONDS, MAX_STATES
 # Transitions are sparse beyond this many states, if at most this share of the moves is possible.
 DENSE_STATES = 128
 SPARSE_SHARE = 0.25
+# States that grow without end would fill the memory long before they were too many.
+MAX_STATE_SIZE = 2_000
 
 
 def from_program(
@@ -60,7 +62,7 @@ def from_program(
                 for reached, probability in _law(steps, state, *extra).items():
                     target = number.setdefault(reached, len(states))
                     if target == len(states):
-                        states.append(reached)
+                        states.append(_bounded(reached))
                     sources.append(source)
                     targets.append(target)
                     probabilities.append(probability)
@@ -81,6 +83,23 @@ def from_program(
         return HMM(Controlled(dict(zip(names, matrices, strict=True)), by=by, start=law, states=states), emission)
 
     return searched(work, max_choices, max_depth, max_states, max_seconds)
+
+
+def _bounded(state: Hashable) -> Hashable:
+    size, waiting = 0, [state]
+    while waiting and size <= MAX_STATE_SIZE:
+        item = waiting.pop()
+        if isinstance(item, tuple | frozenset):
+            size += len(item)
+            waiting += item
+        elif isinstance(item, str | bytes | int):
+            size += item.bit_length() // 8 if isinstance(item, int) else len(item)
+    if size > MAX_STATE_SIZE:
+        raise ModelError(
+            f"the program reaches a state of more than {MAX_STATE_SIZE:,} items, characters or bytes; put a bound on "
+            "any history in the state, as in history[-3:]"
+        )
+    return state
 
 
 def _law(outcomes_of: Enumerator, *arguments: Any) -> dict[Hashable, float]:

@@ -1,6 +1,6 @@
 """The linear Gaussian state-space model."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -14,10 +14,12 @@ from hmmkit.core.sequences import Sequences
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import Moments, checked_size
 from hmmkit.models.kalman import queries, shapes
+from hmmkit.models.kalman.cautions import cautions
 from hmmkit.models.kalman.drawing import draw_paths
 from hmmkit.models.kalman.equations import EQUATIONS
 from hmmkit.models.kalman.expectation import LinearReading
 from hmmkit.models.kalman.noise import Noise, Noises
+from hmmkit.models.kalman.small import lower_factor
 from hmmkit.models.kalman.starts import data_scales, guessed
 from hmmkit.models.kalman.sweep import Sweep, mark_unknown
 from hmmkit.models.simulation import Simulation
@@ -94,6 +96,10 @@ class LinearGaussian(Part):
         if self.proportional is None:
             singular = (name for name in shapes.COVARIANCES if shapes.has_singular_block(fields[name]))
             fields["proportional"] = tuple(singular)
+        for name in shapes.COVARIANCES:
+            singular = np.ndim(fields[name]) == 2 and not lower_factor(fields[name]).diagonal().all()
+            if singular and self.constraint(name).prior:
+                raise ModelError(f"{name} is singular, so it cannot have a prior")
         for name in self.proportional:
             if name not in shapes.COVARIANCES or fields[name] is None or np.isnan(fields[name]).any():
                 raise ModelError(f"proportional must name covariances that are given in full, not {name!r}")
@@ -101,7 +107,7 @@ class LinearGaussian(Part):
     def domain(self, name: str) -> Domain:
         if name in shapes.COVARIANCES and np.ndim(getattr(self, name)) < 2:
             return super().domain("transition")  # a template's shorthand, until the data gives its size
-        return Noises(True) if name in (self.proportional or ()) else super().domain(name)
+        return Noises(proportional=True) if name in (self.proportional or ()) else super().domain(name)
 
     def __repr__(self) -> str:
         hidden = [
@@ -221,6 +227,16 @@ class LinearGaussian(Part):
         template, scales = self.sized(reading), data_scales(reading.observed)
         count = 8 if {"transition", "observation"} & set(template.open_parameters()) else 2 + min(self.n_states, 2)
         return [guessed(template, scales, rng, plain=number == 0) for number in range(count)]
+
+    def _repr_html_(self) -> str:
+        from hmmkit.models.display import model_html
+
+        return model_html(self)
+
+    def cautions(self, data: Any) -> Iterator[str]:
+        """The warnings for a fit that ends at this model."""
+        reading = self.prepare(data)
+        return cautions(self, reading, Sweep(self, reading.data.n_rows).run(reading.observed))
 
     def expected(self, stats: Statistics) -> float:
         return sum(equation.expected(self, sums) for equation, sums in zip(EQUATIONS, stats, strict=True))

@@ -7,7 +7,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, log, ratio
 from hmmkit.core.constraints import Constraint
-from hmmkit.core.domains import Coordinates, Domain, StateName
+from hmmkit.core.domains import Coordinates, Covariances, StateName
 from hmmkit.core.errors import ModelError
 from hmmkit.models.kalman.small import lower_factor
 
@@ -43,7 +43,7 @@ def whitening(cov: Floats) -> tuple[Floats, float, Bools]:
 
 
 @dataclass(frozen=True)
-class Noises(Domain):
+class Noises(Covariances):
     """Positive semi-definite matrices. If `proportional`, a fit changes only the size of each block."""
 
     proportional: bool = False

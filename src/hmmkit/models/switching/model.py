@@ -1,6 +1,6 @@
 """The switching linear dynamical system."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
 from typing import Any, Self
@@ -19,6 +19,7 @@ from hmmkit.engine.walk import random_walk
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import RegimeMoments, StateForecast, checked_size, future_inputs
 from hmmkit.models.hmm import checked_count
+from hmmkit.models.kalman.cautions import cautions
 from hmmkit.models.kalman.drawing import draw_paths, normal_draws
 from hmmkit.models.kalman.equations import EQUATIONS
 from hmmkit.models.kalman.model import LinearGaussian, require_complete
@@ -216,6 +217,16 @@ class SwitchingLinear(Part):
             systems = tuple(guessed(s, scales, rng, number < 2, f) for s, f in zip(templates, sizes, strict=True))
             found.append(self.with_values(chain=chain, systems=systems, columns=reading.names))
         return found
+
+    def _repr_html_(self) -> str:
+        from hmmkit.models.display import model_html
+
+        return model_html(self)
+
+    def cautions(self, data: Any) -> Iterator[str]:
+        """The warnings for a fit that ends at this model."""
+        reading = self.prepare(data)
+        return cautions(self.systems[0], reading, Sweep(self, reading.observed, False).logliks)
 
     def expected(self, stats: Statistics) -> float:
         pairs = zip(self.systems, stats["systems"], strict=True)
