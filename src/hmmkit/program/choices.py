@@ -86,7 +86,7 @@ def _check_width(replay: Replay, count: int) -> None:
         raise ModelError(f"{replay.name()} draws from {count:,} options, which passes max_choices={cap:,}")
 
 
-def _as_lists(options: Any, weights: Any) -> tuple[Sequence[Any], Any]:
+def _as_lists(options: Any, weights: Any) -> tuple[Any, Any]:
     if isinstance(options, Integral):
         return range(int(options)), weights
     if isinstance(options, Mapping):
@@ -116,7 +116,7 @@ def _checked_weights(weights: Any, count: int) -> list[Any]:
     if len(weights) != count:
         raise ModelError(f"draw_from() has {count} options but {len(weights)} weights")
     for position, weight in enumerate(weights):
-        if not (isinstance(weight, float | int | Real | np.bool_) and 0 <= weight < math.inf):
+        if not (isinstance(weight, float | int | Real | np.bool_) and 0 <= float(weight) < math.inf):
             raise ModelError(f"draw_from() weights[{position}] is {weight!r:.80}; it must be finite and not negative")
     if not any(weights):
         raise ModelError("draw_from() has no possible outcome: every weight is zero")

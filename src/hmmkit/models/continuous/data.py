@@ -86,7 +86,7 @@ class Reading:
         if data.names is not None:
             return data.with_values(dict(zip(self.columns.keys or (), values.T, strict=True)))
         whole = Columns(data).numbers().copy()
-        whole[:, self.columns.keys or slice(None)] = values
+        whole[:, np.array(self.columns.keys or range(whole.shape[1]))] = values
         return data.with_values(whole)
 
     def row_weights(self) -> Floats:

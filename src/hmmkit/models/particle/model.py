@@ -174,7 +174,8 @@ class ParticleModel(Part):
         rows, generator = Rows(data, self.columns, self.inputs), np.random.default_rng(rng)
         coming = future_inputs(rows.data, future, self.inputs, checked_size("steps", steps, 64 * len(rows.data)))
         ends = zip(self._runs(rows, particles, generator), np.diff(rows.data.offsets).tolist(), coming, strict=True)
-        return rows.data.one_or_each([self._forecast(deque(run, 1)[0], *rest, generator) for run, *rest in ends])
+        found = [self._forecast(deque(run, 1)[0], length, inputs, generator) for run, length, inputs in ends]
+        return rows.data.one_or_each(found)
 
     def _forecast(self, last: Cloud, t: int, inputs: Floats, generator: np.random.Generator) -> StateForecast:
         shares = last.weights.relative / last.weights.total

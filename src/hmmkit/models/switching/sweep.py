@@ -86,11 +86,17 @@ class Sweep:
     def smoothed(self) -> RegimeMoments:
         k, n, (regimes, means, covs) = self.k, self.n, self.by_history()
         work = smoothing.Scratch(
-            np.zeros((k, k)),
-            *(zeros(*shape) for shape in ((k, k, 1, n), (k, k, n, n), (2 * n, 1, n), (2 * n, n, n), (k, 2 * n, 1, n))),
-            np.zeros((2 * n, k)),
-            np.zeros(2 * n),
-            *(zeros(*shape) for shape in ((k, n, n), (4, n, n), (1, n))),
+            shares=np.zeros((k, k)),
+            pair_means=zeros(k, k, 1, n),
+            pair_covs=zeros(k, k, n, n),
+            points=zeros(2 * n, 1, n),
+            no_covs=zeros(2 * n, n, n),
+            moved=zeros(k, 2 * n, 1, n),
+            by_point=np.zeros((2 * n, k)),
+            weights=np.zeros(2 * n),
+            gains=zeros(k, n, n),
+            square=zeros(4, n, n),
+            row=zeros(1, n),
         )
         for block in self._blocks(backwards=True):
             smoothing.backward(self.bank, block, self.track, work, regimes)
@@ -98,7 +104,8 @@ class Sweep:
 
     def best_path(self) -> Ints:
         """Follow the predecessors that a `best` filter kept."""
-        ends, path = self.observed.first[1:].tolist(), []
+        ends = self.observed.first[1:].tolist()
+        path: list[int] = []
         leaders, before = self.track.logs.argmax(1).tolist(), self.track.shares.argmax(2).tolist()
         for t in reversed(range(len(ends))):
             path.append(leaders[t] if ends[t] else before[t + 1][path[-1]])
@@ -115,12 +122,10 @@ class Sweep:
             scores.backward(self.bank, block, self.track, self.pair, adjoint, found, work)
         starts = by_latest(found.transition_cov[k:], self.size, 0)
         moves = np.vstack([by_latest(found.moves[:-1], self.size, 0), found.moves[-1]])
-        return scores.Scores(
-            *(by_latest(values, self.size, 1) for values in (*found[:3], moves)),
-            by_latest(found.transition[:k], self.size, 0),
-            np.concatenate([by_latest(found.transition_cov[:k], self.size, 0), starts]),
-            *(by_latest(values, self.size, 0) for values in found[-2:]),
-        )
+        noise = np.concatenate([by_latest(found.transition_cov[:k], self.size, 0), starts])
+        summed_up = [by_latest(values, self.size, 1) for values in (*found[:3], moves)]
+        summed_up += [by_latest(found.transition[:k], self.size, 0), noise]
+        return scores.Scores._make(summed_up + [by_latest(values, self.size, 0) for values in found[-2:]])
 
 
 class SwitchingReading(Reading):
