@@ -156,7 +156,7 @@ def test_inputs_and_forecasts():
     y[7:] = np.nan
     loglik, mean, cov = posterior([model] * 10, y, table[["u"]].to_numpy())
     assert model.loglik(table[:7]) == pytest.approx(loglik)
-    ahead = model.forecast(table[:7], 3, future=table[7:])
+    ahead = pickle.loads(pickle.dumps(model.forecast(table[:7], 3, future=table[7:])))
     assert_allclose(ahead.states.mean, mean[7:])
     assert_allclose(ahead.states.cov, np.einsum("titj->tij", cov)[7:])
     draws = ahead.sample(40_000, rng=0)

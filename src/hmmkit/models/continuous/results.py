@@ -104,7 +104,7 @@ class StateForecast:
     def __init__(
         self,
         states: Any,
-        rows: Callable[[], Any] | None,
+        rows: Moments | None,
         draw: Callable[[int, np.random.Generator], tuple[Any, Floats]],
         normal: bool = False,
     ) -> None:
@@ -119,7 +119,7 @@ class StateForecast:
     @cached_property
     def _moments(self) -> Moments:
         if self._rows is not None:
-            return self._rows()
+            return self._rows
         mean = self._paths.mean(0)
         return Moments(mean, np.einsum("dti,dtj->tij", self._paths - mean, self._paths - mean) / len(self._paths))
 

@@ -1,5 +1,6 @@
 """What is worked out from a sweep: filtered laws, forecasts and the live filter."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -45,12 +46,15 @@ def forecast_from(model: Any, mean: Floats, cov: Floats, inputs: Floats, place: 
     )
     begun = blank._replace(first=blank.first | (np.arange(len(blank.first)) == 0))
     states = filtered(Sweep(ahead, len(inputs)), begun)[1]
+    draw = partial(_futures, model, mean, cov, blank)
+    return StateForecast(states, row_moments(model, *states, inputs), draw, normal=True)
 
-    def draw(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        before = mean + normal_draws(cov, (count,), rng)
-        return draw_paths([model], np.zeros((count, len(inputs)), int), inputs, blank.first, before, rng)
 
-    return StateForecast(states, lambda: row_moments(model, *states, inputs), draw, normal=True)
+def _futures(
+    model: Any, mean: Floats, cov: Floats, blank: Observed, count: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    before = mean + normal_draws(cov, (count,), rng)
+    return draw_paths([model], np.zeros((count, len(blank.y)), int), blank.inputs, blank.first, before, rng)
 
 
 def forecasts(model: Any, reading: Reading, steps: int, future: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -181,8 +181,10 @@ class ParticleModel(Part):
         shares = last.weights.relative / last.weights.total
         ahead = self._walk(last.particles.copy(), len(shares), t, inputs, generator)
         found = [(*_moments(cloud, shares, None), last.weights.effective_size) for cloud in ahead]
+        states = ParticleMoments(*map(np.array, zip(*found, strict=True)))
+        return StateForecast(states, None, partial(self._futures, last.particles, shares, t, inputs))
 
-        def draw(count: int, rng: np.random.Generator) -> tuple[Any, Any]:
-            return self._draw(last.particles[rng.choice(len(shares), count, p=shares)], count, t, inputs, rng)
-
-        return StateForecast(ParticleMoments(*map(np.array, zip(*found, strict=True))), None, draw)
+    def _futures(
+        self, cloud: Any, shares: Floats, t: int, inputs: Floats, count: int, rng: np.random.Generator
+    ) -> tuple[Any, Any]:
+        return self._draw(cloud[rng.choice(len(shares), count, p=shares)], count, t, inputs, rng)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -172,17 +172,19 @@ class SwitchingLinear(Part):
         shares, means, covs = sweep.by_history()
         each = [row_moments(system, means[:, j], covs[:, j], inputs) for j, system in enumerate(sweep.systems)]
         rows = mixed(shares, *(np.stack(values, 1) for values in zip(*each, strict=True)))
-        graph = Graph(np.exp(last[0]) / np.exp(last[0]).sum(), history_moves(self)[:-1])
+        return StateForecast(sweep.overall(shares, means, covs), rows, partial(self._futures, last, blank))
 
-        def draw(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-            which = random_walk(graph, np.arange(count + 1) * (len(inputs) + 1), rng).reshape(count, -1)
-            before = last[1][which[:, 0], 0, : sweep.n]
-            for j in range(sweep.k):
-                paths = np.flatnonzero(which[:, 0] == j)
-                before[paths] += normal_draws(last[2][j, :, : sweep.n], paths.shape, rng)
-            return draw_paths(self.systems, which[:, 1:] % sweep.size, inputs, blank.first, before, rng)
-
-        return StateForecast(sweep.overall(shares, means, covs), lambda: rows, draw)
+    def _futures(
+        self, last: list[Floats], blank: forms.Observed, count: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        (logs, means, covs, _), n = last, self.systems[0].n_states
+        graph = Graph(np.exp(logs) / np.exp(logs).sum(), history_moves(self)[:-1])
+        which = random_walk(graph, np.arange(count + 1) * len(blank.first), rng).reshape(count, -1)
+        before = means[which[:, 0], 0, :n]
+        for history, cov in enumerate(covs):
+            paths = np.flatnonzero(which[:, 0] == history)
+            before[paths] += normal_draws(cov[:, :n], paths.shape, rng)
+        return draw_paths(self.systems, which[:, 1:] % len(self.systems), blank.inputs, blank.first, before, rng)
 
     def simulate(self, length: Any, *, rng: Seed = None) -> SwitchingSimulation:
         """`states`, `observations` and `regimes`. Give a table of inputs in place of a length."""
