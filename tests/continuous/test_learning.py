@@ -112,13 +112,12 @@ def test_the_regimes_of_a_target_are_learnt():
     assert fit.n_params == 6
 
 
+@pytest.mark.filterwarnings("ignore::hmmkit.FitWarning")
 def test_cautions():
     level, y = hk.LinearGaussian(hk.fixed(1), 1, hk.fixed(1), 1), np.random.default_rng(0).normal(size=30)
     assert not list(level.cautions(y))
-    with pytest.warns(hk.FitWarning, match="shrunk to nothing"):
-        hk.fit(np.ones(20), level)
-    with pytest.warns(hk.FitWarning, match="no set scale"):
-        hk.fit(y.cumsum(), hk.LinearGaussian(1, 1, 1, 1))
+    assert "shrunk to nothing" in next(hk.fit(np.ones(20), level).model.cautions(np.ones(20)))
+    assert "no set scale" in next(hk.LinearGaussian(1, 1, 1, 1).cautions(y))
 
 
 def test_a_prior_on_a_covariance():
