@@ -67,7 +67,8 @@ class Regression(ReadsColumns):
         for name in self._regressed:
             if sum(p.formula.has_intercept for p in self.predictors if p.parameter == name) > 1:
                 raise ModelError(f"{name} has two intercepts; begin all but one of its formulas with '~ 0 +'")
-        if len(sizes := {self.family.n_states, *(p.n_states for p in self.predictors)} - {None}) > 1 + (1 in sizes):
+        sizes = {size for size in (self.family.n_states, *(p.n_states for p in self.predictors)) if size}
+        if len(sizes - {1}) > 1:
             raise ModelError(f"the family and the predictors differ in their number of states: {sorted(sizes)}")
         if len(named := {self.response, *(p.formula.response for p in self.predictors)} - {None}) > 1:
             raise ModelError(f"the regression is given more than one response: {sorted(named, key=str)}")

@@ -234,7 +234,7 @@ class Line:
         varies = on_a_point(weight, mean, spread, np.zeros_like(mean))
         found = (varies & (variance < 100 * floor)).any(1)
         if len(floor) > 1:
-            found |= on_a_plane(weight, 0 * mean, self.cov, floor[None].repeat(len(mean), 0))
+            found |= on_a_plane(weight, self.cov)
         return found & (ties.cov >= 0)
 
 
