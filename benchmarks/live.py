@@ -114,7 +114,8 @@ def coverage():
     }
     found = []
     for name, (model, count) in models.items():
-        series = np.array(model.simulate(list(np.zeros((count, 50))), rng=0).observations)
+        rng = np.random.default_rng(0)
+        series = np.array([model.simulate(50, rng=rng).observations for _ in range(count)])
         table = model.forecast(list(series[:, :30]), 20).table([0.05, 0.95])
         low, high = (table[end].to_numpy().reshape(count, 20) for end in ("5%", "95%"))
         covered = ((low <= series[:, 30:]) & (series[:, 30:] <= high)).mean(0)[[0, 4, 19]]

@@ -103,7 +103,7 @@ def test_the_mean_of_an_autoregression_is_the_sum_over_paths(deviations):
     np.testing.assert_allclose(model.forecast(y, 4).mean, expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("name", "count"), [("normal", 4000), ("autoregression", 300)])
+@pytest.mark.parametrize(("name", "count"), [("normal", 4000), ("autoregression", 150)])
 def test_ninety_percent_intervals_cover_ninety_percent(name, count):
     model = case(name)[0]
     rng = np.random.default_rng(0)

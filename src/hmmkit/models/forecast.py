@@ -188,6 +188,8 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     the data's regular ones.
     """
     rows = model.prepare(data).data
+    if rows.device != "cpu" and rows.names is None:
+        rows = rows.with_values(rows.sorted(rows.form.values))  # a forecast is small work, done on the host
     steps, ids = _checked_steps(model, steps, len(rows)), rows.ids or list(range(len(rows)))
     time = time_column(model, rows.time)
     coming = future_cells(model, future, ids if len(ids) > 1 or rows.ids else [None], rows.by, time, steps)

@@ -43,10 +43,12 @@ def index_dates(data: Sequences) -> Any:
     """The rising dates in the index of a pandas table or series of one sequence, or None. They only label results."""
     if data.times is not None or len(data) > 1 or data.order is not None or type(data.form) is ArrayForm:
         return None
-    index = getattr(data.form.wrap(np.zeros(data.n_rows, bool), ["row"], data.offsets), "index", None)
+    if data.device != "cpu":
+        return None
+    index: Any = getattr(data.form.wrap(np.zeros(data.n_rows, bool), ["row"], data.offsets), "index", None)
     if getattr(getattr(index, "dtype", None), "kind", "") != "M":
         return None
-    dates = np.asarray(index.values)  # type: ignore[union-attr]
+    dates = np.asarray(index.values)
     return dates if (dates[1:] > dates[:-1]).all() else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import factorise
+from hmmkit.core.forms import ArrayForm, factorise
 from hmmkit.core.lagged import Lagged
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.subsets import Subset
@@ -32,9 +32,9 @@ class InOrder(Subset):
         self.ids = whole.ids and whole.ids[first : first + len(self)]
         if not first and (dates := index_dates(whole)) is not None:
             self.times = dates[self.rows]
-        # Results are not to be cut into a list, even if the data came as one.
-        self.form = copy(whole.form)
-        self.form.lengths = None
+        # Results are not to be cut into a list, even if the data came as one, nor left on a GPU.
+        self.form = ArrayForm(whole.form.values) if whole.names is None else copy(whole.form)
+        self.form.lengths, self.device = None, "cpu"
 
     def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
         return values

@@ -91,17 +91,24 @@ def diagram(model: Any, data: Any = None, *, action: Any = None, ax: Axes | None
     nodes = [Circle(place, radius, facecolor=colour, zorder=3) for place, colour in zip(places, colours, strict=True)]
     for k, node in enumerate(nodes):
         ax.add_patch(node)
+        x, y = places[k]
         if few:
             text = label(names[k], 16)
             font = min(11, (230 if size <= 3 else 300) * radius / max(len(text), 1))
-            ax.text(*places[k], text, ha="center", va="center", color=ink_on(colours[k]), fontsize=font, zorder=4)
+            ax.text(x, y, text, ha="center", va="center", color=ink_on(colours[k]), fontsize=font, zorder=4)
             if matrix[k, k] > 0:
                 _loop(ax, node, angles[k], matrix[k, k])
         else:
-            text, left = label(names[k], 16) + f" ({short(matrix[k, k])})" * bool(matrix[k, k]), places[k, 0] < 0
+            text, left = label(names[k], 16) + f" ({short(matrix[k, k])})" * bool(matrix[k, k]), x < 0
             style: Any = {"rotation": np.degrees(angles[k]) + 180 * left, "ha": "right" if left else "left"}
             ax.text(
-                *places[k] * (1.04 + radius), text, va="center", rotation_mode="anchor", fontsize="x-small", **style
+                x * (1.04 + radius),
+                y * (1.04 + radius),
+                text,
+                va="center",
+                rotation_mode="anchor",
+                fontsize="x-small",
+                **style,
             )
     # A fit leaves specks such as 1e-20 where it finds no move.
     leaving = matrix * (1 - np.eye(size)) * (matrix > 1e-9 * matrix.max())
@@ -152,6 +159,6 @@ def _loop(ax: Axes, node: Circle, angle: float, weight: float) -> None:
     _number(ax, at(0, 1.65 * node.radius + 0.17), weight)
 
 
-def _number(ax: Any, place: Floats, value: float) -> None:
+def _number(ax: Axes, place: Floats, value: float) -> None:
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    ax.text(*place, short(value), ha="center", va="center", fontsize="small", bbox=box, zorder=4)
+    ax.text(place[0], place[1], short(value), ha="center", va="center", fontsize="small", bbox=box, zorder=4)
