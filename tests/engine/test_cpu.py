@@ -8,7 +8,7 @@ from trellises import assert_matches_reference, random_trellis
 
 from hmmkit.core.terms import Table
 from hmmkit.engine import cpu, reference
-from hmmkit.engine.cpu import cutting, sweep, tasks
+from hmmkit.engine.cpu import cutting, short, sweep, tasks
 
 GRAPHS = ["dense", "sticky", "periodic", "left-right", "zeros", "edges", "mapped", "varying"]
 TERMS = ["table", "gaussian", "quadratic", "linear", "computed"]
@@ -19,6 +19,12 @@ LENGTHS = {
     "long": [6001],
     "mixed": [4000, 1, 17, 2500],
 }
+
+
+@pytest.fixture(autouse=True)
+def small_problems_take_the_paths_of_large_ones(monkeypatch):
+    monkeypatch.setattr(cutting, "LEAST_WORK", 0)
+    monkeypatch.setattr(short, "MOST_WORK", 10_000)
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
@@ -37,6 +43,12 @@ def test_every_graph_and_layout(graph, lengths):
 )
 def test_random_problems(seed, graph, terms, size, lengths):
     assert_matches_reference(cpu, random_trellis(seed, graph, terms, size, lengths))
+
+
+@pytest.mark.parametrize(("graph", "term", "size"), [("dense", "gaussian", 3), ("left-right", "table", 2)])
+def test_kernels_unrolled_for_few_states(graph, term, size, monkeypatch):
+    monkeypatch.setattr(tasks, "MANY_ROWS", 0)
+    assert_matches_reference(cpu, random_trellis(1, graph, [term], size, [4000, *range(1, 40)]))
 
 
 def test_more_states_than_one_cache_block():

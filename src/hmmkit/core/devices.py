@@ -86,7 +86,7 @@ class ResidentForm(ArrayForm):
         self.rows, self.restore, self.lengths, self.n_rows = Resident(on_card), restore, lengths, len(on_card)
 
     @property
-    def values(self) -> Any:  # type: ignore[override]
+    def values(self) -> Any:
         return self.rows.on_host
 
     @property

@@ -84,7 +84,8 @@ class Sharded(Sequences):
         latest: dict[Hashable, tuple[int, Any]] = {}
         # For each shard, the id of each sequence that goes on, and the shard where it does.
         onward: list[dict[Hashable, int]] = [{} for _ in contents]
-        self.numbers, self.earlier = [], []
+        self.numbers: list[Any] = []
+        self.earlier: list[dict[Hashable, int]] = []
         for position, held in enumerate(contents.values()):
             self.numbers.append(np.array([number.setdefault(id_, len(number)) for id_ in held.ids]))
             self.earlier.append({})

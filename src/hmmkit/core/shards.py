@@ -78,8 +78,10 @@ class Shard:
         if table.is_empty():
             return None
         data = self._sequences_of(table, 0)
-        ends = (None, None) if data.times is None else (data.times[data.offsets[:-1]], data.times[data.offsets[1:] - 1])
-        return Contents(data.ids or [None], np.diff(data.offsets), *ends, data.step)
+        first, last = (
+            (None, None) if data.times is None else (data.times[data.offsets[:-1]], data.times[data.offsets[1:] - 1])
+        )
+        return Contents(data.ids or [None], np.diff(data.offsets), first, last, data.step)
 
     def tails(self, ids: frozenset[Hashable]) -> dict[Hashable, pl.DataFrame]:
         data = self.sequences()
@@ -118,4 +120,4 @@ class Shard:
 
 
 def _rows(data: Sequences, rows: Ints) -> pl.DataFrame:
-    return data.table[rows if data.order is None else data.order[rows]]  # type: ignore[no-any-return]
+    return data.table[rows if data.order is None else data.order[rows]]

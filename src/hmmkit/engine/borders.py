@@ -155,7 +155,7 @@ class BorderEngine:
         for part, ends in self._parts(trellis, True):
             own, start, moves, sums = cpu.expect(part)
             if ends.after is not None and own[0] > -np.inf:
-                own = own - combined(ends.last + ends.after, 0)  # type: ignore[operator]
+                own = own - combined(ends.last + ends.after, 0)
             if ends.before is not None:
                 # Its first state is not a start: it is shared out among the moves across the border.
                 row = int(part.offsets[0])

@@ -99,7 +99,7 @@ def decode(
     draft.mkdir()
     try:
         write = partial(_written, str(draft), partial(_labelled, model, probabilities))
-        parts = list(data.store.gather(model.prepare(data).by_row(model, queries, write)))  # type: ignore[attr-defined]
+        parts = list(data.store.gather(model.prepare(data).by_row(model, queries, write)))
         if single:
             with replacing(target) as file:
                 pl.concat(map(_scanned, parts), how="vertical_relaxed", parallel=False).sink_parquet(file)

@@ -59,7 +59,7 @@ def _packed(shard: Shard, model: "HMM", key: tuple[str, list[str] | None]) -> Sh
     if (prepared := shard.packed.get(key[0])) is None:
         prepared = ShardPrepared(shard, model, key[1])
         shard.packed = {key[0]: prepared}
-    return prepared  # type: ignore[no-any-return]
+    return prepared
 
 
 def _passages(shard: Shard, model: "HMM", key: Any, best: bool) -> dict[Hashable, Passage]:
@@ -168,7 +168,7 @@ class ShardedPrepared:
 
     def _pass(self, model: "HMM", backward: bool, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         crossings, store = Crossings(self.data, model, self.key, False), self.data.store
-        return store.gather(  # type: ignore[no-any-return]
+        return store.gather(
             store.submit(index, function, model, self.key, crossings.borders(index, backward), *arguments)
             for index in range(len(self.data.sizes))
         )
@@ -184,10 +184,10 @@ class ShardedPrepared:
     def expect(self, model: "HMM", seed: int | None = None) -> tuple[float, Statistics]:
         if seed is not None:
             raise DataError(NEEDS_MEMORY)
-        return reduce(add_statistics, self._pass(model, True, _expect))  # type: ignore[no-any-return]
+        return reduce(add_statistics, self._pass(model, True, _expect))
 
     def evidence_rows(self, model: "HMM") -> float:
-        return sum(self.data.each(_evidence_rows, model, self.key))  # type: ignore[no-any-return]
+        return sum(self.data.each(_evidence_rows, model, self.key))
 
     def by_row(self, model: "HMM", queries: tuple[str, ...], then: Callable[..., Any]) -> Iterator[Any]:
         """A promise for each shard of then(shard, tables), with a table for each of the model's queries."""

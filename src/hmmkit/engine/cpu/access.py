@@ -103,7 +103,7 @@ def columns(typing: Any, tile: Any, otherwise: Any) -> Any:
 
 @inlined
 def size_of(tile: Tile) -> int:
-    return columns(tile, tile.shape[1])  # type: ignore[no-any-return]
+    return columns(tile, tile.shape[1])
 
 
 def _lane_address(context: Any, builder: Any, tile: Any, values: Any) -> Any:

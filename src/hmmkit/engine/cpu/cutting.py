@@ -17,8 +17,8 @@ from hmmkit.engine.cpu.tasks import NOTHING, Frame, Likelihood
 from hmmkit.engine.cpu.workspace import borrowed
 from hmmkit.engine.seams import forward_messages_agree
 
-# Shorter sequences are never cut: finding the overlap would take longer than running them.
-SHORTEST_CUT = 1500
+# With fewer rows in a sequence, or less work in all, finding the overlap would take longer than running in order.
+SHORTEST_CUT, LEAST_WORK = 1500, 500_000
 FIRST_TRIAL = 80
 PASSES_PER_TRIAL = 12
 
@@ -52,7 +52,7 @@ def cut(task: Likelihood) -> Cutting:
     room = shape.steps(TILE_LIMIT, LANES)
     key = offsets.astype(np.int64, copy=False).tobytes()
     fills_lanes = total >= 1.5 * LANES * longest and longest <= min(room, 4 * shape.steps(TILE_BYTES, LANES))
-    if longest >= SHORTEST_CUT and not fills_lanes:
+    if longest >= SHORTEST_CUT and total * shape.work >= LEAST_WORK and not fills_lanes:
         overlap = _usual_overlap(task, min(longest // (3 * LANE_COST), room // 3))
         if overlap is not None:
             body = min(max(shape.steps(TILE_BYTES, LANES), 16 * overlap), room - 2 * overlap)

@@ -48,7 +48,7 @@ def laid_out(graph: Graph, lanes: int, backward: bool = False, logs: bool = Fals
     key = ("moves", lanes, backward, logs)
     if key not in graph.layouts:
         graph.layouts[key] = (_dense if is_dense(graph, lanes) else _sparse)(graph, lanes, backward, logs)
-    return graph.layouts[key]  # type: ignore[no-any-return]
+    return graph.layouts[key]
 
 
 def _dense(graph: Graph, lanes: int, backward: bool, logs: bool) -> Moves:

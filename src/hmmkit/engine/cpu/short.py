@@ -17,16 +17,22 @@ from hmmkit.engine.cpu.paths import trace
 from hmmkit.engine.cpu.recursions import Seams, backward, bound_losses, exponentiate, forward, forward_best
 from hmmkit.engine.seams import SAFE, TINY
 
-MOST_ROWS, MOST_WORK = 1500, 200_000
+MOST_WORK, MOST_SEQUENCES = 500_000, 8
 LIKELIHOOD, FILTER, SMOOTH, COUNT = range(4)
 
 
 def applies(trellis: Trellis) -> bool:
     graph, rows = trellis.graph, int(trellis.offsets[-1])
     size = len(graph.start)
+    work = rows * size * (size + 30)
     plain = type(graph.moves) is np.ndarray and graph.column is None and graph.visible is None and bool(trellis.terms)
     whole = graph.log_start is None and graph.log_end is None and not trellis.offsets[0]
-    return plain and whole and rows < MOST_ROWS and rows * size * (size + 30) < MOST_WORK and size <= 12
+    return (
+        plain
+        and whole
+        and work < (MOST_WORK if len(trellis.offsets) <= MOST_SEQUENCES else MOST_WORK // 4)
+        and size <= 12
+    )
 
 
 @lru_cache(maxsize=256)

@@ -18,9 +18,9 @@ from hmmkit.engine.cpu.tasks import Frame, Likelihood
 from hmmkit.engine.cpu.workspace import borrowed
 from hmmkit.engine.seams import backward_messages_agree, forward_messages_agree
 
-# For this many rounds every stretch of bad seams is repaired at once. After that only each sequence's first is, which
-# bounds the work when repairs keep undoing each other.
-EAGER_ROUNDS = 8
+# Repairs first run every bad piece at once, which gives each its neighbour's length as overlap. Then, for some rounds,
+# the first of each stretch of bad pieces. Then only each sequence's first, which bounds the work on any chain.
+ROUNDS_AT_ONCE, EAGER_ROUNDS = 2, 8
 
 
 class Sweep:
@@ -50,7 +50,7 @@ class Sweep:
                 if task.trellis.hints and self.stale.any():
                     task.trellis.hints.clear()
         self.logliks = self._by_sequence()
-        self.sums = self._settled_sums(jobs, sums) if task.sums_up else None
+        self.sums: Statistics = self._settled_sums(jobs, sums) if task.sums_up else None
 
     def _by_sequence(self) -> Floats:
         return np.add.reduceat(self.task.logliks, self.pieces.heads) if self.pieces.n_seams else self.task.logliks
@@ -95,7 +95,7 @@ class Sweep:
         seams = np.arange(1, pieces.n_seams + 1)
         bad = np.zeros(len(pieces.all), bool)
         bad[pieces.after_seam[1:]] = forward_bad(seams)
-        self._mend(bad, 1, pieces.seam_out, forward_bad)
+        self._mend(bad, 1, forward_bad)
         if not self.trail:
             return
         behind, trusted = task.backward_seams, ~np.isnan(self._by_sequence())[pieces.sequence]
@@ -105,22 +105,30 @@ class Sweep:
 
         bad = self.stale.copy()
         bad[pieces.after_seam[1:] - 1] |= backward_bad(seams)
-        self._mend(bad & trusted, -1, pieces.seam_in, backward_bad)
+        self._mend(bad & trusted, -1, backward_bad)
 
-    def _mend(self, bad: Bools, direction: int, onward: Ints, disagree: Callable[[Ints], Bools]) -> None:
-        """Run bad pieces again, each once its neighbour upstream is good, and check the seam that it leads on to."""
-        rounds = 0
+    def _mend(self, bad: Bools, direction: int, disagree: Callable[[Ints], Bools]) -> None:
+        """Run bad pieces again from their neighbours' messages, until every seam holds."""
+        rounds, onward = 0, self.pieces.seam_out if direction > 0 else self.pieces.seam_in
         while len(waiting := np.flatnonzero(bad)[::direction]):
             sequence = self.pieces.sequence[waiting]
             leads = np.concatenate([[True], sequence[1:] != sequence[:-1]])
             if rounds < EAGER_ROUNDS:
                 leads[1:] |= abs(np.diff(waiting)) > 1
-            ready = np.sort(waiting[leads])
-            self._run_known(ready, finish=direction < 0 or not self.trail)
+            ready = np.sort(waiting if rounds < ROUNDS_AT_ONCE else waiting[leads])
+            self._run_again(ready, finish=direction < 0 or not self.trail)
             bad[ready], self.stale[ready] = False, True
             ready = ready[onward[ready] > 0]
             bad[ready + direction] |= disagree(onward[ready])
             rounds += 1
+
+    def _run_again(self, pieces: Ints, finish: bool = True) -> Statistics:
+        """Neighbours write the messages that these pieces read, so those that run together read a copy."""
+        task, copied = self.task, np.copy if (np.diff(pieces) == 1).any() else np.asarray
+        task.entering = copied(task.forward_seams.before)
+        if self.trail:
+            task.leaving = copied(task.backward_seams.after)
+        return self._run_known(pieces, finish)
 
     def _settled_sums(self, jobs: list[Job], sums: list[Statistics]) -> Statistics:
         """A job's sums cannot be taken apart, so one that holds a repaired or untrusted piece runs again."""
@@ -130,8 +138,6 @@ class Sweep:
             spoiled = [n for n, job in enumerate(jobs) if (self.stale | untrusted)[job.pieces].any()]
             if spoiled:
                 self.task.weights[untrusted] = 0.0
-                # The running pieces read these messages, so what they write must go elsewhere.
-                self.task.entering, self.task.leaving = self.task.entering.copy(), self.task.leaving.copy()
-                again = self._run_known(np.sort(np.concatenate([jobs[n].pieces for n in spoiled])))
+                again = self._run_again(np.sort(np.concatenate([jobs[n].pieces for n in spoiled])))
                 sums = [again, *(total for n, total in enumerate(sums) if n not in spoiled)]
         return reduce(add_statistics, sums, None)

@@ -136,7 +136,7 @@ class Likelihood:
                 with np.errstate(divide="ignore"):
                     np.log(weights, out=weights)
             moves = moves._replace(weights=weights)
-        return moves  # type: ignore[no-any-return]
+        return moves
 
     def forward(self, frame: Frame, known: bool) -> None:
         """With `known`, each piece starts from the message that the piece before it found."""

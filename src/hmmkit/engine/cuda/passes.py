@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ def _matrix(graph: Graph) -> Floats:
     if isinstance(graph.moves, np.ndarray):
         return graph.moves
     matrix = np.zeros((graph.size, graph.size))
-    np.add.at(matrix, graph.moves[:2], graph.moves.probs)
+    np.add.at(matrix, graph.moves[:2], np.asarray(graph.moves.probs))
     return matrix
 
 
@@ -123,7 +123,7 @@ class Passes:
             plan.launch(kernel, self.model(), self.source.arrays, self.shift, self.alpha, self.scale, seams, logliks)
             return self._by_sequence(plan, logliks)
 
-        self.logliks: Floats = self._verified(self.size, run, lambda *sides: forward_messages_agree(*sides, False))
+        self.logliks: Floats = self._verified(self.size, run, partial(forward_messages_agree, in_logs=False))
         return self.logliks
 
     def backward(self, weights: Floats, counting: bool) -> tuple[Any, Floats | None]:
@@ -167,11 +167,11 @@ class Passes:
             plan.launch(kernel, self.model(logs=True), self.source.arrays, came_from, seams, verdicts)
             return self._by_sequence(plan, verdicts)
 
-        verdicts = self._verified(self.size, score, lambda *sides: forward_messages_agree(*sides, True))
+        verdicts = self._verified(self.size, score, partial(forward_messages_agree, in_logs=True))
 
         def trace(plan: Plan, seams: Any) -> Floats:
             launch_over(kernels.trace_best, plan.table.shape[1], plan.table, came_from, paths, seams)
-            return verdicts  # type: ignore[no-any-return]
+            return verdicts
 
         self._verified(1, trace, backward_messages_agree)
         return paths, verdicts
