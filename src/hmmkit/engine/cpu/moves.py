@@ -13,6 +13,8 @@ from hmmkit.engine.cpu.simd import LANES, fused, maximum
 
 # This many source cells, 16 KB of vectors, stay in the first-level cache while every target passes over them.
 SOURCE_BLOCK = 128
+# Targets are reordered only within blocks of this many, whose edges stay in cache.
+VISIT_BLOCK = 512
 
 
 class Dense(NamedTuple):
@@ -29,6 +31,7 @@ class Sparse(NamedTuple):
     """The edges into target j are positions bounds[j] to bounds[j + 1]."""
 
     bounds: Ints
+    visit: Ints  # the targets, with those of equal degree together so that the processor can foresee each loop's end
     source: Ints
     edge: Ints  # each position's number in the graph's own list
     weights: Floats  # (E,) by position, or a tile [step][edge] of the moves into each step
@@ -67,7 +70,9 @@ def _sparse(graph: Graph, lanes: int, backward: bool, logs: bool) -> Moves:
     order = np.argsort(target.astype(np.int64) * graph.size + source, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(target, minlength=graph.size))])
     weights = probs[order].astype(float) if isinstance(probs, np.ndarray) else np.empty(0)
-    return Sparse(bounds.astype(np.int32), source[order].astype(np.int32), order, log(weights) if logs else weights)
+    visit = np.lexsort((np.diff(bounds), np.arange(graph.size) // VISIT_BLOCK))
+    indices = (values.astype(np.int32) for values in (bounds, visit, source[order]))
+    return Sparse(*indices, order, log(weights) if logs else weights)
 
 
 @inlined
@@ -88,7 +93,7 @@ def edge_weight(moves: Sparse, position: int, into: int) -> Any:
 
 @overload(edge_weight, jit_options=INLINE)
 def _edge_weight(moves, position, into):  # type: ignore[no-untyped-def]
-    if moves[3].ndim == 1:
+    if moves[4].ndim == 1:
         return lambda moves, position, into: at(moves.weights, position)
     return lambda moves, position, into: load(moves.weights, into, at(moves.edge, position))
 
@@ -128,8 +133,8 @@ def _product_across(moves, source, step, into, target, best):  # type: ignore[no
 
 
 def _sparse_product(moves, source, step, into, target, best):  # type: ignore[no-untyped-def]
-    for j in range(len(moves.bounds) - 1):
-        total = like(source, -np.inf if best else 0.0)
+    for k in range(len(moves.visit)):
+        j, total = at(moves.visit, k), like(source, -np.inf if best else 0.0)
         for position in range(at(moves.bounds, j), at(moves.bounds, j + 1)):
             value = load(source, step, at(moves.source, position))
             total = _joined(total, edge_weight(moves, position, into), value, best)

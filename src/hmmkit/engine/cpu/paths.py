@@ -79,7 +79,7 @@ def _lane_weight(moves: Sparse, position: int, into: int, lane: int) -> float:  
 
 @overload(_lane_weight, jit_options=INLINE)
 def _lane_weight_for(moves, position, into, lane):  # type: ignore[no-untyped-def]
-    if moves[3].ndim == 1:
+    if moves[4].ndim == 1:
         return lambda moves, position, into, lane: at(moves.weights, position)
     return lambda moves, position, into, lane: get(moves.weights, into, at(moves.edge, position), lane)
 

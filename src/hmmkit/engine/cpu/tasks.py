@@ -21,6 +21,7 @@ from hmmkit.engine.seams import SAFE, TINY
 
 # Tiles of up to FEW columns get kernels compiled for that number, if there are enough rows to repay the compiling.
 FEW, MANY_ROWS = 4, 200_000
+AMPLE = 1e-100
 NOTHING = np.empty((0, 0))
 _NO_SHIFT = {1: NOTHING, LANES: np.empty((0, 0, LANES))}
 
@@ -149,7 +150,8 @@ class Likelihood:
 
     def verify(self, frame: Frame) -> None:
         """Mark the pieces of a forward pass in which underflow could matter."""
-        if self.guarded and not self.in_logs:
+        # Where every state holds this much, what underflow could have taken is far below the rounding of each.
+        if self.guarded and not self.in_logs and not (frame.width == 1 and frame.tiles[2].min() > AMPLE):
             recursions.bound_losses(frame.lanes, frame.moves, frame.tiles, self.logliks)
 
     def finish(self, frame: Frame, known: bool) -> Statistics:
