@@ -115,6 +115,14 @@ def ids(folder):
     print_table(
         ["1,000,000 rows", "ms", "ratio"], [[k, ms, ms / found["array and lengths"]] for k, ms in found.items()]
     )
+    wide = hk.HMM(
+        MODEL.chain, hk.Normal(np.tile(MODEL.emission.mean, (4, 1)).T, np.ones((3, 4))), columns=tuple("abcd")
+    )
+    table = table.select("id", **{name: pl.col("x") + shift for shift, name in enumerate("abcd")})
+    rows = table.drop("id").to_numpy(order="c")
+    calls = {"array": lambda: wide.loglik(hk.Sequences(rows, lengths=lengths))}
+    found = milliseconds(calls | {"table": lambda: wide.loglik(hk.Sequences(table, by="id"))})
+    print(f"\nFour columns take {found['array']:.1f} ms as an array, and {found['table']:.1f} ms as a Polars table.")
 
 
 def files(folder):

@@ -110,6 +110,14 @@ def test_starting_from_a_saved_model(hmmkit):
     assert found["loglik"] == pytest.approx(expected.loglik, rel=1e-13)
 
 
+def test_scores_for_each_sequence_add_up_at_a_lag(hmmkit):
+    model = hk.HMM(hk.Markov(CHAIN.transitions, lag=2), COUNTS.emission, columns="count")
+    hk.save(model, "model.json")
+    Path("two.csv").write_text("id,count\na,1\nb,9\na,20\na,4\n")
+    table = hmmkit("score model.json two.csv --by id --per sequence").table
+    np.testing.assert_allclose(table["loglik"], [COUNTS.loglik([1, 4]) + COUNTS.loglik([20]), COUNTS.loglik([9])])
+
+
 def test_simulation_is_seeded_and_can_be_decoded(hmmkit):
     hk.save(COUNTS, "model.json")
     line = "simulate model.json --length 500 --sequences 2 --seed 3"

@@ -32,18 +32,18 @@ class Delimited:
 
     def __init__(self, line: str) -> None:
         self.separator = next((mark for mark in "\t;,|" if mark in line), ",")
-        self.first = [cell.strip() for cell in self._quoted_cells([line])[0]]
+        self.first = [cell.strip() for cell in self._quoted_cells(line)]
         self.names = self.first
         mark = re.escape(self.separator)
         # A sign that begins a cell, but not a number.
         self._risky = re.compile(rf'[=+@-](?<![^{mark}\s"].)(?![\d.]+(?:[eE][-+]?\d+)?(?:{mark}|\n|$))')
 
-    def _quoted_cells(self, lines: list[str]) -> list[list[str]]:
+    def _quoted_cells(self, line: str) -> list[str]:
         try:
-            return [
-                next(csv.reader([line], delimiter=self.separator, skipinitialspace=True, strict=True)) for line in lines
-            ]
+            return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True, strict=True)) or [""]
         except csv.Error as error:
+            if self.separator == "\t":  # often written with no quoting, so that a quote is a word like any other
+                return line.split("\t")
             raise DataError(f"a quote is out of place ({error})") from None
 
     def joined(self, cells: Sequence[str]) -> str:
@@ -62,7 +62,7 @@ class Delimited:
         lines = lines if width == 1 else list(filter(str.strip, lines))
         text = "\n".join(lines)
         if '"' in text or self._risky.search(text):
-            rows = [row or [""] for row in self._quoted_cells(lines)]
+            rows = list(map(self._quoted_cells, lines))
             lines, cells = list(map(self.joined, rows)), [cell for row in rows for cell in (*row, "\n")][:-1]
         else:
             cells = text.replace("\n", f"{separator}\n{separator}").split(separator) if lines else []

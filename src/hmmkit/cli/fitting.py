@@ -27,7 +27,7 @@ def fit(
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save the model as JSON.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained HTML report.")] = None,
     as_json: AsJson = False,
-    errors: Annotated[bool, Option("--errors", help="Also print standard errors and 95% intervals.")] = False,
+    errors: Annotated[bool, Option("--errors", help="Print standard errors and 95% intervals.")] = False,
     names: Annotated[str | None, Option(metavar="A,B", help="Names for the fitted states, lowest first.")] = None,
     *,
     layout: Layout,
@@ -93,7 +93,7 @@ def fit(
     if as_json:
         show_json(_result(best, selection, errors))
     else:
-        parts = [selection, best, best.summary() if errors else None]
+        parts = [selection, best.summary() if errors else best]
         show("\n\n".join(str(part) for part in parts if part is not None))
 
 

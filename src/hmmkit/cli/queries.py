@@ -1,5 +1,6 @@
 """The commands that put a saved model to work: decode, score, forecast, simulate and report."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from hmmkit.cli import inputs
 from hmmkit.cli.inputs import Layout, Spelling
 from hmmkit.cli.options import AsJson, DataPath, ModelPath, TablePath, names_in
 from hmmkit.cli.output import check_outputs, deliver, say, show, show_json
-from hmmkit.core.errors import ModelError
+from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import unused_name
 
 Labels = Annotated[str | None, Option(metavar="COLUMN", help="A column of known states, empty where unknown.")]
@@ -123,7 +124,12 @@ def score(
     if per == "sequence":
         keys = list(data.by) if isinstance(data.by, list | tuple) else [data.by or "sequence"]
         ids = pl.DataFrame([id_ if len(keys) > 1 else (id_,) for id_ in data.ids or [1]], keys, orient="row")
-        found = pl.DataFrame({"rows": np.diff(data.offsets), "loglik": model.loglik(data, per="sequence")})
+        logliks, lengths = model.loglik(data, per="sequence"), np.diff(data.offsets)
+        if getattr(model.chain, "lag", 1) > 1:
+            # Each sequence was scored as several interleaved ones.
+            pieces = np.minimum(np.diff(hk.Sequences.of(data).offsets), model.chain.lag)
+            logliks = np.add.reduceat(logliks, np.cumsum(pieces) - pieces)
+        found = pl.DataFrame({"rows": lengths, "loglik": logliks})
         deliver(ids.hstack(found.rename(lambda name: unused_name(name, ids.columns))), output)
     elif per:
         deliver(_beside(data, model.loglik(data, per="step"), output), output)
@@ -172,7 +178,11 @@ def forecast(
             coming.table[coming.order] if coming.order is not None else coming.table,
             steps or int(coming.offsets[1]),
         )
-    deliver(model.forecast(data, steps or 10, future=table).table(levels), output)
+    try:
+        ahead = model.forecast(data, steps or 10, future=table)
+    except DataError as error:
+        raise DataError(re.sub(r"\b(future|times)=", "--future", str(error))) from None
+    deliver(ahead.table(levels), output)
 
 
 def simulate(

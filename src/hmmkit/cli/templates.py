@@ -106,7 +106,7 @@ class EmissionOptions:
         paired = {data.require(k.strip()): v for k, _, v in (item.rpartition("=") for item in listed) if k}
         if paired and len(paired) != len(listed):
             raise ModelError("--family takes one name, one for each column, or column=name for each that it sets")
-        names, filled = [data.require(name) for name in columns or paired], hk.Sequences.of(data)
+        names, filled = [data.require(name) for name in dict.fromkeys(columns or paired)], hk.Sequences.of(data)
         if stray := paired.keys() - set(names):
             raise ModelError(f"--family sets {min(stray)!r}, which is not in --columns")
         if not names:
@@ -152,7 +152,7 @@ def _wanders(data: Any, name: str) -> bool:
     from hmmkit.core import changes
 
     fractional = isinstance(data, hk.Sequences) and data.device == "cpu" and data.table[name].dtype.is_float()
-    return fractional and (changes.wanders(data, name, 2.4) or changes.default_name(data, name) != name)
+    return fractional and (changes.wanders(data, name, 100) or changes.default_name(data, name) != name)
 
 
 def _read_by(formula: str) -> tuple[str, ...]:

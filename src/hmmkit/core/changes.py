@@ -48,22 +48,22 @@ def computed(data: "Sequences", name: str) -> Floats:
     return values
 
 
-def wanders(data: "Sequences", name: Any, factor: float = 1.6) -> bool:
+def wanders(data: "Sequences", name: Any, span: int = 9) -> bool:
     """Whether a column drifts like a random walk, so that states fitted to it would only cut it into ranges.
 
-    A walk moves about three times as far in 9 rows as in one. Noise about a state's level moves equally far in both.
+    In `span` rows a walk moves sqrt(span) times as far as in one. Noise about a state's level moves no further.
     """
     levels = data.column(name)[:100_000]
     if levels.dtype.kind not in "iuf":
         return False
     sequence = np.searchsorted(data.offsets, np.arange(len(levels)), side="right")
     sizes = []
-    for lag in (1, 9):
+    for lag in (1, span):
         moves = np.abs(levels[lag:].astype(float) - levels[:-lag])[sequence[lag:] == sequence[:-lag]]
         if not len(moves := moves[np.isfinite(moves)]):
             return False
         sizes.append(np.sort(moves)[len(moves) * 2 // 3])
-    return bool(sizes[1] > factor * sizes[0])
+    return bool(sizes[1] > 0.55 * span**0.5 * sizes[0])
 
 
 def default_name(data: "Sequences", name: Any) -> Any:

@@ -155,6 +155,8 @@ def _named(body: pl.DataFrame, names: list[Any], notes: list[str]) -> pl.DataFra
     for name, column in zip(names, body, strict=True):
         if name or column.count():
             name = base = " ".join(unicodedata.normalize("NFC", name or f"column{len(columns) + 1}").split())
+            if re.fullmatch(r"\*|\^.*\$", name):  # Polars would take the name for a pattern
+                name = base = name + "_"
             if name in columns:
                 while (name := f"{base}_{len(columns) + 1}" if name == base else name + "_") in columns:
                     pass
