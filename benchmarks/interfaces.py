@@ -171,7 +171,7 @@ def start(folder):
 
 
 def rates(command, lines):
-    """Lines a second once it has started: when they come as fast as it takes them, and when each waits for its answer."""
+    """Lines a second once it has started: fed as fast as it reads, and with each line waiting for its answer."""
     from concurrent.futures import ThreadPoolExecutor
 
     with (
