@@ -36,7 +36,7 @@ def log(values: Any) -> Any:
 
 def ratio(top: Any, bottom: Any, otherwise: Any = 0.0) -> Any:
     """top / bottom, or `otherwise` where bottom is zero."""
-    if bottom.all():
+    if np.count_nonzero(bottom) == bottom.size:
         return top / bottom
     return np.where(bottom != 0, top / np.where(bottom != 0, bottom, 1.0), otherwise)
 

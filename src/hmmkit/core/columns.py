@@ -108,7 +108,8 @@ class Columns:
             return None
         codes = read_only(raw, np.int64)
         # Seen as unsigned, a negative number is huge, so one pass checks both ends.
-        top = int(np.maximum.reduce(codes.view(np.uint64)))
+        unsigned = codes.view(np.uint64)
+        top = unsigned.item(unsigned.argmax()) if len(codes) < 1000 else int(unsigned.max())
         return (codes, top) if top < limit else None
 
     def symbols(self) -> tuple[list[Hashable], Ints]:

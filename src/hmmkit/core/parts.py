@@ -190,7 +190,7 @@ class Part:
             best = ratio(counts * left[rows], np.bincount(rows, counts)[rows], entries)
             return with_entries(value, np.where(held, entries, best))
         if constraint.fixed is None:
-            return np.ascontiguousarray(ratio(counts, counts.sum(-1, keepdims=True), value))
+            return np.ascontiguousarray(ratio(counts, np.add.reduce(counts, -1)[..., None], value))
         held = constraint.fixed
         counts, left = np.where(held, 0, counts), np.maximum(1 - (value * held).sum(-1, keepdims=True), 0)
         return np.ascontiguousarray(np.where(held, value, ratio(counts * left, counts.sum(-1, keepdims=True), value)))

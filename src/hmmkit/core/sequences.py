@@ -74,7 +74,7 @@ class Sequences:
         self.device = form.device
         if not form.n_rows:
             raise DataError("the data has no rows")
-        self.names, self.offsets, self._step_given = form.names, np.array((0, form.n_rows)), step
+        self.names, self.offsets, self._step_given = form.names, np.array((0, form.n_rows), np.int64), step
         if by is time is labels is weights is lengths is step is form.lengths is None:
             return
         from hmmkit.core.roles import assign  # plain arrays, which must be quick, never need it

@@ -25,8 +25,10 @@ class Edges(NamedTuple):
     probs: Floats | Term
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Graph:
+    """Never changed once made. It is not frozen only because a fit makes one at every update, and that is slower."""
+
     start: Floats  # (N,)
     moves: Floats | Edges  # (N, N) with rows the state left, or a list
     column: Ints | None = None  # (N,), the emission column of each state; None when they are the same
@@ -102,7 +104,7 @@ class Graph:
 class Trellis(NamedTuple):
     graph: Graph
     terms: list[Term]
-    offsets: Ints  # (S + 1,): sequence s is rows offsets[s] to offsets[s + 1], and is never empty
+    offsets: Ints  # (S + 1,) int64: sequence s is rows offsets[s] to offsets[s + 1], and is never empty
     weights: Floats | None = None  # (S,), used by the E-step alone
     hints: dict[Any, Any] | None = None  # what an engine learned in earlier passes over the same rows
 

@@ -1,6 +1,8 @@
 """Counts whose variance is their mean."""
 
 from dataclasses import dataclass
+from functools import cache
+from math import lgamma
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +15,14 @@ from hmmkit.emissions.scalar import Scalar
 from hmmkit.emissions.stirling import count_peak, half_deviance
 from hmmkit.emissions.support import FROM_ZERO, Support, Tabulated
 from hmmkit.emissions.ties import best_ratio
+
+PLAIN_COUNTS = 256
+
+
+@cache
+def _plain_design(size: int) -> Floats:
+    """For each count, its multiples of log(rate), rate and 1; and zeros for a missing one."""
+    return np.array([*([n, -1, -lgamma(n + 1)] for n in range(size)), [0, 0, 0]])
 
 
 def rough_count(x: Floats, weights: Floats) -> Floats:
@@ -31,6 +41,13 @@ class Poisson(Scalar):
 
     def logpdf(self, x: Floats) -> Floats:
         return count_peak(x) - half_deviance(x, self.rate)
+
+    def table(self, counts: Floats) -> Floats:
+        # Small counts lose nothing in the plain formula, whose parts that do not hold the rate are made once.
+        size = len(counts) - 1
+        if size > PLAIN_COUNTS or counts[-2] != size - 1 or np.count_nonzero(self.rate) < self.rate.size:
+            return super().table(counts)
+        return _plain_design(size).dot(np.array([np.log(self.rate), self.rate, self.rate**0]))
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
         return rng.poisson(self.rate[states])
@@ -51,7 +68,7 @@ class Poisson(Scalar):
 
     def statistics(self, prepared: Tabulated, sums: list[Statistics]) -> Statistics:
         weights = sums[0][:-1]
-        return {"weight": weights.sum(0), "total": prepared.values[:-1] @ weights}
+        return {"weight": np.add.reduce(weights), "total": prepared.values[:-1].dot(weights)}
 
     def expected(self, stats: Statistics) -> float:
         return weighted_log_sum(stats["total"], self.rate) - float(stats["weight"] @ self.rate)

@@ -17,7 +17,7 @@ from hmmkit.emissions import quadrature
 from hmmkit.emissions.links import Derivatives, differences, interval, links_of
 from hmmkit.emissions.newton import climbed, movable, newton_step, stepped, trusted_curvature
 from hmmkit.emissions.spread import Moments, data_scale, on_a_point, rough_moments
-from hmmkit.emissions.support import Support, tabulated_counts
+from hmmkit.emissions.support import FROM_ZERO, Support, tabulated_counts
 from hmmkit.emissions.ties import tied_maximum
 
 # The most rows that the search for a family's starting values looks at.
@@ -88,6 +88,8 @@ class Scalar(Emission):
 
     def prepare(self, columns: Columns) -> Any:
         prepared: Any = tabulated_counts(columns) if self.discrete else columns.numbers(1)[:, 0]
+        if self.discrete and self.support is FROM_ZERO:
+            return prepared
         x = prepared.values if self.discrete else prepared
         support = self.support or Support(self._undefined, f"is outside the support of {type(self).__name__}")
         if (bad := support.excludes(x)).any():
@@ -114,9 +116,13 @@ class Scalar(Emission):
             return [Computed(lambda rows: self.evidence(prepared[rows]), partial(self._row_sums, prepared))]
         values, table = self.__dict__.get("_last_table", (None, None))
         if values is not prepared.values:
-            table = read_only(self.evidence(prepared.values))
+            table = read_only(self.table(prepared.values))
             self.__dict__["_last_table"] = prepared.values, table
         return [Table(prepared.codes, table)]
+
+    def table(self, counts: Floats) -> Floats:
+        """`evidence` of rising counts, which end with NaN."""
+        return self.evidence(counts)
 
     def values_at(self, prepared: Any, rows: Ints) -> Floats:
         """(n, 1), NaN where missing."""

@@ -16,11 +16,11 @@ from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 from hmmkit.models.hmm import HMM
 from hmmkit.models.stream_rows import covariates_of
 from hmmkit.plot.checks import draw_residuals, parameter_groups
-from hmmkit.plot.rows import InOrder, Variable, decoded, inputs_of, model_of, rows_of, variables
 from hmmkit.plot.continuous import values_alone
+from hmmkit.plot.rows import InOrder, Variable, decoded, inputs_of, model_of, rows_of, variables
 from hmmkit.reports.checks import Finding, residual_findings, search_findings, separation_finding
 from hmmkit.reports.markup import NOT_APPLICABLE, page, paragraphs, picture, table
-from hmmkit.reports.states import continuous_section, stay_begins, states_section
+from hmmkit.reports.states import continuous_section, states_section, stay_begins
 
 MOST_COLUMNS, MOST_APART, MOST_ESTIMATES, MOST_INTERVAL_PICTURES = 4, 4, 1000, 6
 # Rows times states. The pictures and checks of larger data are of its first rows.

@@ -11,7 +11,7 @@ from hmmkit.models.display import Grid, counted
 from hmmkit.models.forecast_law import is_angular
 from hmmkit.models.hmm import HMM
 from hmmkit.plot.continuous import smoothed
-from hmmkit.plot.rows import InOrder, Variable, decoded
+from hmmkit.plot.rows import InOrder, Variable
 from hmmkit.plot.structure import MOST_CELLS, moves_of
 from hmmkit.plot.style import palette
 from hmmkit.reports.markup import paragraphs, table, text

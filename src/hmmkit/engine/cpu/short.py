@@ -1,6 +1,6 @@
 """Small problems, where Python's overhead would exceed the work: the same kernels, chained inside one call."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,15 @@ from hmmkit.engine.seams import SAFE, TINY
 
 MOST_WORK, MOST_SEQUENCES = 500_000, 8
 LIKELIHOOD, FILTER, SMOOTH, COUNT = range(4)
+_filler, _summer = cache(terms.fill.dispatch), cache(terms.sums.dispatch)
 
 
 def applies(trellis: Trellis) -> bool:
-    graph, rows = trellis.graph, int(trellis.offsets[-1])
+    graph, rows = trellis.graph, trellis.offsets.item(-1)
     size = len(graph.start)
     work = rows * size * (size + 30)
     plain = type(graph.moves) is np.ndarray and graph.column is None and graph.visible is None and bool(trellis.terms)
-    whole = graph.log_start is None and graph.log_end is None and not trellis.offsets[0]
+    whole = graph.log_start is None and graph.log_end is None and not trellis.offsets.item(0)
     return (
         plain
         and whole
@@ -47,10 +48,10 @@ def _layout(offsets: bytes) -> tuple[Ints, Tile, Floats]:
 
 
 def _evidence(trellis: Trellis) -> tuple[Ints, Tile, Floats, Tile]:
-    lanes, rows, ones = _layout(trellis.offsets.astype(np.int64, copy=False).tobytes())
+    lanes, rows, ones = _layout(trellis.offsets.tobytes())
     tile, add = np.empty((len(rows), len(trellis.graph.start))), False
     for term in trellis.terms:
-        terms.fill(term, rows, tile, add)
+        _filler(type(term))(term, rows, tile, add)
         add = True
     return lanes, rows, ones, tile
 
@@ -63,13 +64,13 @@ def run(trellis: Trellis, goal: int) -> Any:
         weights = np.array(trellis.weights, float)
     size, logliks = evidence.shape[1], np.empty(len(lanes))
     # The counts of the moves, and under them those of the first states.
-    counts = np.zeros((size + 1, size))
+    counts = np.zeros((size + 1, size)) if goal == COUNT else evidence
     if not _chained(lanes, read_only(graph.start), read_only(graph.moves), weights, evidence, logliks, counts, goal):
         return None
     if goal != COUNT:
         return logliks if goal == LIKELIHOOD else evidence
     return Expectation(
-        logliks, counts[size], counts[:size], [terms.sums(term, rows, evidence) for term in trellis.terms]
+        logliks, counts[size], counts[:size], [_summer(type(term))(term, rows, evidence) for term in trellis.terms]
     )
 
 
