@@ -1,6 +1,6 @@
 """Kinetics beside deeptime: `python benchmarks/kinetics.py [fit] [posterior] [analysis] [sparse]`.
 
-The data is the simulated double-well trajectory that comes with deeptime, and a ten times longer run of its fitted chain.
+The data is deeptime's simulated double-well trajectory, and a ten times longer run of its fitted chain.
 """
 
 import sys

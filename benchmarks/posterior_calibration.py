@@ -11,7 +11,7 @@ from calibration import CASES, DRAWS, p_value, ranks
 
 rows = []
 for name, case in CASES.items():
-    found = ranks(case, 250 if name == "gamma" else 500, thin=4)
+    found = ranks(case, 150 if name == "gamma" else 300)
     covered = np.mean((found > 0) & (found < DRAWS))
     rows.append([name, len(found), found.shape[1], f"{covered:.1%}", p_value(found)])
 print_table(["Model", "Data sets", "Quantities", "Coverage of the 90% interval", "p, uniform ranks"], rows)

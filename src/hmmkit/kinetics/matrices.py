@@ -98,7 +98,8 @@ def solve_dominant(matrix: Matrix, right: Floats) -> Floats:
             return found
         if matrix.shape[0] > MOST_FACTORISED:
             raise ModelError(
-                f"the chain mixes too slowly to solve by iteration, and its {len(right):,} states are too many and too widely linked to solve directly"
+                f"the chain mixes too slowly to solve by iteration, and its "
+                f"{len(right):,} states are too many and too widely linked to solve directly"
             )
     return factorised(matrix)(right)
 

@@ -36,7 +36,7 @@ def balancing_law(matrix: Matrix) -> Floats | None:
 
 
 def _law_along_tree(matrix: Matrix) -> Floats | None:
-    """What balance along a spanning tree implies, which needs no linear solve. None if the states are not all joined."""
+    """What balance along a spanning tree implies, which needs no linear solve. None if no tree spans the states."""
     from scipy.sparse.csgraph import breadth_first_order
 
     reached, parent = breadth_first_order(compressed(matrix), 0)
