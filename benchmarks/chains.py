@@ -91,4 +91,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] != ["smooth"]:
         viterbi()
     if sys.argv[1:2] != ["viterbi"]:
-        smooth(list(map(int, sys.argv[2:])) or [1000, 10_000])
+        smooth(list(map(int, sys.argv[2:])) or [1000, 10_000, 30_000])
