@@ -1,5 +1,4 @@
 import io
-from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -108,8 +107,10 @@ def test_pictures_of_kinetics():
     np.testing.assert_array_equal(
         plot.timescales(implied, ax=new_axes()).lines[0].get_ydata(), implied.timescales[:, 0]
     )
-    test = SimpleNamespace(lags=[1, 2], predicted=np.array([P2, P2]), estimated=np.array([P2, P2]), low=None)
-    assert plot.chapman_kolmogorov(test, ax=new_axes()).lines[2].get_ydata().tolist() == [0.75, 0.75]
+    test = hk.chapman_kolmogorov(path, hk.fit_chain(path).model, 2)
+    drawn = plot.chapman_kolmogorov(test, ax=new_axes()).lines
+    np.testing.assert_array_equal(drawn[2].get_ydata(), test.predicted[:, 1, 1])
+    np.testing.assert_array_equal(drawn[3].get_ydata(), test.estimated[:, 1, 1])
 
 
 def test_names_stay_text():
