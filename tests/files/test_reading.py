@@ -161,6 +161,20 @@ def test_faults_are_named(read, content, options, message):
         read(content, **options).column("x")
 
 
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [('{"x": 2.5}', 2.5), ('{"x": "7"}', 7), ('{"X": 3}', 3), ('{"x": null}', None), ('{"x": 1e30}', 1e30)],
+)
+def test_a_late_odd_line_in_long_json_is_not_lost(read, last, expected):
+    assert read('{"x": 1}\n' * 2000 + last, "long.jsonl").table["x"][-1] == expected
+
+
+@pytest.mark.parametrize("value", ["true", '"oops"'])
+def test_a_late_word_in_long_json_is_an_error(read, value):
+    with pytest.raises(hk.DataError, match="line 2001"):
+        read('{"x": 1.5}\n' * 2000 + f'{{"x": {value}}}', "long.jsonl").column("x")
+
+
 def test_options_settle_what_is_ambiguous(read):
     data = read('t,x,s\n01/02/2024,"1,234",1\n01/03/2024,"2,500",X\n', date_format="%d/%m/%Y", decimal=",", text="s")
     assert data.table.rows() == [(dt.date(2024, 2, 1), 1.234, "1"), (dt.date(2024, 3, 1), 2.5, "X")]

@@ -14,7 +14,7 @@ from hmmkit.core.errors import DataError
 
 SAMPLE_CHARACTERS, SAMPLE_LINES = 2**20, 200
 MAX_COLUMNS = 20_000
-# A grid may have this many cells, or as many as its text has characters, if that is more.
+# A grid may have this many cells, or two for each character of its text, if that is more.
 MAX_CELLS = 20_000_000
 
 
@@ -25,7 +25,9 @@ class Dialect(NamedTuple):
 
 
 def sample_lines(text: str) -> list[str]:
-    return [line for line in text[:SAMPLE_CHARACTERS].split("\n") if line.strip()][:SAMPLE_LINES]
+    return [
+        line for line in text[:SAMPLE_CHARACTERS].split("\n", 10 * SAMPLE_LINES)[: 10 * SAMPLE_LINES] if line.strip()
+    ][:SAMPLE_LINES]
 
 
 def _most(lines: list[str], pattern: str) -> bool:
@@ -71,7 +73,8 @@ def _is_unquoted(text: str, dialect: Dialect) -> bool:
 
 def delimited_grid(text: str, separator: str | None, title: str) -> tuple[pl.DataFrame, str]:
     """A row for each record, blank ones too so that rows keep their numbers, and the separator."""
-    lines = sample_lines(text)
+    if not (lines := sample_lines(text)):
+        raise DataError(f"{title} has no table: its first thousands of lines are empty")
     if separator is not None and len(separator := separator.replace("\\t", "\t").replace("tab", "\t")) != 1:
         raise DataError(f"the separator must be one character, not {separator!r}")
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):
@@ -83,7 +86,7 @@ def delimited_grid(text: str, separator: str | None, title: str) -> tuple[pl.Dat
         dialect = dialect._replace(quote=None)
     # The spare column catches rows that have too many cells.
     width = max(line.count(dialect.separator) for line in lines) + 2
-    if width > MAX_COLUMNS or width * text.count("\n") > max(MAX_CELLS, 2 * len(text)):
+    if width > MAX_COLUMNS or (width > 8 and width * text.count("\n") > max(MAX_CELLS, 2 * len(text))):
         raise DataError(f"{title} has a line with {width - 1:,} cells, over {MAX_COLUMNS:,} or far more than the rest")
     names = list(map(str, range(width)))
     plain = not dialect.quote or (not dialect.escape and f"{dialect.separator} {dialect.quote}" not in text)

@@ -73,8 +73,13 @@ def _header_row(rows: list[Row], wanted: set[str]) -> tuple[int | None, int]:
     return (top[0], top[0] + 1) if first != top[0] and sum(map(bool, rows[top[0]])) > 1 else (None, first)
 
 
-def table_in(grid: pl.DataFrame, header_row: int | None, wanted: set[str], place: Callable[[int], str]) -> Cells:
-    """`header_row` counts from 1, and 0 means that there is none. `place` names a row of the grid, counted from 1."""
+def table_in(
+    grid: pl.DataFrame, header_row: int | None, wanted: set[str], place: Callable[[int], str], bare: bool
+) -> Cells:
+    """`header_row` counts from 1, and 0 means that there is none. `place` names a row of the grid, counted from 1.
+
+    `bare` says that no cell below the first row needs tidying.
+    """
     head = [tidied(column).to_list() for column in grid.head(max(SAMPLE_ROWS, header_row or 0))]
     rows: list[Row] = list(zip(*head, strict=True))
     if not any(map(any, rows)):
@@ -87,7 +92,7 @@ def table_in(grid: pl.DataFrame, header_row: int | None, wanted: set[str], place
     notes = []
     if any(map(any, rows[: first if header is None else header])):
         notes.append(f"the table was taken to begin at {place(first + (header is None))}, below a title")
-    body = pl.DataFrame([tidied(column) for column in grid.slice(first)])
+    body = grid.slice(first) if bare and first else pl.DataFrame([tidied(column) for column in grid.slice(first)])
     lines = pl.int_range(first + 1, first + 1 + len(body), eager=True)
     names = list(rows[header]) if header is not None else [None] * grid.width
     keep = _data_rows(body, names, lambda row: place(lines[row]), notes)

@@ -132,12 +132,14 @@ def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hint
         if format == "csv":
             grid, separator = delimited_grid(text, hints.separator, title)
             # A cell with a line break in it puts an editor's lines out of step with a spreadsheet's rows.
-            unit = "line" if len(grid) >= text.count("\n") else "row"
+            unit = "line" if '"' not in text or len(grid) >= text.count("\n") else "row"
         else:
             from hmmkit.files.workbooks import sheet_grid
 
             grid = sheet_grid(content, hints.sheet, hints.wanted, title, notes)
-        cells = table_in(grid, hints.header_row, hints.wanted, lambda row: f"{unit} {row} of {title}")
+        below = text.find("\n")
+        bare = format == "csv" and text.isascii() and all(text.find(c, below) < 0 for c in " \t\"'\0" if c != separator)
+        cells = table_in(grid, hints.header_row, hints.wanted, lambda row: f"{unit} {row} of {title}", bare)
     else:
         spell = texts.word_table if format == "words" else texts.character_table
         cells = Cells(texts.fasta_table(text, title, notes) if format == "fasta" else spell(text), None, [])

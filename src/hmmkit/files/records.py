@@ -15,6 +15,8 @@ MAX_CELLS = 20_000_000
 def json_cells(text: str, title: str) -> tuple[Cells, str]:
     """A column for each key, and what its rows are called. Nested values are kept as their JSON text."""
     text = text.replace("```jsonl", "").replace("```json", "").replace("```", "") if text.startswith("```") else text
+    if (table := _flat_table(text)) is not None:
+        return Cells(table, None, []), "line"
     lines = text.split("\n")
     numbers = [n for n, line in enumerate(lines, 1) if line and not line.isspace()]
     first = lines[numbers[0] - 1].strip() if numbers else ""
@@ -31,6 +33,26 @@ def json_cells(text: str, title: str) -> tuple[Cells, str]:
         raise DataError(f"{title} must have one JSON value on each line")
     cells = Cells(_table(rows, title), None if whole else pl.Series(numbers), [])
     return cells, "item" if whole else "line"
+
+
+def _flat_table(text: str) -> pl.DataFrame | None:
+    """The usual file, of flat objects with the same few keys, which Polars parses many times faster. Else None."""
+    first = text[: text.find("\n")]
+    n_lines = text.count("\n") + (not text.endswith("\n"))
+    if n_lines < 1000 or "[" in text or text.count("{") != n_lines:
+        return None
+    try:
+        table = pl.read_ndjson(text.encode(), infer_schema_length=1000)
+    except pl.exceptions.PolarsError:
+        return None
+    # Polars passes over keys that it did not meet early on.
+    keys = [json.dumps(name) + ":" for name in table.columns]
+    same_keys = text.count('":') == n_lines * len(keys) and all(
+        key in first and text.count(key) == n_lines for key in keys
+    )
+    if len(table) != n_lines or not same_keys or not set(table.dtypes) <= {pl.Int64, pl.Float64, pl.String, pl.Boolean}:
+        return None
+    return pl.DataFrame([tidied(column) if column.dtype == pl.String else column for column in table])
 
 
 def _as_record(row: Any) -> dict[str, Any]:
