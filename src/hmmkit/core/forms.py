@@ -120,6 +120,10 @@ def factorise(values: Any) -> tuple[list[Hashable], Ints]:
     if values.ndim == 1 and values.dtype == "U1" and len(values):
         points, codes = _factorise_integers(np.ascontiguousarray(values).view(np.uint32))
         return [chr(point) if point else "" for point in points.tolist()], codes
+    if values.ndim == 1 and values.dtype.kind == "U" and len(values) > 20_000 and values.itemsize:
+        from hmmkit.core.text_codes import text_codes
+
+        return text_codes(values)  # type: ignore[return-value]
     if values.ndim == 1 and values.dtype.kind in "biu" and len(values):
         distinct, codes = _factorise_integers(values)
         return distinct.astype(values.dtype).tolist(), codes
