@@ -12,23 +12,29 @@ import time
 from pathlib import Path
 
 import numpy as np
-from peers import PEERS, ours
+from peers import PEERS, UPDATES, ours
 from timing import print_table, seconds
 from workloads import FIXED, workload
 
 OPERATIONS = ["loglik", "smooth", "viterbi", "em"]
 
 
-def agrees(operation, theirs, mine, peer):
+def agrees(operation, theirs, call, peer):
+    mine = call(peer.get("compared_updates", UPDATES)) if operation == "em" else call()
     if operation == "loglik":
         return abs(float(theirs) - mine) <= 1e-8 * abs(mine)
     if operation == "em":
-        # pomegranate also fits where sequences end, which is another model. dynamax has priors on its emissions.
+        # pomegranate also fits where sequences end, which is another model.
         fitted = peer.get("fitted_transitions")
-        return fitted is None or np.abs(np.asarray(fitted(theirs)) - mine.model.chain.transitions).max() < 5e-3
+        return fitted is None or np.abs(np.asarray(fitted(theirs)) - mine.model.chain.transitions).max() < 1e-4
     theirs = np.asarray(theirs).reshape(-1, *mine.shape[1:])[: len(mine)]
     # Tied paths may differ in a few rows.
     return (theirs != mine).mean() < 2e-3 if operation == "viterbi" else np.abs(theirs - mine).max() < 1e-6
+
+
+def _is_out(cell, forward_pass, operation):
+    best = min((cell[name] for name in PEERS if name in cell), default=np.inf)
+    return operation != "viterbi" and forward_pass > 1 and forward_pass * (4 if operation == "em" else 1) > best
 
 
 def race(work):
@@ -38,6 +44,9 @@ def race(work):
     for name, build in PEERS.items():
         peer = build(work)
         for operation in OPERATIONS if peer else ():
+            # Five updates hold five forward passes, so a peer whose one pass is already too slow cannot be fastest.
+            if operation != "loglik" and _is_out(times[operation], times["loglik"].get(name, 0), operation):
+                continue
             began = time.perf_counter()
             try:
                 answer = peer[operation]()
@@ -47,7 +56,7 @@ def race(work):
             first = time.perf_counter() - began
             again = first < 1 or peer.get("compiles")
             times[operation][name] = seconds(peer[operation], warm=False) if again else first
-            if not agrees(operation, answer, mine[peer["equal"]][operation](), peer):
+            if not agrees(operation, answer, mine[peer["equal"]][operation], peer):
                 print(f"{work.name}, {operation}: {name} DISAGREES", file=sys.stderr)
                 times[operation]["disagreeing"] = [*times[operation].get("disagreeing", []), name]
     return times

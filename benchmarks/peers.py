@@ -22,7 +22,7 @@ def ours(workload, equal=False):
         "loglik": lambda: model.loglik(data),
         "smooth": lambda: first(model.smooth(data)),
         "viterbi": lambda: first(model.viterbi(data)),
-        "em": lambda: hk.fit(data, model, method="em", max_iter=UPDATES, tol=0),
+        "em": lambda updates=UPDATES: hk.fit(data, model, method="em", max_iter=updates, tol=0),
     }
 
 
@@ -149,16 +149,19 @@ def dynamax(workload, updates=UPDATES):
         return model.m_step(params, properties, stats, state)
 
     def em():
-        current, state = params, first_state
-        for _ in range(updates):
+        # Its emissions have priors, so only the first update's transitions can be compared with ours.
+        first, state = current, _ = update(params, first_state, x)
+        for _ in range(updates - 1):
             current, state = update(current, state, x)
-        return jax.block_until_ready(current)
+        jax.block_until_ready(current)
+        return first
 
     first_state = model.initialize_m_step_state(params, properties)
     total = jax.jit(lambda params, x: jax.vmap(model.marginal_log_prob, (None, 0))(params, x).sum())
     return {
         "equal": True,
         "compiles": True,
+        "compared_updates": 1,
         "loglik": lambda: total(params, x).block_until_ready(),
         "smooth": compiled(lambda params, sequence: model.smoother(params, sequence).smoothed_probs),
         "viterbi": compiled(model.most_likely_states),
@@ -204,4 +207,4 @@ def pomegranate(workload):
     }
 
 
-PEERS = {"hmmlearn": hmmlearn, "deeptime": deeptime, "dynamax": dynamax, "pomegranate": pomegranate}
+PEERS = {"deeptime": deeptime, "dynamax": dynamax, "hmmlearn": hmmlearn, "pomegranate": pomegranate}
