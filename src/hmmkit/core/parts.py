@@ -61,6 +61,8 @@ class Part:
             held, leaders = constraint.held(value.shape), constraint.leaders(len(value))
         except ValueError:
             raise ModelError(f"{name} has shape {value.shape}, which its `where` or `groups` does not match") from None
+        if constraint.groups is None:
+            return
         if not np.array_equal(value, value[leaders], equal_nan=True) or (held != held[leaders]).any():
             raise ModelError(f"{name} is shared, but the states that share it are given different values")
 

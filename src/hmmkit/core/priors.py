@@ -8,7 +8,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, log, ratio
 from hmmkit.core.constraints import Constraint, Marked, marked
-from hmmkit.core.domains import NON_NEGATIVE, POSITIVE, PROBABILITY, Covariances, Domain, Interval, Laws
+from hmmkit.core.domains import POSITIVE, PROBABILITY, Covariances, Domain, Interval, Laws
 from hmmkit.core.errors import ModelError
 
 if TYPE_CHECKING:
@@ -60,13 +60,17 @@ class Law(NamedTuple):
     exponents: int = 0
 
 
+def _is_probability(domain: Domain) -> bool:
+    return getattr(domain, "link", None) is PROBABILITY.link
+
+
 def _is_positive(domain: Domain) -> bool:
-    return domain in (POSITIVE, NON_NEGATIVE)
+    return getattr(domain, "link", None) is POSITIVE.link
 
 
 LAWS = {
     "dirichlet": Law(("concentration",), "rows of probabilities", lambda d: isinstance(d, Laws), _dirichlet, 1),
-    "beta": Law(("a", "b"), "single probabilities", lambda d: d is PROBABILITY, _beta, 2),
+    "beta": Law(("a", "b"), "single probabilities", _is_probability, _beta, 2),
     "gamma": Law(("shape", "rate"), "positive parameters", _is_positive, _gamma, 1),
     "normal": Law(("mean", "sd"), "single numbers", lambda d: isinstance(d, Interval), _normal),
     "variance": Law(("shape", "scale"), "standard deviations and scales", _is_positive, _variance),

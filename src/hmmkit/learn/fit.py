@@ -122,3 +122,5 @@ def _warnings(problem: Problem, climb: Climb, model: Any, degenerate: Bools | No
         yield f"the fit has not converged: {reason}; pass its model to fit() to go on"
     if problem.has_states:
         yield from state_warnings(model, degenerate, rows_in_states(problem, model))
+    elif hasattr(model, "cautions"):
+        yield from model.cautions(problem.data)

@@ -50,7 +50,7 @@ class Fit:
     def n_rows(self) -> float:
         """The number of rows that give evidence, each counted with its sequence's weight. BIC uses it."""
         if isinstance(self.model, HMM):
-            return self.model.prepare(self.data).evidence_rows(self.model)  # type: ignore[no-any-return]
+            return self.model.prepare(self.data).evidence_rows(self.model)
         data, seen = self.data, ~np.isnan(self.model.prepare(self.data).observed.y).all(1)
         counts = np.add.reduceat(seen, data.offsets[:-1], dtype=np.int64)
         return int(counts.sum()) if data.weights is None else float(counts @ data.weights)
