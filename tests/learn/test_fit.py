@@ -201,6 +201,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(tmp_path):
         hk.fit(x, from_means([1, 2]), callback=checkpoint)
     resumed, whole = hk.fit(x, hk.load(tmp_path / "model.json")), hk.fit(x, from_means([1, 2]))
     assert resumed.history[0] == pytest.approx(whole.history[3], abs=1e-4)
+    assert hk.fit(x, whole).history[0] == pytest.approx(whole.loglik, abs=1e-4)
     assert resumed.loglik == pytest.approx(whole.loglik, abs=1e-6)
 
 
@@ -240,6 +241,8 @@ def test_a_small_fit_imports_nothing_heavy():
         (hk.Normal(), {}, "emission=Normal"),
         (2, {"emission": hk.Normal([0, 1, 2])}, "2 states, but the emission has 3"),
         (2, {"method": "newton"}, "method must be"),
+        (2, {"rng": -1}, "rng must be"),
+        (2, {"callback": 3}, "callback must be"),
         (2, {"restarts": 0}, "restarts must be"),
         (2, {"max_iter": -1}, "max_iter must be"),
         (2, {"tol": np.nan}, "tol must be"),

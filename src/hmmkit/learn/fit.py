@@ -39,7 +39,7 @@ def fit(
 ) -> Fit:
     """Fit by maximum likelihood, or find the posterior mode if any parameter has a prior.
 
-    `model` is a number of states, a chain, or a whole model to start from. Labelled data can do without it.
+    `model` is a number of states, a chain, or a whole model or fit to start from. Labelled data can do without it.
     `emission` is a family or a dict of them by column; left out, one is chosen for each of `columns`.
 
     Parameters left open are searched for from many starts: as many as the problem seems to need, or `restarts`. A
@@ -53,7 +53,9 @@ def fit(
     model so far as `step.model`, which can be saved, and passed back to `fit` to resume. With `lag`, one step of the
     chain spans that many rows, and every `stride`-th of the interleaved sequences is used.
     """
-    options = checked_options(method, restarts, max_iter, tol)
+    options, model = checked_options(method, restarts, max_iter, tol), model.model if isinstance(model, Fit) else model
+    if callback is not None and not callable(callback):
+        raise ModelError(f"callback must be a function of one argument, not {callback!r:.80}")
     result = solve(pose(data, model, emission, columns, lag, stride), options, rng, Monitor(progress, callback))
     for message in result.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)

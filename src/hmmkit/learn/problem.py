@@ -49,7 +49,7 @@ class Problem:
 
 
 def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, stride: int = 1) -> Problem:
-    columns = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+    columns = None if columns is None else (columns,) if np.isscalar(columns) else tuple(columns)
     if isinstance(model, Part) and not isinstance(model, HMM | Chain | Emission):
         return _pose_other(data, model, emission, columns, lag, stride)
     if (data := Sequences.of(data, getattr(model, "chain", model))).in_shards:

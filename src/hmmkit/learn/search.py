@@ -57,7 +57,10 @@ class Search:
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        return np.random.default_rng(0 if self.seed is None else self.seed)
+        try:
+            return np.random.default_rng(0 if self.seed is None else self.seed)
+        except (TypeError, ValueError):
+            raise ModelError(f"rng must be a seed, 0 or more, or a NumPy generator, not {self.seed!r:.80}") from None
 
     def run(self) -> Outcome:
         problem, restarts = self.problem, self.options.restarts
