@@ -185,6 +185,11 @@ def test_a_fault_in_an_unused_column_does_no_harm(read):
     assert read("x,note\n1,5\n2,see below\n3,6\n").column("x").tolist() == [1, 2, 3]
 
 
+def test_a_dash_among_numbers_is_missing_and_noted(read):
+    data = read("x\n1\n-\n3\n")
+    assert data.table["x"].to_list() == [1, None, 3] and "'-' in column 'x'" in data.notes[0]
+
+
 def test_ids_stay_distinct(read):
     assert read("id,x\n007,1\n7,2\nNA,3\n", by="id").ids == ["007", "7", "NA"]
 

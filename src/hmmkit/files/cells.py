@@ -75,6 +75,8 @@ class Typist:
                 times = parsed_times(text.replace(list(MISSING), None), where, self.date_format)
                 return pl.Series(text.name, times)
             if (numbers := self._numbers(text, where)) is not None:
+                if unusual := set(text.filter(numbers.is_null()).drop_nulls().unique()) - set(MARKERS):
+                    self.notes.append(f"{min(unusual)!r} in column {text.name!r} was read as a missing value")
                 return numbers
             return self._symbols(text, where)
         except DataError as error:
