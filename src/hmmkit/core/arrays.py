@@ -1,9 +1,13 @@
 """Array types, and the few array operations that every layer needs."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hmmkit.core.threads import in_parallel
 
 # The names say what the elements are: float64, int64 and bool. NumPy's own typing loses track of that too often.
 Floats: TypeAlias = NDArray[Any]
@@ -23,9 +27,36 @@ def read_only(array: Any, dtype: Any = np.float64) -> Any:
     return array
 
 
+def _blocks(flat: Any) -> list[Any]:
+    """Small enough that no temporary array grows with the data, and large enough to be worth a thread."""
+    return [flat[begin : begin + 2**18] for begin in range(0, len(flat), 2**18)]
+
+
 def all_finite(flat: Floats) -> bool:
-    """In blocks, so that no temporary array grows with the data."""
-    return all(np.isfinite(flat[begin : begin + 2**18]).all() for begin in range(0, len(flat), 2**18))
+    if len(flat) < 2**18:
+        return bool(np.count_nonzero(np.isfinite(flat)) == len(flat))
+    return all(in_parallel(lambda block: np.isfinite(block).all(), _blocks(flat)))
+
+
+def largest(flat: Ints) -> int:
+    if len(flat) < 1000:
+        return int(flat.item(flat.argmax()))  # the quickest way to ask NumPy
+    return int(max(in_parallel(np.max, _blocks(flat))))
+
+
+def joined(arrays: Sequence[Any], lengths: Ints) -> Any:
+    """`np.concatenate`, on several threads if the arrays are long enough for their copying to release the GIL."""
+    first, ends = arrays[0], np.cumsum(lengths)
+    cells = int(ends[-1]) * first[:1].size
+    if cells < max(2**19, 2000 * len(arrays)) or first.dtype.kind not in "iuf" or len({a.dtype for a in arrays}) > 1:
+        return np.concatenate(arrays)
+    whole, cuts = np.empty((ends[-1], *first.shape[1:]), first.dtype), np.linspace(0, len(arrays), 5).astype(int)
+
+    def copy(span: tuple[int, int]) -> None:
+        np.concatenate(arrays[span[0] : span[1]], out=whole[ends[span[0]] - lengths[span[0]] : ends[span[1] - 1]])
+
+    in_parallel(copy, list(pairwise(np.unique(cuts).tolist())))
+    return whole
 
 
 def log(values: Any) -> Any:

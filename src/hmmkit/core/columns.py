@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, all_finite, read_only
+from hmmkit.core.arrays import Floats, Ints, all_finite, largest, read_only
 from hmmkit.core.errors import DataError
 from hmmkit.core.forms import factorise, is_missing
 from hmmkit.core.sequences import Sequences
@@ -108,8 +108,7 @@ class Columns:
             return None
         codes = read_only(raw, np.int64)
         # Seen as unsigned, a negative number is huge, so one pass checks both ends.
-        unsigned = codes.view(np.uint64)
-        top = unsigned.item(unsigned.argmax()) if len(codes) < 1000 else int(unsigned.max())
+        top = largest(codes.view(np.uint64))
         return (codes, top) if top < limit else None
 
     def symbols(self) -> tuple[list[Hashable], Ints]:

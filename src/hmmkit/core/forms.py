@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Ints
+from hmmkit.core.arrays import Ints, joined
 from hmmkit.core.errors import DataError
 
 DLPACK_CUDA = 2
@@ -72,12 +72,12 @@ class ListForm(ArrayForm):
         try:
             # NumPy would join numbers and text as text.
             kinds = {sequence.dtype.kind == "U" for sequence in (sequences[0], sequences[-1])}
-            joined = np.concatenate(sequences, dtype=object if len(kinds) > 1 else None)
+            rows = np.concatenate(sequences, dtype=object) if len(kinds) > 1 else joined(sequences, self.lengths)
         except (ValueError, TypeError):
             shapes = [np.shape(sequence) for sequence in sequences]
             odd = next((i for i, shape in enumerate(shapes) if shape[1:] != shapes[0][1:]), 0)
             raise DataError(f"sequence {odd} has shape {shapes[odd]}, but sequence 0 has {shapes[0]}") from None
-        super().__init__(joined)
+        super().__init__(rows)
 
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         return [values[begin:end] for begin, end in pairwise(offsets.tolist())]
