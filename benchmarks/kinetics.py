@@ -57,23 +57,25 @@ def fit():
 
 
 def posterior():
-    """Both use every tenth row. The effective sample size is that of the slowest timescale, by one estimator."""
+    """Each runs one chain on every tenth row, three times in turn. One estimator judges both, on the timescale."""
     rows = []
-    for (name, x), draws in zip(DATA.items(), (1000, 500), strict=True):
+    for (name, x), draws in zip(DATA.items(), (800, 400), strict=True):
         start = init.discrete.metastable_from_data([x], 2, LAG)
         start = MaximumLikelihoodHMM(start, lagtime=LAG, stride=LAG).fit_fetch([x])
-        sample = partial(hk.sample_posterior, x, hk.fit(x, hk.metastable_start(x, 2, lag=LAG)), burn_in=20)
+        sample = partial(hk.sample_posterior, x, hk.fit(x, hk.metastable_start(x, 2, lag=LAG)), burn_in=20, chains=1)
         sample(draws=4)
-        post, quick = timed(partial(sample, draws=draws // 4))
-        peer, slow = timed(
-            lambda x=x, s=start, n=draws: BayesianHMM(s, n, stride=LAG).fit([x], n_burn_in=20).fetch_model()
-        )
-        ours = post.trace(lambda model: model.chain.timescales()[0])
-        theirs = np.array([[model.transition_model.timescales()[0] for model in peer.samples]])
+        ours, theirs, spent = [], [], np.zeros(2)
+        for seed in range(3):
+            post, quick = timed(partial(sample, draws=draws, rng=seed))
+            peer, slow = timed(partial(BayesianHMM(start, draws, stride=LAG).fit, [x], n_burn_in=20))
+            ours.append([model.chain.timescales()[0] for model in post])
+            theirs.append([model.transition_model.timescales()[0] for model in peer.fetch_model().samples])
+            spent += quick, slow
+        ours, theirs = np.array(ours), np.array(theirs)
         assert abs(ours.mean() - theirs.mean()) < 0.5 * theirs.std(), (ours.mean(), theirs.mean())
-        rates = convergence(ours).ess / quick, convergence(theirs).ess / slow
+        rates = [convergence(ours).ess, convergence(theirs).ess] / spent
         spreads = (f"{values.mean():.0f} ± {values.std():.0f}" for values in (ours, theirs))
-        rows.append([name, draws, *spreads, *rates, rates[0] / rates[1]])
+        rows.append([name, ours.size, *spreads, *rates, rates[0] / rates[1]])
     header = ["Posterior", "Draws", "hmmkit timescale", "deeptime timescale", "hmmkit ESS/s", "deeptime ESS/s", "Ratio"]
     print_table(header, rows)
 

@@ -15,4 +15,4 @@ for name, case in CASES.items():
     covered = np.mean((found > 0) & (found < DRAWS))
     rows.append([name, len(found), found.shape[1], f"{covered:.1%}", p_value(found)])
 print_table(["Model", "Data sets", "Quantities", "Coverage of the 90% interval", "p, uniform ranks"], rows)
-sys.exit(min(row[-1] for row in rows) < 0.002)
+sys.exit(int(min(row[-1] for row in rows) < 0.002))
