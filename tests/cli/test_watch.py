@@ -58,7 +58,7 @@ def test_each_line_is_answered_before_the_next_and_ctrl_c_saves_the_checkpoint()
             print(line, file=watch.stdin, flush=True)
             assert watch.stdout.readline().startswith(answer)
         watch.send_signal(signal.SIGINT)
-        assert watch.wait(20) == 130 and "Traceback" not in watch.stderr.read()
+        assert "Traceback" not in watch.communicate()[1] and watch.returncode == 130
     assert MODEL.stream(resume=json.loads(Path("state.json").read_text())).n_rows == 2
 
 
