@@ -9,9 +9,10 @@ import numpy as np
 from hmmkit.core.arrays import Bools, Floats
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.sequences import Sequences
-from hmmkit.core.space import PLAIN_STEP, Space, representable
+from hmmkit.core.space import Space
 from hmmkit.learn.em import Objective, Point, collapsed_states
 from hmmkit.learn.estimate import Estimate, checked_level
+from hmmkit.learn.information import Information
 
 MOST_PARAMETERS = 2000
 # For a logarithm or log-odds, the information is about the number of rows that bear on it.
@@ -47,9 +48,8 @@ class Uncertainty:
             if abs(point.loglik - loglik) > 1e-6 * max(1, abs(loglik)):
                 raise DataError("the data has been changed since the fit; fit it again")
             scales = self.space.scales(model, point.stats, with_units_only=True)
-            steps = representable(self.centre, np.where(self.space.has_units, 1e-2 * scales, PLAIN_STEP))
-            # Interleaved sequences count each stretch of time several times over.
-            information = self._information(objective, steps) / getattr(data, "overlap", 1)
+            measure = Information(objective, self.space, self.centre, getattr(data, "overlap", 1))
+            information, scales = measure.matrix(scales)
         own = information.diagonal()
         faint = ~(own * scales**2 > LEAST_INFORMATION)
         extreme = ~self.space.has_units & ~(np.abs(self.centre) < 5)
@@ -61,24 +61,14 @@ class Uncertainty:
         directions[:, self.kept] = vectors.T * units
         curved = values > LEAST_EIGENVALUE
         # Rows are independent directions, each one standard error long.
-        self.axes = directions[curved] / np.sqrt(values[curved])[:, None]
-        self.flat = np.vstack([directions[~curved], np.diag(scales)[faint & ~self.on_boundary]])
+        axes = directions[curved] / np.sqrt(values[curved])[:, None]
+        ridges = ~curved & (self.space.has_units[self.kept] @ vectors**2 > 1 - 1e-4)
+        with np.errstate(all="ignore"):
+            further, level = measure.looked_closer(directions[ridges], values[ridges], axes)
+        self.axes = np.vstack([axes, further])
+        self.flat = np.vstack([directions[~curved & ~ridges], level, np.diag(scales)[faint & ~self.on_boundary]])
         # A step along an axis must be short in every coordinate, however long the axis is.
         self.shortness = 1e-2 / np.abs(self.axes / scales).max(1, initial=1.0)
-
-    def _information(self, objective: Objective, steps: Floats) -> Floats:
-        def slope(coordinate: int, step: float) -> Floats:
-            vector = self.centre.copy()
-            vector[coordinate] += step
-            point = objective.tried(lambda: self.space.decode(vector))
-            if point.value == -np.inf:
-                return np.zeros(len(vector))
-            return self.space.gradient(point.model, point.stats, priors=objective.priors)
-
-        information = np.zeros((self.space.size, self.space.size))
-        for i in np.flatnonzero(np.isfinite(self.centre)).tolist():
-            information[i] = (slope(i, -steps[i]) - slope(i, steps[i])) / (2 * steps[i])
-        return np.nan_to_num(information + information.T) / 2
 
     def _at_floor(self, objective: Objective, point: Point) -> Bools:
         """The spreads of collapsed states: the gradient still pulls them down, against the M-step's floor."""

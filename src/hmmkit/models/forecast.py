@@ -11,6 +11,7 @@ from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.names import names_array
 from hmmkit.core.sequences import Sequences
 from hmmkit.engine import engine_on
+from hmmkit.models.forecast_gaps import blank_ends, bridged
 from hmmkit.models.forecast_law import Outlook, Piece, is_numeric, symbols_of
 from hmmkit.models.forecast_rows import future_cells, given_times, horizon_of, index_dates, past_cells
 from hmmkit.models.hmm import HMM, checked_count
@@ -206,6 +207,9 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     if rows.times is not None or time is not None:
         past[TIMES] = rows.column(time) if rows.times is None else rows.times
     outlook, times = _outlook(model, _last_laws(model, rows), past, rows.offsets, steps, coming, times)
+    if model.emission.look_back and (gaps := blank_ends(past, outlook.horizon.modelled, rows.offsets)).any():
+        _checked_steps(model, steps + int(gaps.max()), 1)
+        outlook = bridged(outlook, past, rows.offsets, gaps, _last_laws(model, rows, gaps))
     return Forecasts(outlook, ids, rows.by, times) if rows.one_or_each([None]) else Forecast(outlook, None, times)
 
 
@@ -258,15 +262,17 @@ def _require_later(last: Any, times: Any) -> None:
         raise DataError(f"the forecast's time {times[backwards][0]} comes before {before[backwards][0]}")
 
 
-def _last_laws(model: HMM, data: Sequences) -> Floats:
-    """(S, N): the law of the graph's state at the last row of each sequence."""
-    trellis = lowered(model, data)
+def _last_laws(model: HMM, data: Sequences, before: Any = 0) -> Floats:
+    """(S, N): the law of the graph's state at the last row of each sequence, or so many rows `before` it."""
+    trellis, ends = lowered(model, data), data.offsets[1:] - before
     try:
         if trellis.graph.is_plain:
-            return engine_on("cpu").filter(trellis)[data.offsets[1:] - 1]
+            return engine_on("cpu").filter(trellis)[ends - 1]
         packed = PackedGraph(trellis.graph, 0)
         carried = np.zeros((len(data), packed.width))
-        take_rows(packed, trellis, np.arange(data.n_rows), np.arange(len(data)).repeat(np.diff(data.offsets)), carried)
+        owners = np.arange(len(data)).repeat(np.diff(data.offsets))
+        rows = np.flatnonzero(np.arange(data.n_rows) < ends[owners])
+        take_rows(packed, trellis, rows, owners[rows], carried)
     except ImpossibleRow as error:
         raise DataError(f"{data.where(error.row)} is impossible under the model, so nothing follows from it") from None
     return packed.laws(carried)
