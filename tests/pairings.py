@@ -61,7 +61,9 @@ def simulated_table(seed, gaps):
     missing = rng.random((n, len(responses) if gaps == "cells" else 1)) < 0.1
     missing[-3], missing[-2:] = False, True
     missing = np.broadcast_to(missing & (gaps != "none"), (n, len(responses)))
-    holed = (pl.Series(k, v).scatter(np.flatnonzero(m), None) for (k, v), m in zip(responses.items(), missing.T, strict=True))
+    holed = (
+        pl.Series(k, v).scatter(np.flatnonzero(m), None) for (k, v), m in zip(responses.items(), missing.T, strict=True)
+    )
     return pl.DataFrame(inputs).with_columns(*holed)
 
 

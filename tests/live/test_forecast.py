@@ -172,6 +172,6 @@ def test_bad_requests():
         with pytest.raises(hk.ModelError, match="q must"):
             ahead.quantile(q)
     with pytest.raises(hk.DataError, match="missing"):
-        case("autoregression")[0].forecast([1.0, 2.0, None], 1).sample(1)
+        case("autoregression")[0].forecast([None, 2.0, None], 1).sample(1)
     with pytest.raises(hk.DataError, match="row 1 is impossible"):
         hk.HMM(hk.Markov(np.eye(2)), hk.Categorical(np.eye(2))).forecast([0, 1], 1)

@@ -192,7 +192,13 @@ class SemiMarkov(LoweredChain):
     def _graph_for_any_data(self) -> Graph:
         if (ages := self._ages_needed(-37, MAX_AGES)) == MAX_AGES and self._law(ages).reach[ages].max() > -20:
             raise ModelError(f"stays can last more than {MAX_AGES:,} rows, which is the limit")
-        return self.graph(Cut(max(ages, self._ages_needed(-230, 4096))))
+        ages = max(ages, self._ages_needed(-230, 4096))
+        graph, reach = self.graph(Cut(ages)), self._law(2 * ages).reach[ages - 1 : 2 * ages]
+        # Keeping the last hazard is exact where no stay goes on, or where the hazard has stopped changing.
+        hazards = np.diff(np.maximum(reach[:, reach[1] > -np.inf], -1e300), axis=0)
+        if (np.ptp(hazards, axis=0) > 1e-10).any():
+            graph.layouts["exact states"] = graph.size - graph.size // ages
+        return graph
 
     def graph(self, prepared: Cut | None = None) -> Graph:
         """Without a cut, one deep enough for streams and simulation, which cannot look at their data first."""

@@ -255,7 +255,7 @@ def regressor(values: Any) -> Any:
 
 
 def absent(values: Any) -> Bools:
-    if values.dtype != object:
+    if values.dtype.kind not in "OSUT":
         return np.isnan(values)
     distinct, codes = factorise(values)
     return np.array(list(map(is_missing, distinct)))[codes]

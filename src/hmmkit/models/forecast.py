@@ -274,5 +274,5 @@ def _last_laws(model: HMM, data: Sequences, before: Any = 0) -> Floats:
         rows = np.flatnonzero(np.arange(data.n_rows) < ends[owners])
         take_rows(packed, trellis, rows, owners[rows], carried)
     except ImpossibleRow as error:
-        raise DataError(f"{data.where(error.row)} is impossible under the model, so nothing follows from it") from None
+        raise DataError(f"{data.where(error.row)} {PackedGraph(trellis.graph, 0).refusal}") from None
     return packed.laws(carried)

@@ -70,6 +70,9 @@ def with_histories(graph: Graph, memory: int) -> Graph:
         moves = probs[layout.parent] if isinstance(probs, np.ndarray) else _copied(probs, layout.parent, n_edges)
         visible = np.arange(n_states ** (memory + 1)) % n_states
         expanded = Graph(start, Edges(layout.source, layout.target, moves), layout.history, visible)
+        if "exact states" in graph.layouts:
+            inexact = graph.edges.target[layout.parent] >= graph.layouts["exact states"]
+            expanded.layouts["exact states"] = int(layout.target[inexact].min(initial=expanded.size))
         graph.layouts["histories", memory] = expanded
     return graph.layouts["histories", memory]
 

@@ -133,9 +133,7 @@ class Bank:
             in_lanes = len(ids) == 1 and not kept.any() and packed.suits_engine(len(fresh))
             laws, gain = (take_long_block if in_lanes else take_rows)(packed, trellis, fresh, owners, carried)
         except ImpossibleRow as error:
-            raise DataError(
-                f"{place(error.row)} is impossible under the model: no state that it can be in emits it"
-            ) from None
+            raise DataError(f"{place(error.row)} {packed.refusal}") from None
         self.packed, self.step = packed, step
         slots = np.array([self.slot_for(id_) for id_ in ids])
         self.carried[slots] = carried

@@ -24,6 +24,8 @@ from hmmkit.engine import engine_on
 LOGLIK, ROUNDING, COUNT, SURPRISE, LOGS = range(5)
 # A sum above this has lost nothing that matters to underflow. Below it, the sum is taken again from the logs.
 TRUSTED = 1e-280
+# The log of a share of the probability that changes no answer.
+NEGLIGIBLE = -23.0
 # Rows times states from which the vector engine repays its set-up.
 LONG_BLOCK = 2**15
 
@@ -42,11 +44,21 @@ class PackedGraph:
         bounds = np.searchsorted(self.target, np.arange(graph.size + 1))
         column = np.arange(graph.size) if graph.column is None else graph.column
         shown_as, self.n_shown = (column, graph.n_columns) if by_column else (graph.shown_as, graph.n_visible)
-        self.ints = np.concatenate([[graph.size, lag], bounds, column, shown_as, self.source]).astype(np.int64)
+        # The states from this one on stand in for stays longer than a semi-Markov graph counts.
+        self.n_exact = graph.size if by_column else graph.layouts.get("exact states", graph.size)
+        sizes = [graph.size, lag, self.n_exact]
+        self.ints = np.concatenate([sizes, bounds, column, shown_as, self.source]).astype(np.int64)
         steady = probs[self.order] if isinstance(probs, np.ndarray) else np.empty(0)
         self.floats = np.concatenate([log(graph.start), steady])
         self.steady = self.floats[None, graph.size :]
         self.width = LOGS + 2 * graph.size + lag * len(self.order)
+
+    @property
+    def refusal(self) -> str:
+        """Why a row was not taken in."""
+        reason = "is impossible under the model"
+        longer = ", or makes a stay far longer than its law allows, which only a query on the whole data can follow"
+        return reason + (longer if self.n_exact < self.size else ": no state that it can be in emits it")
 
     def laws(self, carried: Floats) -> Floats:
         """(S, N): the filter's probabilities in each carried row."""
@@ -106,7 +118,7 @@ def take_rows(
 def _unpacked(ints: Ints) -> Any:
     """bounds, column, shown_as and source. The edges into state j are bounds[j] to bounds[j + 1]."""
     size = ints[0]
-    return ints[2 : size + 3], ints[size + 3 : 2 * size + 3], ints[2 * size + 3 : 3 * size + 3], ints[3 * size + 3 :]
+    return ints[3 : size + 4], ints[size + 4 : 2 * size + 4], ints[2 * size + 4 : 3 * size + 4], ints[3 * size + 4 :]
 
 
 @inlined
@@ -120,6 +132,18 @@ def _log_arriving(logs: Floats, source: Ints, moves: Floats, begin: int, end: in
             else:
                 total += np.exp(term - top)
     return top + np.log(total)
+
+
+@inlined
+def _is_past_the_cut(ints: Ints, arriving: Floats, evidence: Floats) -> bool:
+    """Whether a state that only stands in for longer stays would have weight enough to change the answer."""
+    column, exact, other = _unpacked(ints)[1], -np.inf, -np.inf
+    for j in range(ints[0]):
+        if arriving[j] > -np.inf and j < ints[2]:
+            exact = max(exact, arriving[j] + evidence[column[j]])
+        elif arriving[j] > -np.inf:
+            other = max(other, arriving[j] + evidence[column[j]])
+    return other > exact + NEGLIGIBLE
 
 
 @inlined
@@ -144,6 +168,8 @@ def _step(ints: Ints, start: Floats, moves: Floats, evidence: Floats, carried: F
             # Shifting by the best state that can be reached keeps an outlier from wiping out the digits of the rest.
             shift = max(shift, evidence[column[j]])
     if shift == -np.inf:
+        return False
+    if ints[2] < size and _is_past_the_cut(ints, work, evidence):
         return False
     if lag > 0 and count > 0:
         ratios = carried[LOGS + 2 * size + (count % lag) * len(source) :]

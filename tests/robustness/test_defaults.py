@@ -1,0 +1,45 @@
+"""Cases where a plausible default would give a wrong answer in silence."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hmmkit as hk
+
+FLIP = 1 - np.eye(2)
+SHARP = [hk.Normal([0, 50], 1), hk.Autoregression(constant=[0, 50], coefficients=[[0.1], [0.1]], sd=1, deviations=True)]
+
+
+@pytest.mark.parametrize("emission", SHARP)
+@pytest.mark.parametrize("start", [None, "stationary"])
+def test_a_stream_is_exact_or_refuses_a_stay_past_its_cut(emission, start):
+    model, x = hk.HMM(hk.SemiMarkov(FLIP, hk.Poisson([2, 2]), start), emission), np.zeros(200)
+    stream = model.stream()
+    with pytest.raises(hk.DataError, match="far longer than its law allows"):
+        list(map(stream.update, x))
+    assert stream.n_rows > 50
+    assert_allclose(stream.loglik, model.loglik(x[: stream.n_rows]), rtol=1e-10)
+    for query in (model.stream().extend, lambda rows: model.forecast(rows, 1)):
+        with pytest.raises(hk.DataError, match="far longer"):
+            query(np.append(x, 50))
+
+
+@pytest.mark.parametrize("stay", [hk.NegativeBinomial([0.2, 0.2], [1, 1]), np.full((2, 200), 1 / 200)])
+def test_a_stream_follows_any_stay_that_its_cut_describes_exactly(stay):
+    model, x = hk.HMM(hk.SemiMarkov(FLIP, stay), SHARP[0]), np.append(np.zeros(200), 50)
+    stream = model.stream()
+    stream.extend(x)
+    assert_allclose(stream.loglik, model.loglik(x), rtol=1e-10)
+
+
+def test_given_zeros_of_an_emission_stay_zero():
+    start = hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), hk.Categorical([[0.5, 0.5, 0], [0, 0.5, 0.5]]))
+    x = np.random.default_rng(0).integers(3, size=90)
+    assert_array_equal(hk.fit(x, start).model.emission.probs[[0, 1], [2, 0]], 0)
+
+
+def test_residuals_do_not_share_their_draws_with_a_simulation():
+    model = hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), hk.Categorical([[0.7, 0.3], [0.4, 0.6]]))
+    residuals = model.residuals(model.simulate(4000, rng=0).observations)
+    assert abs(residuals.std() - 1) < 0.04
+    assert abs(np.corrcoef(residuals[1:], residuals[:-1])[0, 1]) < 0.06
