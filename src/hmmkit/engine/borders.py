@@ -15,7 +15,7 @@ from hmmkit.core.term_values import term_sums, term_values
 from hmmkit.core.trellis import Expectation, Graph, Trellis
 from hmmkit.engine import cpu
 from hmmkit.engine.reference.blocks import Run
-from hmmkit.engine.seams import SAFE, forward_messages_agree
+from hmmkit.engine.seams import BEST, SAFE, messages_agree
 
 FIRST_WINDOW, GROWTH = 256, 4
 
@@ -80,7 +80,7 @@ def _transfer(trellis: Trellis, begin: int, end: int, best: bool) -> Floats:
 
 def _has_forgotten(matrix: Floats) -> bool:
     possible = matrix[matrix.max(1) > -np.inf]
-    return bool(forward_messages_agree(possible, possible[:1], True).all())
+    return bool(messages_agree(possible, possible[:1], BEST).all())
 
 
 def passage(trellis: Trellis, begin: int, end: int, enters: bool, leaves: bool, best: bool) -> Passage:

@@ -1,8 +1,11 @@
 """When scaled arithmetic on pieces can be trusted: the limits on underflow, and the test at each seam."""
 
+import math
 from typing import Any
 
 import numpy as np
+
+from hmmkit.core.compiling import inlined, kernel
 
 # Evidence and messages below this become zero, which keeps slow subnormal numbers out of the recursions.
 TINY = 1e-290
@@ -21,18 +24,41 @@ BACKWARD_FLOOR = 1e-18
 SCORES = 1e-11
 
 
-def forward_messages_agree(guessed: Any, found: Any, in_logs: bool) -> Any:
-    """The messages lie along the last axis, unnormalised. They may be NumPy or CuPy arrays."""
-    with np.errstate(all="ignore"):
-        if in_logs:
-            guessed, found = guessed - guessed.max(-1, keepdims=True), found - found.max(-1, keepdims=True)
-            close = (guessed == found) | (abs(guessed - found) < SCORES * (1 - found))
-            return close.all(-1)
-        guessed, found = guessed / guessed.sum(-1, keepdims=True), found / found.sum(-1, keepdims=True)
-        return (abs(guessed - found) <= RELATIVE * found + FORWARD_FLOOR).all(-1)
+FORWARD, BEST, BACKWARD = range(3)
 
 
-def backward_messages_agree(guessed: Any, found: Any) -> Any:
-    """Posteriors, or the states of paths, which agree only if they are equal."""
-    with np.errstate(all="ignore"):
-        return (abs(guessed - found) <= RELATIVE * found + BACKWARD_FLOOR * found.sum(-1, keepdims=True)).all(-1)
+@inlined
+def seam_holds(guessed: Any, found: Any, seam: int, kind: int) -> bool:
+    """Forward messages and best scores are unnormalised. Backward ones are posteriors, or the states of paths."""
+    guessed_scale = found_scale = -math.inf if kind == BEST else 0.0
+    for j in range(found.shape[1]):
+        guessed_scale = max(guessed_scale, guessed[seam, j]) if kind == BEST else guessed_scale + guessed[seam, j]
+        found_scale = max(found_scale, found[seam, j]) if kind == BEST else found_scale + found[seam, j]
+    for j in range(found.shape[1]):
+        mine, theirs = guessed[seam, j], found[seam, j]
+        if kind == BEST:
+            mine, theirs = mine - guessed_scale, theirs - found_scale
+            close = mine == theirs or abs(mine - theirs) < SCORES * (1 - theirs)
+        elif kind == FORWARD:
+            mine, theirs = mine / guessed_scale, theirs / found_scale
+            close = abs(mine - theirs) <= RELATIVE * theirs + FORWARD_FLOOR
+        else:
+            close = abs(mine - theirs) <= RELATIVE * theirs + BACKWARD_FLOOR * found_scale
+        if not close:
+            return False
+    return True
+
+
+@kernel
+def broken_seams(guessed: Any, found: Any, seams: Any, kind: int) -> Any:
+    broken = np.empty(len(seams), np.bool_)
+    for position in range(len(seams)):
+        broken[position] = not seam_holds(guessed, found, seams[position], kind)
+    return broken
+
+
+def messages_agree(guessed: Any, found: Any, kind: int) -> Any:
+    """For messages along the last axis of two arrays that broadcast."""
+    pair = np.array(np.broadcast_arrays(guessed, found), order="C")
+    rows = pair.reshape(2, -1, pair.shape[-1])
+    return ~broken_seams(rows[0], rows[1], np.arange(rows.shape[1]), kind).reshape(pair.shape[1:-1])

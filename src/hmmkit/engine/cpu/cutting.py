@@ -15,7 +15,7 @@ from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.cpu.tasks import NOTHING, Frame, Likelihood
 from hmmkit.engine.cpu.workspace import borrowed
-from hmmkit.engine.seams import forward_messages_agree
+from hmmkit.engine.seams import BEST, FORWARD, messages_agree
 
 # With fewer rows in a sequence, or less work in all, finding the overlap would take longer than running in order.
 SHORTEST_CUT, LEAST_WORK = 1500, 500_000
@@ -109,5 +109,5 @@ def _meeting_steps(task: Likelihood, steps: int) -> Ints:
         task.forward(frame, True)
         stride = max(1, steps // 32)
         messages: Floats = frame.tiles[2].reshape(steps, size, LANES)[stride - 1 :: stride].transpose(0, 2, 1)
-        agree: Bools = forward_messages_agree(messages[:, ::2], messages[:, 1::2], task.in_logs)
+        agree: Bools = messages_agree(messages[:, ::2], messages[:, 1::2], BEST if task.in_logs else FORWARD)
     return np.where(agree[-1], (np.argmax(agree, axis=0) + 1) * stride - 1, steps)

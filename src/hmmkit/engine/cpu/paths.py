@@ -173,11 +173,14 @@ def mark_path(lanes: Ints, path: Tile, weights: Floats, posterior: Tile, message
         for lane in range(width(path)):
             put(posterior, base, 0, lane, weights[get(lanes, group, PIECE, lane)])
         weight, low, high = load(posterior, base, 0), load(lanes, group, LOW), load(lanes, group, HIGH)
-        steps = load(lanes, group, STEPS)
+        steps, (inner_low, inner_high) = load(lanes, group, STEPS), interior(lanes, group, path)
+        weight = where(steps > 0.0, weight, 0.0)
         for t in range(base, base + span):
             state = load(path, t, 0)
-            inside = where((low <= t - base) & (high > t - base), weight, 0.0)
-            counted = where((low < t - base) & (high >= t - base) & (steps > t - base), weight, 0.0)
+            inside = counted = weight
+            if not inner_low < t < inner_high:
+                inside = where((low <= t - base) & (high > t - base), weight, 0.0)
+                counted = where((low < t - base) & (high >= t - base) & (steps > t - base), weight, 0.0)
             for j in range(size_of(posterior)):
                 store(posterior, t, j, where(state == j, inside, 0.0))
                 store(message, t, j, where(state == j, counted, 0.0))

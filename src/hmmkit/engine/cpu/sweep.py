@@ -5,7 +5,7 @@ neighbour's message the piece runs again from that. A chain that does not forget
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from hmmkit.engine.cpu.packing import Job
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.tasks import Frame, Likelihood
 from hmmkit.engine.cpu.workspace import borrowed
-from hmmkit.engine.seams import backward_messages_agree, forward_messages_agree
+from hmmkit.engine.seams import BACKWARD, BEST, FORWARD, broken_seams
 
 # Repairs first run every bad piece at once, which gives each its neighbour's length as overlap. Then, for some rounds,
 # the first of each stretch of bad pieces. Then only each sequence's first, which bounds the work on any chain.
@@ -87,25 +87,19 @@ class Sweep:
 
     def _repair(self) -> None:
         task, pieces = self.task, self.pieces
-        ahead = task.forward_seams
-
-        def forward_bad(seams: Ints) -> Bools:
-            return ~forward_messages_agree(ahead.after[seams], ahead.before[seams], task.in_logs)
-
-        seams = np.arange(1, pieces.n_seams + 1)
-        bad = np.zeros(len(pieces.all), bool)
-        bad[pieces.after_seam[1:]] = forward_bad(seams)
-        self._mend(bad, 1, forward_bad)
+        ahead, seams = task.forward_seams, np.arange(1, pieces.n_seams + 1)
+        broken = partial(broken_seams, ahead.after, ahead.before, kind=BEST if task.in_logs else FORWARD)
+        if np.count_nonzero(found := broken(seams)):
+            bad = np.zeros(len(pieces.all), bool)
+            bad[pieces.after_seam[1:]] = found
+            self._mend(bad, 1, broken)
         if not self.trail:
             return
-        behind, trusted = task.backward_seams, ~np.isnan(self._by_sequence())[pieces.sequence]
-
-        def backward_bad(seams: Ints) -> Bools:
-            return ~backward_messages_agree(behind.before[seams], behind.after[seams])
-
-        bad = self.stale.copy()
-        bad[pieces.after_seam[1:] - 1] |= backward_bad(seams)
-        self._mend(bad & trusted, -1, backward_bad)
+        broken = partial(broken_seams, *task.backward_seams, kind=BACKWARD)
+        if np.count_nonzero(found := broken(seams)) or np.count_nonzero(self.stale):
+            bad = self.stale.copy()
+            bad[pieces.after_seam[1:] - 1] |= found
+            self._mend(bad & ~np.isnan(self._by_sequence())[pieces.sequence], -1, broken)
 
     def _mend(self, bad: Bools, direction: int, disagree: Callable[[Ints], Bools]) -> None:
         """Run bad pieces again from their neighbours' messages, until every seam holds."""
@@ -133,7 +127,7 @@ class Sweep:
     def _settled_sums(self, jobs: list[Job], sums: list[Statistics]) -> Statistics:
         """A job's sums cannot be taken apart, so one that holds a repaired or untrusted piece runs again."""
         untrusted = np.isnan(self.logliks)
-        if self.pieces.n_seams or untrusted.any():
+        if np.count_nonzero(self.stale) or np.count_nonzero(untrusted):
             untrusted = untrusted[self.pieces.sequence]
             spoiled = [n for n, job in enumerate(jobs) if (self.stale | untrusted)[job.pieces].any()]
             if spoiled:

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.engine.cuda.runtime import SIMULATED, cuda
-from hmmkit.engine.seams import DOUBT_LIMIT, SAFE, SCORE_LIMIT, SEAM_DOUBT, TINY
+from hmmkit.engine.seams import DOUBT_LIMIT, SAFE, SCORE_LIMIT, SEAM_DOUBT, TINY, seam_holds
 from hmmkit.engine.uniforms import uniform
 
 # The rows of the table of pieces. FIRST and STOP bound the overlap; a seam of zero is the end of a sequence.
 FIRST, BEGIN, END, STOP, SEAM_IN, SEAM_OUT, PIECE = range(7)
 # Up to this many states, a thread counts its row of the moves in registers.
 FEW = 32
-_uniform = cuda.jit(device=True)(uniform)
+_uniform, _seam_holds = (cuda.jit(device=True)(function) for function in (uniform, seam_holds))
 
 
 class Team(NamedTuple):
@@ -242,6 +242,12 @@ def best_kernel(value: Any, team: Team) -> Any:
             cuda.syncthreads()
 
     return _compiled(team)(best)
+
+
+@cuda.jit
+def check_seams(before: Any, after: Any, kind: int, held: Any) -> None:
+    for seam in range(cuda.grid(1), len(held), cuda.gridsize(1)):
+        held[seam] = _seam_holds(before, after, seam + 1, kind)
 
 
 @cuda.jit

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from hmmkit.engine.cuda.kernels import FEW, Team
 from hmmkit.engine.cuda.runtime import BLOCK, CARD_THREADS, launch, launch_over, xp
 from hmmkit.engine.cuda.terms import over_chunks, source_of
 from hmmkit.engine.pieces import Pieces
-from hmmkit.engine.seams import SAFE, backward_messages_agree, forward_messages_agree
+from hmmkit.engine.seams import BACKWARD, BEST, FORWARD, SAFE
 
 MOST_STATES = 1024
 # A failed seam multiplies the overlap by GROWTH, until sequences are no longer cut at all.
@@ -96,7 +96,7 @@ class Passes:
         launch_over(kernels.shifter(self.source.value), self.n_rows, self.source.arrays, self.graph.n_columns, shift)
         return shift
 
-    def _verified(self, width: int, run: Callable[[Plan, Any], Any], agree: Callable[[Any, Any], Any]) -> Any:
+    def _verified(self, width: int, run: Callable[[Plan, Any], Any], kind: int) -> Any:
         """Run with a longer and longer overlap until every seam holds. `run` fills in the two sides of the seams."""
         while True:
             plan = plan_for(self.trellis.offsets, self.size, self.overlap)
@@ -104,7 +104,9 @@ class Passes:
             result = run(plan, seams)
             if not plan.pieces.n_seams:
                 return result
-            held = to_host(agree(seams[0, 1:], seams[1, 1:]))
+            held = xp.empty(plan.pieces.n_seams, bool)
+            launch_over(kernels.check_seams, len(held), seams[0], seams[1], kind, held)
+            held = to_host(held)
             if held.all() or np.isnan(result[plan.pieces.sequence[plan.pieces.after_seam[1:][~held]]]).all():
                 return result
             self.overlap *= GROWTH
@@ -123,7 +125,7 @@ class Passes:
             plan.launch(kernel, self.model(), self.source.arrays, self.shift, self.alpha, self.scale, seams, logliks)
             return self._by_sequence(plan, logliks)
 
-        self.logliks: Floats = self._verified(self.size, run, partial(forward_messages_agree, in_logs=False))
+        self.logliks: Floats = self._verified(self.size, run, FORWARD)
         return self.logliks
 
     def backward(self, weights: Floats, counting: bool) -> tuple[Any, Floats | None]:
@@ -142,7 +144,7 @@ class Passes:
             plan.launch(kernel, self.model(True), self.source.arrays, found, by_piece, posterior, self.pairs, seams)
             return self.logliks
 
-        self._verified(size, run, backward_messages_agree)
+        self._verified(size, run, BACKWARD)
         if not counting:
             return posterior, None
         return posterior, over_chunks(self.pairs) if size <= FEW else to_host(self.alpha[:-1].T @ self.pairs[1:, :, 0])
@@ -155,7 +157,7 @@ class Passes:
             launch_over(kernels.trace_random, plan.table.shape[1] * count, *arguments)
             return self.logliks
 
-        self._verified(count, run, backward_messages_agree)
+        self._verified(count, run, BACKWARD)
         return paths
 
     def viterbi(self) -> tuple[Any, Floats]:
@@ -167,11 +169,11 @@ class Passes:
             plan.launch(kernel, self.model(logs=True), self.source.arrays, came_from, seams, verdicts)
             return self._by_sequence(plan, verdicts)
 
-        verdicts = self._verified(self.size, score, partial(forward_messages_agree, in_logs=True))
+        verdicts = self._verified(self.size, score, BEST)
 
         def trace(plan: Plan, seams: Any) -> Floats:
             launch_over(kernels.trace_best, plan.table.shape[1], plan.table, came_from, paths, seams)
             return verdicts
 
-        self._verified(1, trace, backward_messages_agree)
+        self._verified(1, trace, BACKWARD)
         return paths, verdicts
