@@ -10,6 +10,7 @@ from hard_cases import CASES, check_case
 from trellises import assert_matches_reference, random_trellis
 
 import hmmkit as hk
+from hmmkit.core import devices
 
 pytest.importorskip("numba_cuda")
 from hmmkit.engine import cuda
@@ -61,6 +62,27 @@ def test_em_on_the_card_is_em_on_the_cpu():
     fits = [hk.fit(data, model, method="em", max_iter=2, tol=0) for data in (rows, sent(rows))]
     np.testing.assert_allclose(fits[1].history, fits[0].history, rtol=1e-12)
     np.testing.assert_allclose(model.smooth(sent(rows))[1], model.smooth(rows)[1], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [
+        hk.Normal([0, 3], [1, 1]),
+        hk.MultiNormal([[0, 0], [1, 2]], [np.eye(2)] * 2),
+        hk.Poisson([1, 4]),
+        hk.Categorical([[0.9, 0.1], [0.2, 0.8]]),
+    ],
+    ids=lambda emission: type(emission).__name__,
+)
+def test_rows_and_results_stay_on_the_card(emission, monkeypatch):
+    model = hk.HMM(hk.Markov([[0.8, 0.2], [0.3, 0.7]]), emission)
+    rows = model.simulate(4, rng=0)[1]
+    data = hk.Sequences(devices.adopted(xp.asarray(rows)), lengths=[3, 1])
+    monkeypatch.setattr(devices.Resident, "on_host", property(lambda _: pytest.fail("copied to the host")))
+    assert isinstance(model.viterbi(data), xp.ndarray)
+    assert isinstance(model.smooth(data), xp.ndarray)
+    fits = [hk.fit(each, model, method="em", max_iter=1, tol=0) for each in (data, [rows[:3], rows[3:]])]
+    assert fits[0].history[0] == pytest.approx(fits[1].history[0], rel=1e-12)
 
 
 def test_bad_values_and_chains_are_named():

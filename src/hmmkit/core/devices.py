@@ -67,7 +67,7 @@ class Resident(NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*(x.on_host if isinstance(x, Resident) else x for x in inputs), **options)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.on_host[index]
+        return Resident(self.on_card[None]) if index is None else self.on_host[index]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "on_card":
