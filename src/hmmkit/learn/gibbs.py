@@ -24,7 +24,7 @@ from hmmkit.learn.gibbs_conjugate import Conjugates
 from hmmkit.learn.gibbs_hamiltonian import Hamiltonian
 from hmmkit.learn.gibbs_observed import chain_draws, for_drawing
 from hmmkit.learn.gibbs_priors import marked_priors, with_default_priors
-from hmmkit.learn.observed import ChainFit, fit_chain
+from hmmkit.learn.observed import ChainFit, counted_chain
 from hmmkit.learn.posterior import Posterior
 from hmmkit.learn.problem import pose
 from hmmkit.learn.relabelling import Relabeller
@@ -118,13 +118,12 @@ def _refitted(data: Any, chain: Any, column: Any, lag: int) -> ChainFit:
     options: dict[str, Any] = {"order": getattr(chain, "order", 1), "reversible": getattr(chain, "reversible", False)}
     options |= {"lag": chain.lag if lag == 1 else lag, "column": column}
     for connected in (True, False)[: 2 - options["reversible"]]:
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            try:
-                found = fit_chain(data, connected=connected, **options)
-            except DataError:
-                if options["reversible"] or not connected:
-                    raise
-                continue
+        try:
+            found = counted_chain(data, connected=connected, **options)
+        except DataError:
+            if options["reversible"] or not connected:
+                raise
+            continue
         if (found.model.n_states, found.model.states) == (chain.n_states, chain.states):
             return found
     raise DataError(

@@ -16,7 +16,7 @@ from hmmkit.kinetics.matrices import dense
 from hmmkit.learn.estimate import checked_level
 from hmmkit.learn.fit import fit
 from hmmkit.learn.lagged import check_lag, unlagged
-from hmmkit.learn.observed import fit_chain
+from hmmkit.learn.observed import counted_chain
 from hmmkit.models.hmm import HMM
 
 DRAWS = 200
@@ -102,8 +102,7 @@ def implied_timescales(
 
 def _observed_fits(data: Sequences, lags: list[int], reversible: bool, column: Any) -> list[Any]:
     """With one warning for all the lags at which states were left out."""
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        fits = [fit_chain(data, lag=lag, reversible=reversible, column=column) for lag in lags]
+    fits = [counted_chain(data, lag, reversible, column) for lag in lags]
     if cut := [f"{len(found.left_out):,} at lag {found.model.lag}" for found in fits if found.left_out]:
         message = (
             f"the counts are disconnected, so states outside the largest connected set were left out: {', '.join(cut)}"

@@ -1,6 +1,5 @@
 """Starting an HMM of symbols from the metastable sets of the symbols' own chain (Noé et al., 2013)."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,13 @@ import numpy as np
 from hmmkit.chains.markov import Markov
 from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Ints, read_only
-from hmmkit.core.errors import FitWarning, ModelError
+from hmmkit.core.errors import ModelError
 from hmmkit.core.names import sorted_names
 from hmmkit.emissions.categorical import Categorical
 from hmmkit.kinetics.matrices import submatrix
 from hmmkit.kinetics.paths import count_moves
 from hmmkit.kinetics.pcca import MetastableSets, pcca
-from hmmkit.learn.observed import ChainFit, fit_chain, largest_connected, normalised_counts
+from hmmkit.learn.observed import ChainFit, counted_chain, largest_connected, normalised_counts
 from hmmkit.models.hmm import HMM
 
 # EM cannot revive a zero, so this share of each state's output is spread over all symbols.
@@ -44,8 +43,7 @@ def metastable_start(source: Any, n_states: int, *, lag: int = 1, reversible: bo
     `source` is that chain, or its fit, or sequences of symbols from which it is fitted at `lag`.
     """
     if not isinstance(source, Markov | ChainFit):
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            source = fit_chain(source, lag=lag, reversible=True)
+        source = counted_chain(source, lag, reversible=True)
     chain, left_out = (source.model, source.left_out) if isinstance(source, ChainFit) else (source, ())
     if not isinstance(chain, Markov):
         raise ModelError("a metastable start needs a chain of order 1")

@@ -122,6 +122,16 @@ def fit_chain(
     `.left_out` name the rest. `connected=False` keeps every state, and one that is never left is then absorbing.
     Beyond 1,000 states, the counts and the transitions are sparse.
     """
+    found = counted_chain(data, lag, reversible, column, order, stride, connected)
+    if found.left_out:
+        warnings.warn(_disconnected(found.model.n_states, found.left_out, found.share_kept), FitWarning, stacklevel=2)
+    return found
+
+
+def counted_chain(
+    data: Any, lag: int, reversible: bool, column: Any = None, order: int = 1, stride: int = 1, connected: bool = True
+) -> ChainFit:
+    """`fit_chain` without its warning. A filter would silence that in every thread of the process."""
     data, order = unlagged(data), whole_number("order", order)
     check_lag(data, lag, stride, order)
     if reversible and (order > 1 or not connected):
@@ -146,8 +156,6 @@ def fit_chain(
         names, codes = tuple(names[state] for state in kept), read_only(renumbered[codes], np.int64)
         counts = submatrix(counts, kept)
     share = float(counts.sum() / total) if left_out else 1.0
-    if left_out:
-        warnings.warn(_disconnected(len(names), left_out, share), FitWarning, stacklevel=2)
     counts = both_ways(counts) if reversible else counts
     transitions = best_reversible(counts) if reversible else normalised_counts(_with_absorbing(counts))
     firsts = np.bincount(codes[data.offsets[:-1]], data.weights, len(names) + 1)[:-1]
