@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import laplace
 
 import hmmkit as hk
 
@@ -20,7 +21,7 @@ class Peaked(hk.Scalar):
     width: hk.Positive = None
 
     def logpdf(self, x):
-        return -np.abs(x - self.centre) / self.width - np.log(2 * self.width)
+        return laplace.logpdf(x, self.centre, self.width)
 
     def draw(self, states, rng):
         return rng.laplace(self.centre[states], self.width[states])

@@ -132,13 +132,11 @@ class SemiMarkov(LoweredChain):
         return self.transitions.diagonal() > 0
 
     def _law(self, ages: int) -> StayLaw:
-        """Good for at least this many ages. The longest so far is kept, since it serves for fewer too."""
-        served, law = self.__dict__.get("_longest_law", (0, None))
-        if ages > served:
-            served = 1 << (max(ages, 64) - 1).bit_length()
-            law = StayLaw.of(self.stay, served, self._absorbing, self.stationary_start)
-            self.__dict__["_longest_law"] = served, law
-        return law
+        """Good for at least this many ages. A longer one rounds otherwise, so earlier calls would sway the answer."""
+        laws: dict[int, StayLaw] = self.__dict__.setdefault("_laws", {})
+        if (served := 1 << (max(ages, 64) - 1).bit_length()) not in laws:
+            laws[served] = StayLaw.of(self.stay, served, self._absorbing, self.stationary_start)
+        return laws[served]
 
     @cached_property
     def _mean_stays(self) -> Floats:

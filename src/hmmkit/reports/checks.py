@@ -57,6 +57,7 @@ def residual_findings(name: Any, values: Floats, offsets: Ints) -> Iterator[Find
             return
         chance, lag = stats.chi2.sf(pairs @ found**2, np.count_nonzero(pairs)), int((pairs * found**2).argmax())
         linked = bool(chance < RARE and abs(found[lag]) > LARGE_CORRELATION)
-        words = f"The residuals' {what} {'still depend' if linked else 'show little or no dependence'} on those before them "
+        verdict = "still depend" if linked else "show little or no dependence"
+        words = f"The residuals' {what} {verdict} on those before them "
         words += f"(strongest correlation {found[lag]:.2f}, at lag {lag + 1})." + f" Try {remedy}." * linked
         yield Finding(f"Memory in the {what} of {name}", not linked, words)

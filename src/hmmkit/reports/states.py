@@ -120,8 +120,8 @@ def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, pat
         items.append(f'<li style="border-color: {colour}"><strong>State {text(name)}</strong>{text(words)}</li>')
     header = ["state", "share of rows", f"mean stay ({unit})", "stays", "next", *(own.title for own in shown)]
     notes = [
-        "Averages, sds and shares are of the rows, each weighed by its probability of the state. Stays are counted along the "
-        "most probable path. A range after a stay is its 95% interval."
+        "Averages, sds and shares are of the rows, each weighed by its probability of the state. "
+        "Stays are counted along the most probable path. A range after a stay is its 95% interval."
         + f" The first {MOST_TABULATED} of {size:,} states are listed."
         * (size > MOST_TABULATED)
     ]
