@@ -99,3 +99,13 @@ def test_impossible_data():
     for query in (model.filter, model.smooth, model.viterbi, model.pair_probabilities, model.messages, *draws):
         with pytest.raises(hk.DataError, match="row 2 is impossible"):
             query(x)
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [hk.ZeroInflated(hk.Poisson(2), zero=[0.1, 0.2]), {"a": hk.Poisson(2), "b": hk.Normal([0, 1], 1)}],
+    ids=["wrapped", "by column"],
+)
+def test_an_inner_family_needs_a_value_for_each_state(emission):
+    with pytest.raises(hk.ModelError, match="Poisson's rate is a single number"):
+        hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), emission)

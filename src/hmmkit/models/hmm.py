@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Ints, Seed, Statistics
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
 from hmmkit.core.parts import Part, Path
-from hmmkit.core.protocols import Chain
+from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.by_column import as_emission
 from hmmkit.models import paths
@@ -51,6 +51,9 @@ class HMM(Part):
         if emission.n_states != self.chain.n_states:
             held = f"has {emission.n_states}" if emission.n_states else "needs one value for each"
             raise ModelError(f"the chain has {self.chain.n_states} states, but the emission {held}")
+        for _, owner, name in emission.parameters():
+            if isinstance(owner, Emission) and owner.n_states is None:
+                raise ModelError(f"{type(owner).__name__}'s {name} is a single number; it needs one for each state")
         if self.columns is not None:
             self.__dict__["columns"] = (self.columns,) if isinstance(self.columns, str) else tuple(self.columns)
             self.__dict__["emission"] = emission.among(self.columns, self.columns)

@@ -10,7 +10,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.trellis import Trellis
 from hmmkit.engine.cpu import lanes as field
 from hmmkit.engine.cpu.moves import is_dense
-from hmmkit.engine.cpu.packing import LANE_COST, THREAD_WORK, TILE_BYTES, TILE_LIMIT, Packer, Shape, TilePlan
+from hmmkit.engine.cpu.packing import THREAD_WORK, TILE_BYTES, TILE_LIMIT, Packer, Shape, TilePlan
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.cpu.tasks import NOTHING, Frame, Likelihood
@@ -36,7 +36,12 @@ def _shape(trellis: Trellis) -> Shape:
     widest = max(graph.size, graph.n_columns, moves if graph.varies else 0)
     # Every job keeps its own sums until the seams are verified.
     jobs = min(max(2**22 // (moves + held), 4), 256)
-    return Shape(widest, moves + 30 * graph.size, 1 << jobs.bit_length() - 1)
+    return Shape(
+        widest,
+        moves + 30 * graph.size,
+        1 << jobs.bit_length() - 1,
+        8 if graph.size > 24 and moves == graph.size**2 else 4,
+    )
 
 
 @lru_cache(maxsize=8)
@@ -53,7 +58,10 @@ def cut(task: Likelihood) -> Cutting:
     key = offsets.astype(np.int64, copy=False).tobytes()
     fills_lanes = total >= 1.5 * LANES * longest and longest <= min(room, 4 * shape.steps(TILE_BYTES, LANES))
     if longest >= SHORTEST_CUT and total * shape.work >= LEAST_WORK and not fills_lanes:
-        overlap = _usual_overlap(task, min(longest // (3 * LANE_COST), room // 3))
+        # The trial and the overlap are each paid for in every lane, and together must cost less than running in order.
+        in_order = max(longest, total // 2) - total * shape.lane_cost // (2 * LANES)
+        most = min(in_order // (2 * shape.lane_cost), longest // 4, room // 3)
+        overlap = _usual_overlap(task, most) if most >= min(FIRST_TRIAL, room // 3) else None
         if overlap is not None:
             body = min(max(shape.steps(TILE_BYTES, LANES), 16 * overlap), room - 2 * overlap)
             # Whole groups, and an even number of them where that keeps two threads busy.
@@ -61,7 +69,7 @@ def cut(task: Likelihood) -> Cutting:
             count = -(-total // (body * at_once)) * at_once
             body = -(-total // max(count - len(offsets) // 2 + 1, count * 3 // 4))
             return Cutting(_pieces(key, max(body, overlap)), shape, overlap)
-    if longest > room and total < LANE_COST * longest:
+    if longest > room and total < shape.lane_cost * longest:
         room = shape.steps(TILE_LIMIT, 1)
     # Seams take memory too, so very wide graphs balance their number against the pieces' length.
     return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), shape, None)

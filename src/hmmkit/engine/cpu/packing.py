@@ -14,8 +14,6 @@ from hmmkit.engine.pieces import Pieces
 
 # A tile aims at the first size, which balances the cache against Python's cost per call, and stops at the second.
 TILE_BYTES, TILE_LIMIT = 2**21, 2**24
-# A step of all lanes costs about as much as this many steps of one.
-LANE_COST = 4
 # Work, in multiplications or the like, that is worth handing to another thread.
 THREAD_WORK = 2**20
 
@@ -26,6 +24,7 @@ class Shape(NamedTuple):
     columns: int  # of its widest tile
     work: int  # for one row
     max_jobs: int
+    lane_cost: int  # a step of all lanes costs about as much as this many steps of one
 
     def steps(self, size: int, lanes: int) -> int:
         """How many steps fill `size` bytes."""
@@ -68,7 +67,9 @@ class Packer(Pieces):
         steps = table[:, field.STEPS]
         # A piece goes alone if it would not fit a tile of lanes, or if too little else is there to fill them.
         following = np.concatenate([np.cumsum(steps[::-1])[::-1], np.zeros(LANES, np.int64)])
-        worthwhile = following[:-LANES] - following[LANES:] >= LANE_COST * steps
+        # A single group also leaves the other threads idle.
+        idling = len(steps) <= LANES and following[0] * shape.work > 2 * THREAD_WORK
+        worthwhile = following[:-LANES] - following[LANES:] >= shape.lane_cost * (1 + idling) * steps
         worthwhile &= steps <= shape.steps(TILE_LIMIT, LANES)
         alone = int(np.argmax(worthwhile)) if worthwhile.any() and following[0] * shape.work > 2**15 else len(steps)
         tiles = _tiles(table[:alone], shape, 1) + _tiles(table[alone:], shape, LANES)
