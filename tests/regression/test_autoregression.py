@@ -153,8 +153,7 @@ def test_forecast_carries_the_response_forward():
     )
     np.testing.assert_allclose(paths.mean(0), [6, 4, 3], atol=0.03)
     np.testing.assert_allclose(paths.var(0), [1, 1.25, 1.3125], rtol=0.04)
-    with pytest.raises(hk.DataError, match="has a missing value"):
-        model.forecast([0.0, np.nan], 3).sample(2)
+    np.testing.assert_allclose(model.forecast([0.0, 10.0, np.nan], 2).mean, [4, 3], atol=0.03)
 
 
 def test_hamiltons_gnp(shared_data, references):

@@ -45,7 +45,8 @@ class Poisson(Scalar):
     def table(self, counts: Floats) -> Floats:
         # Small counts lose nothing in the plain formula, whose parts that do not hold the rate are made once.
         size = len(counts) - 1
-        if size > PLAIN_COUNTS or counts[-2] != size - 1 or np.count_nonzero(self.rate) < self.rate.size:
+        plain = type(self) is Poisson and size <= PLAIN_COUNTS and counts[-2] == size - 1
+        if not plain or np.count_nonzero(self.rate) < self.rate.size:
             return super().table(counts)
         return _plain_design(size).dot(np.array([np.log(self.rate), self.rate, self.rate**0]))
 

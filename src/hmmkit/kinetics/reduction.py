@@ -5,9 +5,11 @@ order, and the last is the root. Afterwards row k holds, right of the diagonal, 
 that remained; the diagonal holds its probability of jumping; and column k, below it, the probabilities of entering k.
 """
 
+from typing import Any
+
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats
+from hmmkit.core.arrays import Floats
 from hmmkit.core.compiling import inlined, kernel
 
 # Large matrices lose this many states at a time, by matrix products. A power of two.
@@ -25,6 +27,7 @@ def reduced(matrix: Floats) -> Floats | None:
             return None
         head = rest[:PANEL, :PANEL] = head[:PANEL, :PANEL]
         # Chains of bins are banded, so the panel often touches only the next few states.
+        out: Any
         out, into = rest[:PANEL, PANEL:], rest[PANEL:, :PANEL]
         out, into = out[:, : _extent(out.any(0))], into[: _extent(into.any(1))]
         leaving = head.diagonal()[:, None]
@@ -38,7 +41,7 @@ def reduced(matrix: Floats) -> Floats | None:
     return work
 
 
-def _extent(used: Bools) -> int:
+def _extent(used: Any) -> int:
     return int(np.flatnonzero(used).max(initial=0)) + 1
 
 

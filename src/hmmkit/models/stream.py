@@ -180,7 +180,7 @@ class Streams(_Fed, Mapping[Hashable, Stream]):
     `streams[id]` is that stream, and `del streams[id]` frees its memory.
     """
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def update(self, row: Any, *, id: Hashable = None, time: Any = None) -> Floats:
         """Take in one row, with its id in the `by` column or given apart, and return its filtered probabilities."""

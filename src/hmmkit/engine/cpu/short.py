@@ -19,7 +19,8 @@ from hmmkit.engine.seams import SAFE, TINY
 
 MOST_WORK, MOST_SEQUENCES = 500_000, 8
 LIKELIHOOD, FILTER, SMOOTH, COUNT = range(4)
-_filler, _summer = cache(terms.fill.dispatch), cache(terms.sums.dispatch)
+_filler: Any = cache(terms.fill.dispatch)
+_summer: Any = cache(terms.sums.dispatch)
 
 
 def applies(trellis: Trellis) -> bool:

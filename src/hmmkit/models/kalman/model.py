@@ -94,8 +94,7 @@ class LinearGaussian(Part):
         fields["n_states"], fields["diffuse"] = int(sizes["n"]), shapes.find_diffuse(self)
         shapes.hold_structure(self)
         if self.proportional is None:
-            singular = (name for name in shapes.COVARIANCES if shapes.has_singular_block(fields[name]))
-            fields["proportional"] = tuple(singular)
+            fields["proportional"] = tuple(n for n in shapes.COVARIANCES if shapes.has_singular_block(fields[n]))
         for name in shapes.COVARIANCES:
             singular = np.ndim(fields[name]) == 2 and not lower_factor(fields[name]).diagonal().all()
             if singular and self.constraint(name).prior:
