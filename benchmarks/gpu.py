@@ -91,19 +91,19 @@ def whole_fit():
 
 def main():
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
+    whole_fit()
     rows = []
     for shape in SHAPES:
         work = simulated(*shape)
         mine = {operation: seconds(call) for operation, call in ours(work).items()}
-        theirs = {"": None} if "--alone" in sys.argv else peer_times(work)
+        theirs = peer_times(work)
         cells = []
         for operation, own in mine.items():
-            best, scan = min((value, name) for name, value in theirs.get(operation, {"no peer": np.nan}).items())
+            best, scan = min((value, name) for name, value in theirs[operation].items())
             cells.append(f"**{best / own:,.1f}x** ({own * 1e3:.3g} ms; {scan} {best * 1e3:,.1f} ms)")
         rows.append(["{:,} x {:,}, {} states".format(*shape), *cells])
         print(*rows[-1], file=sys.stderr, flush=True)
     print_table(["Data", *OPERATIONS], rows)
-    whole_fit()
 
 
 if __name__ == "__main__":

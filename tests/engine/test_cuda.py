@@ -36,7 +36,8 @@ def sent(rows):
     ],
 )
 def test_small_cases_with_seams(graph, terms, size, lengths, monkeypatch):
-    monkeypatch.setattr(passes, "FIRST_OVERLAP", 3)
+    monkeypatch.setattr(passes, "FIRST_OVERLAP", 8)
+    monkeypatch.setattr(passes, "CARD_THREADS", 1000)
     assert_matches_reference(cuda, random_trellis(1, graph, terms, size, lengths))
 
 
@@ -89,6 +90,7 @@ def test_bad_values_and_chains_are_named():
     model = hk.HMM(hk.Markov([[0.8, 0.2], [0.3, 0.7]]), hk.Normal([0, 1], [1, 1]))
     with pytest.raises(hk.DataError, match="row 1, column 0: inf"):
         model.loglik(sent(np.array([0.0, np.inf])))
+    pytest.importorskip("polars")
     controlled = hk.HMM(hk.Controlled({"a": np.eye(2), "b": np.eye(2)[::-1]}, by="act"), model.emission)
     with pytest.raises(hk.DeviceError, match="differ from row to row"):
         controlled.loglik(sent({"x": [0.0, 1.0], "act": ["a", "b"]}))

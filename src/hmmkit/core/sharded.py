@@ -113,6 +113,10 @@ class Sharded(Sequences):
             lead = pl.concat([tails[id_] for id_ in entering], how="vertical_relaxed") if entering else None
             crossing = {"entering": frozenset(entering), "leaving": frozenset(onward[position])}
             changes[index] = {"roles": self.roles, "lead": lead, **crossing}
+            held = contents[index]
+            if held.in_order and not self.time and set(entering) <= {held.ids[0]}:
+                lengths = np.concatenate([[held.lengths[0] + (0 if lead is None else len(lead))], held.lengths[1:]])
+                changes[index]["grouping"] = held.ids, lengths
             for id_, rows in asked[position]().items() if position in asked else ():
                 rows = pl.concat([tails[id_], rows], how="vertical_relaxed") if id_ in tails else rows
                 tails[id_] = rows.tail(LEAD_ROWS)

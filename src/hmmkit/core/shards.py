@@ -38,6 +38,7 @@ class Contents(NamedTuple):
     first_times: Any
     last_times: Any
     step: Any
+    in_order: bool
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Shard:
     # The ids of the sequences that began in an earlier shard, and of those that go on in a later one.
     entering: frozenset[Hashable] = frozenset()
     leaving: frozenset[Hashable] = frozenset()
+    # The ids and lengths of its sequences, lead included, once its rows are known to be in order and to have no holes.
+    grouping: tuple[list[Hashable], Ints] | None = None
     # What a model has packed, kept between passes while there is room.
     packed: dict[Any, Any] = field(default_factory=dict)
 
@@ -62,16 +65,24 @@ class Shard:
 
     def sequences(self, columns: list[str] | None = None) -> Sequences:
         """The lead and then the shard's own rows, with only `columns` beside those that have roles."""
-        wanted = None if columns is None else list(dict.fromkeys([*self.roles.columns(), *columns]))
-        table = self.read(wanted)
+        grouping = None if columns is None or self.roles.labels or self.roles.weights else self.grouping
+        roles = [] if grouping else self.roles.columns()
+        table = self.read(None if columns is None else list(dict.fromkeys([*roles, *columns])))
         if self.lead is not None:
             table = pl.concat([self.lead.select(table.columns), table], how="vertical_relaxed")
-        return self._sequences_of(table, self.n_lead)
+        data = self._sequences_of(table, self.n_lead, grouping)
+        if not grouping and Sequences.of(data).order is None:
+            self.grouping = data.ids or [None], np.diff(data.offsets)
+        return data
 
-    def _sequences_of(self, table: pl.DataFrame, n_lead: int) -> Sequences:
+    def _sequences_of(self, table: pl.DataFrame, n_lead: int, grouping: Any = None) -> Sequences:
         form, shift, title = form_of(table), self.first_row - n_lead, self.title
         form.title, form.place = title, lambda row: f"row {row + shift} of {title}"  # type: ignore[method-assign]
-        return Sequences(form, **self.roles._asdict())
+        if grouping is None:
+            return Sequences(form, **self.roles._asdict())
+        data = Sequences(form, lengths=grouping[1])
+        data.ids = None if self.roles.by is None else grouping[0]
+        return data
 
     def contents(self) -> Contents | None:
         table = self.read(self.roles.columns() or None)
@@ -81,7 +92,7 @@ class Shard:
         first, last = (
             (None, None) if data.times is None else (data.times[data.offsets[:-1]], data.times[data.offsets[1:] - 1])
         )
-        return Contents(data.ids or [None], np.diff(data.offsets), first, last, data.step)
+        return Contents(data.ids or [None], np.diff(data.offsets), first, last, data.step, data.order is None)
 
     def tails(self, ids: frozenset[Hashable]) -> dict[Hashable, pl.DataFrame]:
         data = self.sequences()

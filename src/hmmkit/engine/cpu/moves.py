@@ -71,8 +71,13 @@ def _sparse(graph: Graph, lanes: int, backward: bool, logs: bool) -> Moves:
     bounds = np.concatenate([[0], np.cumsum(np.bincount(target, minlength=graph.size))])
     weights = probs[order].astype(float) if isinstance(probs, np.ndarray) else np.empty(0)
     visit = np.lexsort((np.diff(bounds), np.arange(graph.size) // VISIT_BLOCK))
-    bounds, visit, source = (values.astype(np.int32) for values in (bounds, visit, source[order]))
-    return Sparse(bounds, visit, source, order, log(weights) if logs else weights)
+    return Sparse(
+        bounds.astype(np.int32),
+        visit.astype(np.int32),
+        source[order].astype(np.int32),
+        order,
+        log(weights) if logs else weights,
+    )
 
 
 @inlined
