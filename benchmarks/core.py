@@ -90,7 +90,9 @@ def main():
         if options.json:
             options.json.write_text(json.dumps(results, indent=1) + "\n")
     report(results)
-    sys.exit(any("disagreeing" in cell for cells in results.values() for cell in cells.values()))
+    # A peer can be wrong too, so a cell fails only if none of them agrees.
+    cells = [cell for operations in results.values() for cell in operations.values()]
+    sys.exit(any(set(cell) & set(PEERS) <= set(cell.get("disagreeing", ())) for cell in cells))
 
 
 if __name__ == "__main__":

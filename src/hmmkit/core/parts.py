@@ -12,6 +12,7 @@ from hmmkit.core.constraints import Constraint, Marked
 from hmmkit.core.domains import Domain, stored_entries, with_entries
 from hmmkit.core.errors import ModelError
 from hmmkit.core.priors import check_prior, has_priors, pseudo_counts
+from hmmkit.core.row_laws import row_laws
 from hmmkit.core.values import as_parameter, frozen, permuted_value, same, shown_value
 
 # Field names from a part down to one parameter. A position follows a field that holds a tuple of parts.
@@ -192,7 +193,7 @@ class Part:
             best = ratio(counts * left[rows], np.bincount(rows, counts)[rows], entries)
             return with_entries(value, np.where(held, entries, best))
         if constraint.fixed is None:
-            return np.ascontiguousarray(ratio(counts, np.add.reduce(counts, -1)[..., None], value))
+            return row_laws(counts, value)
         held = constraint.fixed
         counts, left = np.where(held, 0, counts), np.maximum(1 - (value * held).sum(-1, keepdims=True), 0)
         return np.ascontiguousarray(np.where(held, value, ratio(counts * left, counts.sum(-1, keepdims=True), value)))
@@ -227,7 +228,7 @@ class Part:
     def update(self, stats: Statistics) -> Self:
         """The M-step."""
         best = self.closed_form(stats)
-        if best is not None and not has_priors(self, but="dirichlet"):
+        if best is not None and not has_priors(self, "dirichlet"):
             return best
         from hmmkit.core.space import maximise  # space builds on this module
 

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from hmmkit.core.arrays import Ints
+from hmmkit.core.arrays import Ints, joined
 from hmmkit.core.errors import DataError
 from hmmkit.core.forms import ArrayForm, factorise, run_starts
 
@@ -185,6 +185,11 @@ def _factorised(series: nw.Series[Any]) -> tuple[list[Hashable], Ints]:
 
 
 def _as_array(series: nw.Series[Any]) -> Any:
+    if series.implementation.is_polars() and len(series) > 2**19 and series.dtype in (nw.Float64, nw.Int64):
+        chunks = series.to_native().get_chunks()
+        # Polars would join the pieces of a column on one thread.
+        if len(chunks) > 1 and not series.null_count():
+            return joined([chunk.to_numpy() for chunk in chunks], np.array([len(chunk) for chunk in chunks]))
     dtype = series.dtype
     if dtype == nw.Decimal:
         series = series.cast(nw.Float64)

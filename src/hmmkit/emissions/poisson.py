@@ -20,9 +20,10 @@ PLAIN_COUNTS = 256
 
 
 @cache
-def _plain_design(size: int) -> Floats:
-    """For each count, its multiples of log(rate), rate and 1; and zeros for a missing one."""
-    return np.array([*([n, -1, -lgamma(n + 1)] for n in range(size)), [0, 0, 0]])
+def _plain_design(size: int) -> tuple[Floats, Floats]:
+    """For each count, its multiples of log(rate) and rate, and the rest; all zero for a missing one."""
+    design = np.array([*([n, -1, -lgamma(n + 1)] for n in range(size)), [0, 0, 0]])
+    return design[:, :2].copy(), design[:, 2:].copy()
 
 
 def rough_count(x: Floats, weights: Floats) -> Floats:
@@ -48,7 +49,8 @@ class Poisson(Scalar):
         plain = type(self) is Poisson and size <= PLAIN_COUNTS and counts[-2] == size - 1
         if not plain or np.count_nonzero(self.rate) < self.rate.size:
             return super().table(counts)
-        return _plain_design(size).dot(np.array([np.log(self.rate), self.rate, self.rate**0]))
+        counted, constant = _plain_design(size)
+        return counted.dot(np.array((np.log(self.rate), self.rate))) + constant
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
         return rng.poisson(self.rate[states])

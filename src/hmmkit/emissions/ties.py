@@ -36,5 +36,8 @@ def unless_fixed(part: Part, name: str, value: Floats) -> Floats:
 
 def best_ratio(part: Part, name: str, top: Floats, bottom: Floats) -> Any:
     """The update of a parameter whose estimate is a ratio of sums. An entry with no data stays as it is."""
-    old = getattr(part, name).reshape(top.shape)
+    old = getattr(part, name)
+    if not part.constraints and old.shape == top.shape:
+        return ratio(top, bottom, old)
+    old = old.reshape(top.shape)
     return unless_fixed(part, name, ratio(pooled(part, name, top), pooled(part, name, bottom), old))

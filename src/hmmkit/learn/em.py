@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
@@ -44,10 +43,10 @@ class Objective:
 
     def apart(self) -> "Objective":
         """A copy for one climb. What the engine learns of one model would mislead it about an unlike one."""
-        twin = copy(self)
-        if getattr(self.prepared, "hints", None) is not None:
-            twin.prepared = copy(self.prepared)
-            twin.prepared.hints = {}
+        if not hasattr(type(self.prepared), "afresh"):
+            return self
+        twin = object.__new__(Objective)
+        twin.__dict__.update(self.__dict__, prepared=self.prepared.afresh())
         return twin
 
     def at(self, model: Any, with_stats: bool = True) -> Point:

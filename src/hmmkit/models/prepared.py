@@ -83,6 +83,12 @@ class Prepared:
             terms = [*terms, state_term(graph, read_only(codes, np.int64), final[None])]
         return Trellis(graph, terms, self.data.offsets, self.data.weights, self.hints)
 
+    def afresh(self) -> "Prepared":
+        """The same packed data, without what the engine has learned of earlier models."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, hints={})
+        return twin
+
     def last_rows(self) -> Ints:
         return self.data.offsets[1:] - 1
 

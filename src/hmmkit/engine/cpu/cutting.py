@@ -13,14 +13,14 @@ from hmmkit.engine.cpu.moves import is_dense
 from hmmkit.engine.cpu.packing import THREAD_WORK, TILE_BYTES, TILE_LIMIT, Packer, Shape, TilePlan
 from hmmkit.engine.cpu.recursions import Seams
 from hmmkit.engine.cpu.simd import LANES
-from hmmkit.engine.cpu.tasks import NOTHING, Frame, Likelihood
+from hmmkit.engine.cpu.tasks import MANY_ROWS, NOTHING, Frame, Likelihood
 from hmmkit.engine.cpu.workspace import borrowed
 from hmmkit.engine.seams import BEST, FORWARD, messages_agree
 
 # With fewer rows in a sequence, or less work in all, finding the overlap would take longer than running in order.
 SHORTEST_CUT, LEAST_WORK = 1500, 500_000
 FIRST_TRIAL = 80
-PASSES_PER_TRIAL = 12
+PASSES_PER_TRIAL, TRIAL_WORK = 12, 2**17
 
 
 class Cutting(NamedTuple):
@@ -80,9 +80,28 @@ def _usual_overlap(task: Likelihood, most: int) -> int | None:
     hints = {} if task.trellis.hints is None else task.trellis.hints
     overlap, passes = hints.get(("overlap", task.in_logs), (None, 0))
     if overlap is None or overlap > most or passes == PASSES_PER_TRIAL:
-        overlap, passes = _overlap(task, most), 0
+        overlap, passes = (None if "repaired" in hints else _mixing_rows(task, most)) or _overlap(task, most), 0
     hints["overlap", task.in_logs] = overlap, passes + 1
     return overlap
+
+
+def _mixing_rows(task: Likelihood, most: int) -> int | None:
+    """The rows in which the chain alone forgets, if running them costs less than a trial. Evidence seldom slows it."""
+    graph, size = task.graph, task.graph.size
+    if task.guarded or size > 16 or not isinstance(graph.moves, np.ndarray):
+        return None
+    if "mixing" not in graph.layouts:
+        second = np.sort(np.abs(np.linalg.eigvals(graph.moves)))[-2] if size > 1 else 0.0
+        graph.layouts["mixing"] = _rounded_up(32 + 30 / -np.log(min(max(second, 1e-3), 1 - 1e-9)))
+    rows, offsets = graph.layouts["mixing"], task.trellis.offsets
+    # Past MANY_ROWS the pieces are so many that the shorter overlap from a trial repays it.
+    affordable = min(most, (offsets[-1] - offsets[0]) // (4 * LANES), TRIAL_WORK // (size * (size + 30)))
+    return rows if rows <= affordable and offsets[-1] - offsets[0] < MANY_ROWS else None
+
+
+def _rounded_up(rows: float) -> int:
+    """To one of few distinct values, so that a fit can reuse its packing."""
+    return int(8 * 1.2 ** np.ceil(np.log(rows / 8) / np.log(1.2)))
 
 
 def _overlap(task: Likelihood, most: int) -> int | None:
@@ -93,8 +112,7 @@ def _overlap(task: Likelihood, most: int) -> int | None:
         # One slow place is cheaper to repair than to plan for.
         slowest = met[-1] if met[-1] < steps else met[-2]
         if slowest < steps:
-            # Few distinct values, so that a fit can reuse its packing.
-            return min(int(8 * 1.2 ** np.ceil(np.log((1.25 * slowest + 8) / 8) / np.log(1.2))), most)
+            return min(_rounded_up(1.25 * slowest + 8), most)
         if steps == most:
             break
         steps = min(steps * (3 if met[0] < steps else 8), most)

@@ -49,6 +49,7 @@ class Sweep:
                 self._repair()
                 if task.trellis.hints and self.stale.any():
                     task.trellis.hints.clear()
+                    task.trellis.hints["repaired"] = True
         self.logliks = self._by_sequence()
         self.sums: Statistics = self._settled_sums(jobs, sums) if task.sums_up else None
 
