@@ -112,7 +112,7 @@ class Sharded(Sequences):
             entering = self.earlier[position]
             lead = pl.concat([tails[id_] for id_ in entering], how="vertical_relaxed") if entering else None
             crossing = {"entering": frozenset(entering), "leaving": frozenset(onward[position])}
-            changes[index] = {"roles": self.roles, "lead": lead, **crossing}
+            changes[index] = {"roles": self.roles, "lead": lead, "grouping": None, **crossing}
             held = contents[index]
             if held.in_order and not self.time and set(entering) <= {held.ids[0]}:
                 lengths = np.concatenate([[held.lengths[0] + (0 if lead is None else len(lead))], held.lengths[1:]])
