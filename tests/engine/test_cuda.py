@@ -36,8 +36,7 @@ def sent(rows):
     ],
 )
 def test_small_cases_with_seams(graph, terms, size, lengths, monkeypatch):
-    monkeypatch.setattr(passes, "FIRST_OVERLAP", 8)
-    monkeypatch.setattr(passes, "CARD_THREADS", 1000)
+    monkeypatch.setattr(passes, "FIRST_OVERLAP", 3)
     assert_matches_reference(cuda, random_trellis(1, graph, terms, size, lengths))
 
 

@@ -82,7 +82,7 @@ def filter(trellis: Trellis) -> Any:
 def smooth(trellis: Trellis) -> Any:
     passes = Passes(trellis)
     verdicts = passes.forward(keep=True)
-    return _laws(trellis, passes.backward(None, counting=False)[0], verdicts, "smooth")
+    return _laws(trellis, passes.backward(np.ones(1), counting=False)[0], verdicts, "smooth")
 
 
 @_query
@@ -96,6 +96,10 @@ def sample_paths(trellis: Trellis, count: int, seed: int) -> Any:
     passes = Passes(trellis)
     verdicts = passes.forward(keep=True)
     return _delivered(trellis, passes.sample(count, seed), verdicts, "sample_paths", count, seed)
+
+
+def _weights(trellis: Trellis) -> Floats:
+    return np.ones(1) if trellis.weights is None else trellis.weights
 
 
 def _expectation(passes: Passes, posterior: Any, moves: Floats, name: str, *arguments: Any) -> Expectation:
@@ -117,14 +121,14 @@ def _expectation(passes: Passes, posterior: Any, moves: Floats, name: str, *argu
 def expect(trellis: Trellis) -> Expectation:
     passes = Passes(trellis)
     passes.forward(keep=True)
-    posterior, pairs = passes.backward(trellis.weights, counting=True)
+    posterior, pairs = passes.backward(_weights(trellis), counting=True)
     return _expectation(passes, posterior, passes.matrix * pairs, "expect")
 
 
 @_query
 def expect_sampled(trellis: Trellis, seed: int) -> Expectation:
     passes = Passes(trellis)
-    weights = np.where(np.isnan(passes.forward(keep=True)), 0.0, 1.0 if trellis.weights is None else trellis.weights)
+    weights = np.where(np.isnan(passes.forward(keep=True)), 0.0, _weights(trellis))
     visited = (xp.arange(passes.size) == passes.sample(1, seed).T).astype(float)
     posterior = visited * xp.asarray(np.repeat(weights, np.diff(trellis.offsets)))[:, None]
     visited[xp.asarray(trellis.offsets[1:] - 1)] = 0.0

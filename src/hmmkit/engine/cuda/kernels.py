@@ -16,8 +16,7 @@ from hmmkit.engine.seams import DOUBT_LIMIT, SAFE, SCORE_LIMIT, SEAM_DOUBT, TINY
 from hmmkit.engine.uniforms import uniform
 
 # The rows of the table of pieces. FIRST and STOP bound the overlap; a seam of zero is the end of a sequence.
-# GUESSES is zero if FIRST is the first row of the sequence.
-FIRST, BEGIN, END, STOP, SEAM_IN, SEAM_OUT, PIECE, GUESSES = range(8)
+FIRST, BEGIN, END, STOP, SEAM_IN, SEAM_OUT, PIECE = range(7)
 # Up to this many states, a thread counts its row of the moves in registers.
 FEW = 32
 _uniform, _seam_holds = (cuda.jit(device=True)(function) for function in (uniform, seam_holds))
@@ -27,11 +26,6 @@ class Team(NamedTuple):
     size: int  # N
     depth: int
     per_block: int
-
-    @property
-    def batch(self) -> int:
-        """A thread fetches this many weights of its column at once, so that the waits overlap. Few stay for good."""
-        return self.size if self.size <= FEW else 32 if self.size <= 256 else 8
 
 
 def _compiled(team: Team) -> Any:
@@ -62,7 +56,7 @@ def _scaled(log_density: float, shift: float) -> float:
 @cache
 def forward_kernel(value: Any, team: Team, guarded: bool) -> Any:
     """`model` is (N + 2, N): the matrix, the start and each state's column. An empty `alpha` is not filled."""
-    (size, depth, per_block), batch = team, team.batch
+    size, depth, per_block = team
     cells, least = per_block * depth * size, TINY if guarded else SAFE
     doubt_cells = cells if guarded else 1
 
@@ -77,17 +71,13 @@ def forward_kernel(value: Any, team: Team, guarded: bool) -> Any:
         slot = cuda.threadIdx.x // size
         j, base, own = cuda.threadIdx.x - slot * size, slot * depth * size, (cuda.blockIdx.x * per_block + slot) * depth
         column, longest = np.int64(model[size + 1, j]), cuda.blockIdx.x * per_block * depth
-        span, held = cuda.local.array((4, depth), np.int64), cuda.local.array(batch, np.float64)
         for r in range(depth):
-            for field in range(4):
-                span[field, r] = table[field, own + r]
-        for r in range(depth):
-            predicted[r] = 1.0 if table[GUESSES, own + r] else model[size, j]
+            predicted[r] = 1.0 if table[SEAM_IN, own + r] else model[size, j]
             carried[r], loglik[r], running[r] = 0.0, 0.0, 1.0
         for t in range(table[STOP, longest] - table[FIRST, longest]):
             for r in range(depth):
-                row, evidence = span[FIRST, r] + t, 0.0
-                if row < span[END, r]:
+                row, evidence = table[FIRST, own + r] + t, 0.0
+                if row < table[END, own + r]:
                     evidence = _scaled(value(term, row, column), shift[row])
                 message = predicted[r] * evidence
                 messages[base + j * depth + r] = message if message > TINY else 0.0
@@ -95,25 +85,19 @@ def forward_kernel(value: Any, team: Team, guarded: bool) -> Any:
                     doubts[base + j * depth + r] = (carried[r] + 1e-25) * evidence + 3.0
                 predicted[r] = total[r] = carried[r] = doubt_total[r] = 0.0
             cuda.syncthreads()
-            for low in range(0, size, batch):
-                if size > batch or t == 0:
-                    for k in range(batch):
-                        held[k] = model[min(low + k, size - 1), j]
-                for k in range(batch):
-                    i, weight = low + k, held[k]
-                    if size % batch and i >= size:
-                        continue
-                    for r in range(depth):
-                        message = messages[base + i * depth + r]
-                        predicted[r] += weight * message
-                        total[r] += message
-                        if guarded:
-                            doubt = doubts[base + i * depth + r]
-                            leading = span[FIRST, r] + t < span[BEGIN, r]
-                            carried[r] += weight * (SEAM_DOUBT if leading else doubt)
-                            doubt_total[r] += doubt
+            for i in range(size):
+                weight = model[i, j]
+                for r in range(depth):
+                    message = messages[base + i * depth + r]
+                    predicted[r] += weight * message
+                    total[r] += message
+                    if guarded:
+                        doubt = doubts[base + i * depth + r]
+                        leading = table[FIRST, own + r] + t < table[BEGIN, own + r]
+                        carried[r] += weight * (SEAM_DOUBT if leading else doubt)
+                        doubt_total[r] += doubt
             for r in range(depth):
-                row, begin, end, c = span[FIRST, r] + t, span[BEGIN, r], span[END, r], total[r]
+                row, begin, end, c = table[FIRST, own + r] + t, table[BEGIN, own + r], table[END, own + r], total[r]
                 inverse = 1.0 / (c if c > TINY else TINY)
                 law = messages[base + j * depth + r] * inverse
                 predicted[r] *= inverse
@@ -142,7 +126,7 @@ def forward_kernel(value: Any, team: Team, guarded: bool) -> Any:
                             loglik[r] = math.nan
             cuda.syncthreads()
         for r in range(depth):
-            if j == 0 and span[END, r]:
+            if j == 0 and table[END, own + r]:
                 logliks[table[PIECE, own + r]] = loglik[r] + math.log(running[r])
 
     return _compiled(team)(forward)
@@ -154,7 +138,7 @@ def backward_kernel(value: Any, team: Team, counting: bool) -> Any:
 
     When counting, `pairs` gets each piece's sums of alpha * e' beta if states are few, and else each row's e' beta.
     """
-    (size, depth, per_block), batch = team, team.batch
+    size, depth, per_block = team
     cells, in_registers = per_block * depth * size, counting and size <= FEW
     n_sums = size if in_registers else 1
 
@@ -167,17 +151,13 @@ def backward_kernel(value: Any, team: Team, counting: bool) -> Any:
         slot = cuda.threadIdx.x // size
         j, base, own = cuda.threadIdx.x - slot * size, slot * depth * size, (cuda.blockIdx.x * per_block + slot) * depth
         column, longest = np.int64(model[size + 1, j]), cuda.blockIdx.x * per_block * depth
-        span, held = cuda.local.array((4, depth), np.int64), cuda.local.array(batch, np.float64)
-        for r in range(depth):
-            for field in range(4):
-                span[field, r] = table[field, own + r]
         for i in range(n_sums):
             sums[i] = 0.0
         for r in range(depth):
             beta[r] = weights[table[PIECE, own + r]]
         for t in range(table[STOP, longest] - table[FIRST, longest]):
             for r in range(depth):
-                row, begin, end = span[STOP, r] - 1 - t, span[BEGIN, r], span[END, r]
+                row, begin, end = table[STOP, own + r] - 1 - t, table[BEGIN, own + r], table[END, own + r]
                 message = 0.0
                 if row >= begin:
                     # A sequence with no weight may hold anything, so it is not multiplied by zero but skipped.
@@ -195,22 +175,16 @@ def backward_kernel(value: Any, team: Team, counting: bool) -> Any:
                 messages[base + j * depth + r], beta[r] = message, 0.0
             cuda.syncthreads()
             before = 0.0
-            if in_registers and span[BEGIN, 0] < span[STOP, 0] - 1 - t <= span[END, 0]:
-                before = alpha[span[STOP, 0] - 2 - t, j]
-            for low in range(0, size, batch):
-                if size > batch or t == 0:
-                    for k in range(batch):
-                        held[k] = model[min(low + k, size - 1), j]
-                for k in range(batch):
-                    i, weight = low + k, held[k]
-                    if size % batch and i >= size:
-                        continue
-                    for r in range(depth):
-                        beta[r] += weight * messages[base + i * depth + r]
-                    if in_registers and before:
-                        sums[i] += before * messages[base + i]
+            if in_registers and table[BEGIN, own] < table[STOP, own] - 1 - t <= table[END, own]:
+                before = alpha[table[STOP, own] - 2 - t, j]
+            for i in range(size):
+                weight = model[i, j]
+                for r in range(depth):
+                    beta[r] += weight * messages[base + i * depth + r]
+                if in_registers and before:
+                    sums[i] += before * messages[base + i]
             cuda.syncthreads()
-        if in_registers and span[END, 0]:
+        if in_registers and table[END, own]:
             for i in range(size):
                 pairs[table[PIECE, own], j, i] = sums[i]
 
@@ -223,7 +197,7 @@ def best_kernel(value: Any, team: Team) -> Any:
 
     At the last row of a sequence it is the best state outright.
     """
-    (size, depth, per_block), batch = team, team.batch
+    size, depth, per_block = team
     cells = per_block * depth * size
 
     def best(table: Any, model: Any, term: Any, came_from: Any, seams: Any, verdicts: Any) -> None:
@@ -233,33 +207,25 @@ def best_kernel(value: Any, team: Team) -> Any:
         slot = cuda.threadIdx.x // size
         j, base, own = cuda.threadIdx.x - slot * size, slot * depth * size, (cuda.blockIdx.x * per_block + slot) * depth
         column, longest = np.int64(model[size + 1, j]), cuda.blockIdx.x * per_block * depth
-        span, held = cuda.local.array((4, depth), np.int64), cuda.local.array(batch, np.float64)
         for r in range(depth):
-            for field in range(4):
-                span[field, r] = table[field, own + r]
-        for r in range(depth):
-            predicted[r] = 0.0 if table[GUESSES, own + r] else model[size, j]
+            predicted[r] = 0.0 if table[SEAM_IN, own + r] else model[size, j]
         for t in range(table[STOP, longest] - table[FIRST, longest]):
             for r in range(depth):
-                row = span[FIRST, r] + t
-                scores[base + j * depth + r] = predicted[r] + value(term, row, column) if row < span[END, r] else 0.0
+                row = table[FIRST, own + r] + t
+                scores[base + j * depth + r] = (
+                    predicted[r] + value(term, row, column) if row < table[END, own + r] else 0.0
+                )
                 predicted[r], top[r], choice[r] = -math.inf, -1e308, 0
             cuda.syncthreads()
-            for low in range(0, size, batch):
-                if size > batch or t == 0:
-                    for k in range(batch):
-                        held[k] = model[min(low + k, size - 1), j]
-                for k in range(batch):
-                    i, weight = low + k, held[k]
-                    if size % batch and i >= size:
-                        continue
-                    for r in range(depth):
-                        score = scores[base + i * depth + r]
-                        top[r] = score if score > top[r] else top[r]
-                        if score + weight > predicted[r]:
-                            predicted[r], choice[r] = score + weight, i
+            for i in range(size):
+                weight = model[i, j]
+                for r in range(depth):
+                    score = scores[base + i * depth + r]
+                    top[r] = score if score > top[r] else top[r]
+                    if score + weight > predicted[r]:
+                        predicted[r], choice[r] = score + weight, i
             for r in range(depth):
-                row, begin, end = span[FIRST, r] + t, span[BEGIN, r], span[END, r]
+                row, begin, end = table[FIRST, own + r] + t, table[BEGIN, own + r], table[END, own + r]
                 predicted[r] -= top[r]
                 if row == begin - 1:
                     seams[1, table[SEAM_IN, own + r], j] = scores[base + j * depth + r]

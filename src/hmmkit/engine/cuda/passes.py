@@ -20,7 +20,7 @@ from hmmkit.engine.seams import BACKWARD, BEST, FORWARD, SAFE
 
 MOST_STATES = 1024
 # A failed seam multiplies the overlap by GROWTH, until sequences are no longer cut at all.
-FIRST_OVERLAP, GROWTH = 384, 2
+FIRST_OVERLAP, GROWTH = 192, 4
 SHARED_CELLS = 2048
 
 
@@ -49,17 +49,13 @@ def plan_for(offsets: Ints, size: int, overlap: int) -> Plan:
 
 
 def _plan(offsets: Ints, size: int, overlap: int) -> Plan:
-    n_rows, longest = int(offsets[-1]), int(np.diff(offsets).max())
-    # Sequences that keep the card busy as they are need no cutting.
-    enough = n_rows * size >= longest * CARD_THREADS // 5
-    pieces = Pieces(offsets, longest if enough else max(overlap // 2, -(-n_rows * size // CARD_THREADS), 1))
+    pieces = Pieces(offsets, max(overlap, -(-int(offsets[-1]) * size // CARD_THREADS)))
     # With many states the matrix is the traffic, and each reading of it should serve several pieces.
-    spare = len(pieces.all) * size * 8 // CARD_THREADS if size > 2 * FEW else 1
-    team = Team(size, max(1, min(2 if spare < 4 else 4, spare, SHARED_CELLS // size)), max(1, BLOCK // 2 // size))
+    deep = size > 2 * FEW and len(pieces.all) * size >= CARD_THREADS // 2
+    team = Team(size, min(8, SHARED_CELLS // size) if deep else 1, max(1, BLOCK // 2 // size))
     first = np.maximum(pieces.begin - overlap, offsets[pieces.sequence])
     stop = np.minimum(pieces.end + overlap, offsets[pieces.sequence + 1])
-    guesses = first > offsets[pieces.sequence]
-    table = np.stack([first, pieces.begin, pieces.end, stop, pieces.seam_in, pieces.seam_out, pieces.all, guesses])
+    table = np.stack([first, pieces.begin, pieces.end, stop, pieces.seam_in, pieces.seam_out, pieces.all])
     blocks = -(-len(first) // (team.depth * team.per_block))
     table = table[:, np.argsort(first - stop, kind="stable")]
     table = np.pad(table, ((0, 0), (0, blocks * team.depth * team.per_block - len(first))))
@@ -84,7 +80,7 @@ class Passes:
         self.n_rows, self.size = int(trellis.offsets[-1]), trellis.graph.size
         self.matrix = _matrix(self.graph)
         self.source = source_of(trellis.terms, self.n_rows, self.graph.n_columns)
-        self.overlap = FIRST_OVERLAP
+        self.overlap = FIRST_OVERLAP if self.size <= FEW else -(-FIRST_OVERLAP * 2 // 3)
 
     def model(self, transposed: bool = False, logs: bool = False) -> Any:
         key = ("cuda", transposed, logs)
@@ -132,11 +128,10 @@ class Passes:
         self.logliks: Floats = self._verified(self.size, run, FORWARD)
         return self.logliks
 
-    def backward(self, weights: Floats | None, counting: bool) -> tuple[Any, Floats | None]:
+    def backward(self, weights: Floats, counting: bool) -> tuple[Any, Floats | None]:
         """The weighted posteriors and, when counting, the moves' counts before their probabilities are applied."""
         posterior, size = xp.empty(self.alpha.shape), self.size
-        plain = weights is None and not np.isnan(self.logliks.sum())
-        by_sequence = None if plain else np.where(np.isnan(self.logliks), 0.0, 1.0 if weights is None else weights)
+        weights = np.where(np.isnan(self.logliks), 0.0, weights)
 
         def run(plan: Plan, seams: Any) -> Floats:
             shape = (len(plan.pieces.all), size, size) if size <= FEW else (self.n_rows, size, 1)
@@ -145,8 +140,7 @@ class Passes:
                 kernels.backward_kernel(self.source.value, plan.team, counting),
                 (self.shift, self.alpha, self.scale),
             )
-            sequence = plan.pieces.sequence
-            by_piece = xp.ones(len(sequence)) if by_sequence is None else xp.asarray(by_sequence[sequence])
+            by_piece = xp.asarray(weights[plan.pieces.sequence])
             plan.launch(kernel, self.model(True), self.source.arrays, found, by_piece, posterior, self.pairs, seams)
             return self.logliks
 
