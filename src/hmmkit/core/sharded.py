@@ -107,7 +107,7 @@ class Sharded(Sequences):
             p: store.submit(index, Shard.tails, frozenset(onward[p])) for p, index in enumerate(contents) if onward[p]
         }
         tails: dict[Hashable, pl.DataFrame] = {}
-        changes = {}
+        changes: dict[int, dict[str, Any]] = {}
         for position, index in enumerate(contents):
             entering = self.earlier[position]
             lead = pl.concat([tails[id_] for id_ in entering], how="vertical_relaxed") if entering else None
