@@ -5,35 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, add_statistics
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.trellis import Expectation, Trellis
 from hmmkit.engine.cpu import short, tasks
 from hmmkit.engine.cpu.sweep import Sweep
-
-
-def _reference() -> Any:
-    from hmmkit.engine import reference
-
-    return reference
-
-
-def _untrusted(logliks: Floats) -> Ints | None:
-    total = logliks[0] if len(logliks) == 1 else logliks.sum()
-    return None if total == total else np.flatnonzero(np.isnan(logliks))
+from hmmkit.engine.fallback import ask_reference, completed_expectation, completed_logliks, untrusted
 
 
 def logliks(trellis: Trellis) -> Floats:
     if short.applies(trellis) and (quick := short.run(trellis, short.LIKELIHOOD)) is not None:
         return quick
-    found = Sweep(tasks.Likelihood(trellis)).logliks
-    if (redo := _untrusted(found)) is not None:
-        found[redo] = _reference().logliks(trellis, redo)
-    return found
+    return completed_logliks(trellis, Sweep(tasks.Likelihood(trellis)).logliks)
 
 
 def _by_row(task: Any, out: Any, name: str, *arguments: Any) -> Any:
-    if (redo := _untrusted(Sweep(task).logliks)) is not None:
-        getattr(_reference(), name)(task.trellis, *arguments, redo, out)
+    if (redo := untrusted(Sweep(task).logliks)) is not None:
+        ask_reference(name, task.trellis, *arguments, redo, out)
     return out
 
 
@@ -73,11 +60,7 @@ def _expectation(task: tasks.Likelihood, weigh: bool, name: str, *arguments: Any
     first, pairs, sums = sweep.sums
     if weigh and not graph.varies:
         pairs = pairs * (graph.moves if isinstance(graph.moves, np.ndarray) else graph.moves.probs)
-    if (redo := _untrusted(sweep.logliks)) is not None:
-        rest = getattr(_reference(), name)(task.trellis, *arguments, redo)
-        sweep.logliks[redo] = rest.logliks
-        first, pairs, sums = add_statistics((first, pairs, sums), tuple(rest[1:]))
-    return Expectation(sweep.logliks, first, pairs, sums)
+    return completed_expectation(task.trellis, Expectation(sweep.logliks, first, pairs, sums), name, *arguments)
 
 
 def expect(trellis: Trellis) -> Expectation:

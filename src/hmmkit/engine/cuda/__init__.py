@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, add_statistics
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.devices import Resident, to_host, within_memory
 from hmmkit.core.trellis import Expectation, Trellis
-from hmmkit.engine import reference
 from hmmkit.engine.cuda.passes import Passes
 from hmmkit.engine.cuda.runtime import SIMULATED, xp
 from hmmkit.engine.cuda.terms import over_chunks, sums_of
+from hmmkit.engine.fallback import ask_reference, completed_expectation, completed_logliks, untrusted
 
 
 def _query(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,13 +33,9 @@ def _query(function: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-def _untrusted(logliks: Floats) -> Ints | None:
-    return np.flatnonzero(np.isnan(logliks)) if np.isnan(logliks.sum()) else None
-
-
 def _delivered(trellis: Trellis, result: Any, verdicts: Floats, name: str, *arguments: Any) -> Any:
-    if (redo := _untrusted(verdicts)) is not None:
-        return getattr(reference, name)(trellis, *arguments, redo, to_host(result))
+    if (redo := untrusted(verdicts)) is not None:
+        return ask_reference(name, trellis, *arguments, redo, to_host(result))
     resident = any(isinstance(term[0], Resident) for term in trellis.terms)
     return Resident(result) if resident else to_host(result)
 
@@ -57,10 +53,7 @@ def _laws(trellis: Trellis, laws: Any, verdicts: Floats, name: str) -> Any:
 
 @_query
 def logliks(trellis: Trellis) -> Floats:
-    found = Passes(trellis).forward(keep=False)
-    if (redo := _untrusted(found)) is not None:
-        found[redo] = reference.logliks(trellis, redo)
-    return found
+    return completed_logliks(trellis, Passes(trellis).forward(keep=False))
 
 
 @_query
@@ -105,16 +98,13 @@ def _weights(trellis: Trellis) -> Floats:
 def _expectation(passes: Passes, posterior: Any, moves: Floats, name: str, *arguments: Any) -> Expectation:
     trellis, graph = passes.trellis, passes.graph
     by_column = _grouped(posterior, graph.column, graph.n_columns)
-    found = (
+    found = Expectation(
+        passes.logliks,
         over_chunks(posterior[xp.asarray(trellis.offsets[:-1])]),
         moves if isinstance(graph.moves, np.ndarray) else moves[graph.moves[:2]],
         [sums_of(term, by_column) for term in trellis.terms],
     )
-    if (redo := _untrusted(passes.logliks)) is not None:
-        rest = getattr(reference, name)(trellis, *arguments, redo)
-        passes.logliks[redo] = rest.logliks
-        found = add_statistics(found, tuple(rest[1:]))
-    return Expectation(passes.logliks, *found)
+    return completed_expectation(trellis, found, name, *arguments)
 
 
 @_query
