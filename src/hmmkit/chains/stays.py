@@ -7,15 +7,16 @@ the Emission protocol as though the ages were its data, or from a table.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Statistics, log, ratio, weighted_log_sum
+from hmmkit.core.arrays import Bools, Floats, Statistics, log
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Interval, Simplex
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.parts import Part, Path
+from hmmkit.core.law_table import LawTable
+from hmmkit.core.parts import Path
 from hmmkit.core.sequences import Sequences
 from hmmkit.core.term_values import term_sums, term_values
 
@@ -23,7 +24,7 @@ MAX_AGES = 2**17
 
 
 @dataclass(frozen=True)
-class StayTable(Part):
+class StayTable(LawTable):
     """`probs[k, a]` is the probability that a stay in state k lasts a + 1 rows."""
 
     probs: Simplex
@@ -39,15 +40,6 @@ class StayTable(Part):
 
     def axis_names(self, name: str) -> Sequence[Any] | None:
         return range(1, self.probs.shape[1] + 1)
-
-    def expected(self, stats: Floats) -> float:
-        return weighted_log_sum(stats, self.probs)
-
-    def gradient(self, stats: Floats) -> dict[Path, Any]:
-        return {("probs",): ratio(stats, self.probs)}
-
-    def closed_form(self, stats: Floats) -> Self:
-        return self.with_values(probs=self.best_law("probs", stats))
 
 
 def for_states(stay: Any, never_left: Bools) -> Any:

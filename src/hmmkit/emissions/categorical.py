@@ -8,18 +8,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
+from hmmkit.core.arrays import Floats, Ints, Statistics, log, read_only
 from hmmkit.core.columns import Columns
 from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.forms import is_missing
+from hmmkit.core.law_table import LawTable
 from hmmkit.core.names import checked_names, names_array, sorted_names
-from hmmkit.core.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Table, Term
 
 
-class Shares(Emission):
+class Shares(LawTable, Emission):
     """A family whose one parameter is a (K, M) table of probabilities, and whose statistics are expected counts."""
 
     probs: Any
@@ -32,15 +32,6 @@ class Shares(Emission):
             )
         if self.probs is not None:
             self.hold_zeros("probs")
-
-    def expected(self, stats: Floats) -> float:
-        return weighted_log_sum(stats, self.probs)
-
-    def gradient(self, stats: Floats) -> dict[Path, Any]:
-        return {("probs",): ratio(stats, self.probs)}
-
-    def closed_form(self, stats: Floats) -> Self:
-        return self.with_values(probs=self.best_law("probs", stats))
 
     def sort_key(self) -> Floats:
         return self.probs @ np.arange(self.probs.shape[1])
