@@ -87,16 +87,15 @@ def _usual_overlap(task: Likelihood, most: int) -> int | None:
 
 def _mixing_rows(task: Likelihood, most: int) -> int | None:
     """The rows in which the chain alone forgets, if running them costs less than a trial. Evidence seldom slows it."""
-    graph, size = task.graph, task.graph.size
-    if task.guarded or size > 16 or not isinstance(graph.moves, np.ndarray):
+    graph, size, total = task.graph, task.graph.size, task.trellis.offsets[-1] - task.trellis.offsets[0]
+    # Past MANY_ROWS the pieces are so many that the shorter overlap from a trial repays it.
+    if task.guarded or size > 16 or total >= MANY_ROWS or not isinstance(graph.moves, np.ndarray):
         return None
     if "mixing" not in graph.layouts:
         second = np.sort(np.abs(np.linalg.eigvals(graph.moves)))[-2] if size > 1 else 0.0
         graph.layouts["mixing"] = _rounded_up(32 + 30 / -np.log(min(max(second, 1e-3), 1 - 1e-9)))
-    rows, offsets = graph.layouts["mixing"], task.trellis.offsets
-    # Past MANY_ROWS the pieces are so many that the shorter overlap from a trial repays it.
-    affordable = min(most, (offsets[-1] - offsets[0]) // (4 * LANES), TRIAL_WORK // (size * (size + 30)))
-    return rows if rows <= affordable and offsets[-1] - offsets[0] < MANY_ROWS else None
+    rows = graph.layouts["mixing"]
+    return rows if rows <= min(most, total // (4 * LANES), TRIAL_WORK // (size * (size + 30))) else None
 
 
 def _rounded_up(rows: float) -> int:
