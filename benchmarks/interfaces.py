@@ -16,7 +16,7 @@ import pyarrow as pa
 from timing import print_table, seconds
 
 import hmmkit as hk
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
 
 MODEL = hk.HMM(hk.Markov(0.85 * np.eye(3) + 0.05), hk.Normal([-2, 0, 3], [1, 0.5, 2]), columns="x")
 SIZES = {"small": 1_000, "usual": 100_000, "ten times": 1_000_000}

@@ -17,7 +17,7 @@ from scipy import sparse
 from timing import print_table, seconds
 
 import hmmkit as hk
-from hmmkit.learn.convergence import convergence
+from hmmkit.learn.gibbs.convergence import convergence
 
 LAG = 10
 warnings.simplefilter("ignore")

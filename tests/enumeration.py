@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import hmmkit as hk
 from hmmkit.core.arrays import add_statistics
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 
 
 def random_laws(rng, *shape):

@@ -12,10 +12,10 @@ import numpy as np
 from hmmkit.chains.markov import Markov
 from hmmkit.core.arrays import Floats, Seed, Statistics, add_statistics
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.space import Space, maximise
 from hmmkit.core.protocols import Emission
-from hmmkit.core.space import Space, maximise
-from hmmkit.emissions import quadrature
-from hmmkit.emissions.scalar import Scalar
+from hmmkit.emissions.base import quadrature
+from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.files.models import load, save
 from hmmkit.learn.fit import fit
 from hmmkit.models.hmm import HMM

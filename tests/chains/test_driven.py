@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 import hmmkit as hk
 from hmmkit.chains import varying
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 
 X, Z = np.array([0.3, 1.9, np.nan, 2.4, 1.1]), np.array([0.5, -1.0, 2.0, 0.1, -0.3])
 START = np.array([0.2, 0.5, 0.3])

@@ -6,7 +6,7 @@ from enumeration import check_copies, check_learning, check_queries, gaussian_mo
 from numpy.testing import assert_allclose
 
 import hmmkit as hk
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 
 X = np.array([0.3, 1.9, np.nan, -0.4, 1.1, 0.8])
 

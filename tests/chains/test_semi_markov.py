@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import hmmkit as hk
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 
 X = np.array([0.3, 1.9, np.nan, 2.4, 1.1, 0.8])
 SWITCH = np.array([[0, 0.7, 0.3], [0.4, 0, 0.6], [0.9, 0.1, 0]])

@@ -5,7 +5,7 @@ from joint_normal import manoeuvring_target, random_system
 from numpy.testing import assert_allclose
 
 import hmmkit as hk
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 
 
 def free(value):

@@ -190,7 +190,7 @@ def test_long_columns_of_text_ids(runs):
     cut = len(names) // 2
     chunked = (pa.chunked_array([names[:cut], names[cut:]], kind) for kind in (pa.string(), pa.large_string()))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hmmkit.core.tables.KERNEL_ROWS", 1)
+        patch.setattr("hmmkit.core.data.tables.KERNEL_ROWS", 1)
         for table in (
             *(pa.table({"id": ids}) for ids in chunked),
             pd.DataFrame({"id": names}),

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hmmkit.core.text_codes import text_codes
+from hmmkit.core.data.text_codes import text_codes
 
 
 @given(st.lists(st.text("abé字", max_size=4), min_size=1, max_size=300))

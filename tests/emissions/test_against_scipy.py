@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hmmkit as hk
-from hmmkit.emissions.links import differences
+from hmmkit.emissions.base.links import differences
 
 # Each takes a number in (0, 1) and two positive ones, and gives the family and SciPy's.
 PAIRS = {

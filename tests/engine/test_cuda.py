@@ -10,7 +10,7 @@ from hard_cases import CASES, check_case
 from trellises import assert_matches_reference, random_trellis
 
 import hmmkit as hk
-from hmmkit.core import devices
+from hmmkit.core.data import devices
 
 pytest.importorskip("numba_cuda")
 from hmmkit.engine import cuda

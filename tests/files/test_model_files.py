@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import hmmkit as hk
 from hmmkit.core.atomic import replacing
-from hmmkit.core.domains import Positive
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.domains import Positive
+from hmmkit.core.parameters.space import Space
 from hmmkit.files import models
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import hmmkit as hk
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 
 SAVED = Path(__file__).with_name("saved")
 LOGLIKS = {name: float(value) for name, value in map(str.split, (SAVED / "logliks.tsv").read_text().splitlines())}

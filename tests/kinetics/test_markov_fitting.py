@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import hmmkit as hk
-from hmmkit.core.space import Space, maximise
+from hmmkit.core.parameters.space import Space, maximise
 
 RING = np.eye(5) + np.eye(5, k=1) + np.eye(5, k=-1) + np.eye(5, k=4) + np.eye(5, k=-4)
 

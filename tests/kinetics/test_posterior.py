@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 import hmmkit as hk
-from hmmkit.learn.convergence import convergence
+from hmmkit.learn.gibbs.convergence import convergence
 
 brief = pytest.mark.filterwarnings("ignore:the chains disagree")
 TWO = hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), hk.Normal([0.0, 4], [1.0, 1.5]))

@@ -17,7 +17,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import hmmkit as hk
-from hmmkit.learn import portion
+from hmmkit.learn.search import portion
 from hmmkit.models.prepared import Prepared
 
 x, z = gauss(0, [0, 2.5], 300)

@@ -6,7 +6,7 @@ from fitting_cases import gauss
 from scipy import sparse, stats
 
 import hmmkit as hk
-from hmmkit.core.priors import log_prior
+from hmmkit.core.parameters.priors import log_prior
 
 rng = np.random.default_rng(0)
 COV = np.array([[2, 0.5], [0.5, 1]])

@@ -10,7 +10,7 @@ from scipy import stats
 from statsmodels.tools.numdiff import approx_hess3
 
 import hmmkit as hk
-from hmmkit.core.domains import Positive, Real
+from hmmkit.core.parameters.domains import Positive, Real
 
 x, z = gauss(0, [0, 2.5])
 x = x[:, 0]

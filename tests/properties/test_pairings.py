@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pairings import CHAINS, EMISSIONS, INPUTS, paired
 
 import hmmkit as hk
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 from hmmkit.engine import reference
 
 pytestmark = [pytest.mark.parametrize("chain", CHAINS), pytest.mark.parametrize("emission", EMISSIONS)]

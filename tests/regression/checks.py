@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 import hmmkit as hk
 from hmmkit.core.arrays import add_statistics
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 
 
 def markov(rng, n_states):

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, norm
 
 import hmmkit as hk
-from hmmkit.core.space import Space, maximise
+from hmmkit.core.parameters.space import Space, maximise
 
 
 def random_emission(rng, n_states, order, width, deviations):

@@ -12,7 +12,7 @@ from regression.checks import assert_exact_gradient, assert_matches_paths, asser
 from scipy import stats
 
 import hmmkit as hk
-from hmmkit.core.domains import Positive, Real
+from hmmkit.core.parameters.domains import Positive, Real
 
 CHAIN = hk.Markov([[0.95, 0.05], [0.1, 0.9]])
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from regression.checks import assert_matches_paths
 
 import hmmkit as hk
-from hmmkit.emissions.words_lexicon import Lexicon
+from hmmkit.emissions.words.lexicon import Lexicon
 
 STEMS = ["walk", "talk", "jump", "play", "look", "work", "call", "help", "turn", "lift", "pull", "push"]
 TAGGED = {

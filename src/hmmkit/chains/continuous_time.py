@@ -16,11 +16,11 @@ from hmmkit.chains.gaps import SECONDS_IN, blank_rows, gap_lengths, moved_back, 
 from hmmkit.chains.lowered import LoweredChain, is_stationary, renumbered, square_size, template_size, with_marks_of
 from hmmkit.chains.varying import Drivers
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import NonNegative, Simplex
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.parameters.domains import NonNegative, Simplex
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
 from hmmkit.kinetics.stationary_start import start_potential

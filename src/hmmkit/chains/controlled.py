@@ -9,14 +9,14 @@ import numpy as np
 
 from hmmkit.chains.lowered import LoweredChain, check_edges, template_size, with_marks_of
 from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.constraints import Constraint, Marked, marked
-from hmmkit.core.domains import SIMPLEX, Simplex
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import is_missing
 from hmmkit.core.names import checked_names, sorted_names
-from hmmkit.core.parts import Path
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.parameters.constraints import Constraint, Marked, marked
+from hmmkit.core.parameters.domains import SIMPLEX, Simplex
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Table
 from hmmkit.core.trellis import Edges, Graph
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
-from hmmkit.core.forms import is_missing
-from hmmkit.core.sequences import Sequences
 
 SECONDS_IN = {"years": 31_557_600, "weeks": 604_800, "days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 

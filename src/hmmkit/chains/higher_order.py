@@ -23,11 +23,11 @@ from hmmkit.chains.lowered import (
 )
 from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Ints, Seed, Statistics, ratio, weighted_log_sum
-from hmmkit.core.constraints import Constraint
-from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.constraints import Constraint
+from hmmkit.core.parameters.domains import Simplex
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.matrices import DENSE_UP_TO, Matrix
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law

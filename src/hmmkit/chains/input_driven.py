@@ -14,12 +14,12 @@ import numpy as np
 from hmmkit.chains.lowered import LoweredChain, template_size, with_marks_of
 from hmmkit.chains.varying import TABLE_CELLS, Drivers
 from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Real, Simplex
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.formula import Formula
-from hmmkit.core.parts import Path
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.formula.design import Formula
+from hmmkit.core.parameters.domains import Real, Simplex
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.trellis import Edges, Graph
 
 MAX_HESSIAN = 2**25

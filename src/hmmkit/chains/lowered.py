@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, ratio
-from hmmkit.core.constraints import Constraint, Marked, marked
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import checked_names
+from hmmkit.core.parameters.constraints import Constraint, Marked, marked
 from hmmkit.core.protocols import Chain
 
 MAX_EDGES = 2**24

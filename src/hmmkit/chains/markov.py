@@ -10,11 +10,11 @@ import numpy as np
 from hmmkit.chains.lowered import is_stationary
 from hmmkit.chains.markov_analysis import Analysis, whole_number
 from hmmkit.core.arrays import Floats, Statistics, ratio, read_only, weighted_log_sum
-from hmmkit.core.constraints import Marked
-from hmmkit.core.domains import SIMPLEX, Domain, Simplex, with_entries
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
-from hmmkit.core.priors import pseudo_counts
+from hmmkit.core.parameters.constraints import Marked
+from hmmkit.core.parameters.domains import SIMPLEX, Domain, Simplex, with_entries
+from hmmkit.core.parameters.parts import Path
+from hmmkit.core.parameters.priors import pseudo_counts
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.matrices import flat, is_dense, mirrored, positions
 from hmmkit.kinetics.reversible import BALANCED, best_reversible

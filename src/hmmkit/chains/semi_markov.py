@@ -33,10 +33,10 @@ from hmmkit.chains.stays import (
     stay_statistics,
 )
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
-from hmmkit.core.constraints import Marked
-from hmmkit.core.domains import Simplex
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.constraints import Marked
+from hmmkit.core.parameters.domains import Simplex
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Statistics, log
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Interval, Simplex
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.law_table import LawTable
-from hmmkit.core.parts import Path
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.parameters.domains import Interval, Simplex
+from hmmkit.core.parameters.law_table import LawTable
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.term_values import term_sums, term_values
 
 MAX_AGES = 2**17

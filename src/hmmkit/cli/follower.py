@@ -11,14 +11,14 @@ from hmmkit.cli.feeds import Delimited, JsonLines
 from hmmkit.cli.inputs import Layout, symbols_by_column
 from hmmkit.cli.options import names_in
 from hmmkit.cli.output import say
-from hmmkit.core import changes
-from hmmkit.core.dates import parsed_times
+from hmmkit.core.data import changes
+from hmmkit.core.data.dates import parsed_times
+from hmmkit.core.data.forms import rows_as_array
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import rows_as_array
 from hmmkit.core.names import unused_name
 from hmmkit.files.cells import MARKERS, MISSING
 from hmmkit.files.form import matching
-from hmmkit.models.stream_rows import NamedArrays
+from hmmkit.models.stream.rows import NamedArrays
 
 SPELLED = {"": None, "true": 1.0, "false": 0.0} | dict.fromkeys(map(str.lower, MISSING))
 # Where the stream's own message places a row, which the line number replaces.

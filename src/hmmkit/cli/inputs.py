@@ -73,7 +73,7 @@ def read(path: Path, layout: Layout, spelling: Spelling, *, optional: tuple[str,
     for note in data.notes:
         say(note)
     if layout.scheduler is not None:
-        from hmmkit.core.cluster import connected
+        from hmmkit.core.data.cluster import connected
 
         if not data.in_shards:
             raise ModelError("--scheduler takes a folder of Parquet files, or a quoted glob such as 'data/*.parquet'")

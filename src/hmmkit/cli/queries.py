@@ -78,7 +78,7 @@ def _segments(data: Any, states: Any) -> Any:
     import numpy as np
     import polars as pl
 
-    from hmmkit.core.forms import run_starts
+    from hmmkit.core.data.forms import run_starts
 
     rows = np.arange(data.n_rows) if data.order is None else data.order
     starts = np.union1d(run_starts(states.gather(rows).rle_id().to_numpy()), data.offsets[:-1])
@@ -207,7 +207,7 @@ def simulate(
     import numpy as np
     import polars as pl
 
-    from hmmkit.core.tables import as_column
+    from hmmkit.core.data.tables import as_column
 
     check_outputs([output], [model_path, along])
     if along is not None:

@@ -99,7 +99,7 @@ class EmissionOptions:
         return [(parameter.strip(" ="), f"~{terms}") for parameter, _, terms in split]
 
     def _families(self, data: Any, columns: list[str], exclude: tuple[str, ...]) -> dict[Any, Any]:
-        from hmmkit.core import changes
+        from hmmkit.core.data import changes
         from hmmkit.emissions.choice import choose_emission, family_named
 
         listed = names_in(self.family or ("multinormal" if self.covariance else None))
@@ -149,7 +149,7 @@ class EmissionOptions:
 
 
 def _wanders(data: Any, name: str) -> bool:
-    from hmmkit.core import changes
+    from hmmkit.core.data import changes
 
     fractional = isinstance(data, hk.Sequences) and data.device == "cpu" and data.table[name].dtype.is_float()
     return fractional and (changes.wanders(data, name, 100) or changes.default_name(data, name) != name)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import ModelError
-from hmmkit.core.forms import is_missing
 
 
 def checked_names(field: str, names: Iterable[Any], count: int | None) -> tuple[Hashable, ...]:

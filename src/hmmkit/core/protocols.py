@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics
-from hmmkit.core.columns import Columns
-from hmmkit.core.parts import Part
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.parameters.parts import Part
 from hmmkit.core.terms import Term
 from hmmkit.core.trellis import Graph
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, TypeAlias
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.domains import PROBABILITY, Interval, Positive
-from hmmkit.emissions.natural import NARROWEST, Featured, Natural
-from hmmkit.emissions.spread import rough_moments
-from hmmkit.emissions.stirling import split_logpdf
-from hmmkit.emissions.support import INSIDE_UNIT, Support
+from hmmkit.core.parameters.domains import PROBABILITY, Interval, Positive
+from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
+from hmmkit.emissions.base.spread import rough_moments
+from hmmkit.emissions.base.stirling import split_logpdf
+from hmmkit.emissions.base.support import INSIDE_UNIT, Support
 
 PROPORTION = Interval(
     "strictly between 0 and 1", lambda v: (v > 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope

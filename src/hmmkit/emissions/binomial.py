@@ -6,19 +6,19 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Probability
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.domains import Probability
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Table, Term
-from hmmkit.emissions.links import Derivatives, analytic
-from hmmkit.emissions.quadrature import bisected
-from hmmkit.emissions.scalar import Scalar, same_shapes
-from hmmkit.emissions.stirling import split_logpdf
-from hmmkit.emissions.support import Support, Tabulated, tabulated_counts
-from hmmkit.emissions.ties import best_ratio
+from hmmkit.emissions.base.links import Derivatives, analytic
+from hmmkit.emissions.base.quadrature import bisected
+from hmmkit.emissions.base.scalar import Scalar, same_shapes
+from hmmkit.emissions.base.stirling import split_logpdf
+from hmmkit.emissions.base.support import Support, Tabulated, tabulated_counts
+from hmmkit.emissions.base.ties import best_ratio
 
 
 class WithTrials(Emission):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.columns import Columns
-from hmmkit.core.forms import is_missing
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
+from hmmkit.core.data.sequences import Sequences
 
 # Numbers are judged by at most this many rows, in stretches spread over the data.
 SAMPLE_ROWS = 2**17

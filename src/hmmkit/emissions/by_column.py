@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Chain, Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Term
 
 
@@ -169,7 +169,7 @@ class ByColumn(Emission):
             if key not in self._following:
                 drawn |= _by_name(key, family.draw_given(states, rng, data), states.shape)
         if self._following:
-            from hmmkit.emissions.regression_paths import simulated  # only a model with formulas pays for them
+            from hmmkit.emissions.regression.paths import simulated  # only a model with formulas pays for them
 
             drawn |= simulated(self._following, drawn, states, rng, data)
         return {name: drawn[name] for name in self.column_names}
@@ -181,7 +181,7 @@ class ByColumn(Emission):
                 histories = states % (self.n_states or 0) ** (family.memory + 1)
                 drawn |= _by_name(key, family.draw_ahead(histories, rng, own, future), states.shape)
         if self._following:
-            from hmmkit.emissions.regression_paths import continued
+            from hmmkit.emissions.regression.paths import continued
 
             drawn |= continued(self._following, drawn, states % (self.n_states or 0), rng, past, future)
         return {name: drawn[name] for name in self.column_names}

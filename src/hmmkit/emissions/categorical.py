@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, log, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Simplex
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import is_missing
-from hmmkit.core.law_table import LawTable
 from hmmkit.core.names import checked_names, names_array, sorted_names
+from hmmkit.core.parameters.domains import Simplex
+from hmmkit.core.parameters.law_table import LawTable
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Table, Term
 

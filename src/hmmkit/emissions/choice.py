@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.changes import default_name
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.changes import default_name
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.protocols import Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.binomial import Bernoulli
 from hmmkit.emissions.bookkeeping import Profile, bookkeeping, profile, words_of
 from hmmkit.emissions.by_column import ByColumn

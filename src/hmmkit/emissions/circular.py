@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import PROBABILITY, Interval, NonNegative, Real
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.parameters.domains import PROBABILITY, Interval, NonNegative, Real
 from hmmkit.core.terms import Circular, Term
-from hmmkit.emissions.natural import NARROWEST, Featured, Natural
-from hmmkit.emissions.quadrature import gauss_rule
-from hmmkit.emissions.scalar import Scalar
-from hmmkit.emissions.support import RADIANS, Support
-from hmmkit.emissions.ties import pooled, unless_fixed
+from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
+from hmmkit.emissions.base.quadrature import gauss_rule
+from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.emissions.base.support import RADIANS, Support
+from hmmkit.emissions.base.ties import pooled, unless_fixed
 
 BELOW_ONE = Interval("in [0, 1)", lambda v: (v >= 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope)
 BelowOne: TypeAlias = Annotated[Any, BELOW_ONE]

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, log
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import ModelError
-from hmmkit.core.forms import is_missing
 from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.terms import Computed, Term
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, log, ratio
-from hmmkit.core.domains import Positive
-from hmmkit.emissions.links import Derivatives, analytic
-from hmmkit.emissions.natural import NARROWEST, Featured, Natural
-from hmmkit.emissions.spread import rough_moments
-from hmmkit.emissions.stirling import half_deviance, log_minus_digamma, log_minus_digamma_slope, peak
-from hmmkit.emissions.support import ABOVE_ZERO, FROM_ZERO, Support
-from hmmkit.emissions.ties import best_ratio
+from hmmkit.core.parameters.domains import Positive
+from hmmkit.emissions.base.links import Derivatives, analytic
+from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
+from hmmkit.emissions.base.spread import rough_moments
+from hmmkit.emissions.base.stirling import half_deviance, log_minus_digamma, log_minus_digamma_slope, peak
+from hmmkit.emissions.base.support import ABOVE_ZERO, FROM_ZERO, Support
+from hmmkit.emissions.base.ties import best_ratio
 
 
 @dataclass(frozen=True)

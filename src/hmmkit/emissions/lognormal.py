@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Positive, Real
-from hmmkit.core.parts import Path
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.parameters.domains import Positive, Real
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Linear, Term
-from hmmkit.emissions.links import Derivatives
+from hmmkit.emissions.base.links import Derivatives
+from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.emissions.base.spread import Moments
+from hmmkit.emissions.base.support import ABOVE_ZERO, Support
 from hmmkit.emissions.normal import Normal
-from hmmkit.emissions.scalar import Scalar
-from hmmkit.emissions.spread import Moments
-from hmmkit.emissions.support import ABOVE_ZERO, Support
 
 _NORMAL = Normal()
 

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Simplex
+from hmmkit.core.data.columns import Columns
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.domains import Simplex
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Mixed, Term
+from hmmkit.emissions.base.quadrature import bisected
+from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, is_discrete
 from hmmkit.emissions.by_column import as_emission
-from hmmkit.emissions.quadrature import bisected
-from hmmkit.emissions.wrapper import Wrapper, along_states, checked_family, is_discrete
 
 MOST_COMPONENTS = 1024
 FEW_ROWS = 3.5

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Simplex
+from hmmkit.core.data.columns import Columns
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.domains import Simplex
 from hmmkit.core.terms import Computed, Linear, Term
 from hmmkit.emissions.binomial import Binomial, WithTrials
 from hmmkit.emissions.categorical import Shares

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Covariance, Covariances, Domain, Real
+from hmmkit.core.data.columns import Columns
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.domains import Covariance, Covariances, Domain, Real
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Quadratic, Term
-from hmmkit.emissions.normal import Normal
-from hmmkit.emissions.spread import (
+from hmmkit.emissions.base.spread import (
     Moments,
     filling,
     floored_covariance,
@@ -24,8 +23,9 @@ from hmmkit.emissions.spread import (
     rough_moments,
     variance_floor,
 )
-from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
-from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
+from hmmkit.emissions.base.stirling import LOG_ROOT_TWO_PI
+from hmmkit.emissions.base.ties import pooled, tied_maximum, unless_fixed
+from hmmkit.emissions.normal import Normal
 
 
 class Vectors(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
-from hmmkit.core.domains import NonNegative, Positive
-from hmmkit.emissions.links import Derivatives, analytic
+from hmmkit.core.parameters.domains import NonNegative, Positive
+from hmmkit.emissions.base.links import Derivatives, analytic
+from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.emissions.base.spread import rough_moments
+from hmmkit.emissions.base.stirling import log_minus_digamma, log_minus_digamma_slope, split_logpdf
+from hmmkit.emissions.base.support import FROM_ZERO, Support
 from hmmkit.emissions.poisson import rough_count
-from hmmkit.emissions.scalar import Scalar
-from hmmkit.emissions.spread import rough_moments
-from hmmkit.emissions.stirling import log_minus_digamma, log_minus_digamma_slope, split_logpdf
-from hmmkit.emissions.support import FROM_ZERO, Support
 
 # With `size` this many times the mean the law is Poisson's for every purpose, and a fit goes no further.
 POISSON_LIMIT = 1e8

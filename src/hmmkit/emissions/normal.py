@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Positive, Real
-from hmmkit.core.parts import Path
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.parameters.domains import Positive, Real
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Gaussian, Term
-from hmmkit.emissions.links import Derivatives, analytic
-from hmmkit.emissions.scalar import Scalar, same_shapes
-from hmmkit.emissions.spread import Moments, on_a_point, rough_moments, variance_floor
-from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI
-from hmmkit.emissions.ties import pooled, tied_maximum, unless_fixed
+from hmmkit.emissions.base.links import Derivatives, analytic
+from hmmkit.emissions.base.scalar import Scalar, same_shapes
+from hmmkit.emissions.base.spread import Moments, on_a_point, rough_moments, variance_floor
+from hmmkit.emissions.base.stirling import LOG_ROOT_TWO_PI
+from hmmkit.emissions.base.ties import pooled, tied_maximum, unless_fixed
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, weighted_log_sum
-from hmmkit.core.domains import NonNegative
-from hmmkit.core.parts import Path
-from hmmkit.emissions.links import Derivatives, analytic
-from hmmkit.emissions.scalar import Scalar
-from hmmkit.emissions.stirling import count_peak, half_deviance
-from hmmkit.emissions.support import FROM_ZERO, Support, Tabulated
-from hmmkit.emissions.ties import best_ratio
+from hmmkit.core.parameters.domains import NonNegative
+from hmmkit.core.parameters.parts import Path
+from hmmkit.emissions.base.links import Derivatives, analytic
+from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.emissions.base.stirling import count_peak, half_deviance
+from hmmkit.emissions.base.support import FROM_ZERO, Support, Tabulated
+from hmmkit.emissions.base.ties import best_ratio
 
 PLAIN_COUNTS = 256
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, read_only
-from hmmkit.core.domains import Positive, Real
+from hmmkit.core.parameters.domains import Positive, Real
 from hmmkit.core.terms import Student, Term
-from hmmkit.emissions.scalar import Scalar
-from hmmkit.emissions.spread import rough_moments, variance_floor
-from hmmkit.emissions.stirling import LOG_ROOT_TWO_PI, log_minus_digamma, log_minus_digamma_slope, peak
-from hmmkit.emissions.support import ANY_NUMBER, Support
+from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.emissions.base.spread import rough_moments, variance_floor
+from hmmkit.emissions.base.stirling import LOG_ROOT_TWO_PI, log_minus_digamma, log_minus_digamma_slope, peak
+from hmmkit.emissions.base.support import ANY_NUMBER, Support
 
 # With this many degrees of freedom the law is Normal for every purpose, and a fit goes no further.
 NORMAL_LIMIT = 1e8

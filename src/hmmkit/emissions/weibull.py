@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, read_only
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Positive
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.parameters.domains import Positive
 from hmmkit.core.terms import Extreme, Term
-from hmmkit.emissions.natural import Featured
-from hmmkit.emissions.scalar import Scalar
-from hmmkit.emissions.spread import rough_moments
-from hmmkit.emissions.support import ABOVE_ZERO, Support
+from hmmkit.emissions.base.natural import Featured
+from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.emissions.base.spread import rough_moments
+from hmmkit.emissions.base.support import ABOVE_ZERO, Support
 
 # The largest shape that a fit gives. It is a spread of about 1e-8 of the value.
 SHARPEST = 1e8

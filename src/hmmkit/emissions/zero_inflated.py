@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio, read_only, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import Probability
+from hmmkit.core.data.columns import Columns
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Path
+from hmmkit.core.parameters.domains import Probability
+from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Mixed, Table, Term
-from hmmkit.emissions.scalar import same_shapes
-from hmmkit.emissions.ties import best_ratio
-from hmmkit.emissions.wrapper import Wrapper, along_states, checked_family
+from hmmkit.emissions.base.scalar import same_shapes
+from hmmkit.emissions.base.ties import best_ratio
+from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family
 
 ZERO, OTHER, MISSING = range(3)
 

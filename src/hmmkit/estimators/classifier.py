@@ -7,11 +7,11 @@ from scipy.special import log_softmax
 
 from hmmkit.chains.markov import Markov
 from hmmkit.core.arrays import Floats, log
+from hmmkit.core.data.forms import rows_as_array
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import rows_as_array
-from hmmkit.core.priors import prior
+from hmmkit.core.parameters.priors import prior
 from hmmkit.core.protocols import Chain, Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.by_column import ByColumn, as_emission
 from hmmkit.emissions.categorical import Categorical
 from hmmkit.emissions.choice import choose_emission

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from hmmkit.core.dates import parsed_times
+from hmmkit.core.data.dates import parsed_times
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import folded
 

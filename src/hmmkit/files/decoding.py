@@ -12,9 +12,9 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from hmmkit.core.constraints import Constraint, Marked
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.constraints import Constraint, Marked
+from hmmkit.core.parameters.parts import Part
 from hmmkit.files.registry import class_named, parts_by_name
 
 MAX_DEPTH = 64

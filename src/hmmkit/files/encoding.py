@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 from hmmkit.files.registry import type_name
 
 

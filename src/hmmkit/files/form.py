@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import polars as pl
 
+from hmmkit.core.data.tables import TableForm
 from hmmkit.core.errors import DataError
-from hmmkit.core.tables import TableForm
 
 
 class Cells(NamedTuple):

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from hmmkit.core.data.tables import as_column
 from hmmkit.core.names import unused_name
-from hmmkit.core.tables import as_column
 
 
 def label_columns(

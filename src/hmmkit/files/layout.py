@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
-from hmmkit.core.sequences import Sequences
 from hmmkit.files.form import FileForm
 
 TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|year|quarter|month|week|day|hour|minute|second|frame|period")

@@ -7,7 +7,7 @@ from typing import Any
 
 from hmmkit.core.atomic import FilePath, replacing
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 from hmmkit.files.decoding import MAX_DEPTH, Decoder
 from hmmkit.files.encoding import encoded, laid_out
 

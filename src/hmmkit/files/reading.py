@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from hmmkit.core.atomic import FilePath
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
-from hmmkit.core.sequences import Sequences
 from hmmkit.files import texts
 from hmmkit.files.cells import Typist, decimal_mark
 from hmmkit.files.delimited import delimited_grid, sample_lines
@@ -68,7 +68,7 @@ def read(
     if format not in (None, *SUFFIXES) or decimal not in (None, ".", ","):
         raise DataError(f"format must be one of {', '.join(SUFFIXES)}, and decimal must be '.' or ','")
     if (given := Path(path).expanduser()).is_dir() or (not given.exists() and re.search(r"[*?[]", str(path))):
-        from hmmkit.core.shards import Roles
+        from hmmkit.core.data.shards import Roles
         from hmmkit.files.shards import read_shards
 
         ids = [str(name) for name in _listed(by)]

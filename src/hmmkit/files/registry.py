@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 
 # Parts are defined in these packages, whose modules are imported on first use.
 PACKAGES = ("chains", "emissions", "models")
@@ -36,7 +36,7 @@ def class_named(name: str, known: dict[str, type]) -> type | None:
     if name in known or name.startswith(OWN):
         return known.get(name)
     # Trying the module that is named like the class first usually spares importing the others.
-    for module in sorted(_own_modules(), key=lambda module: not module.replace("_", "").endswith("." + name.lower())):
+    for module in sorted(_own_modules(), key=lambda module: name.lower() not in module.replace("_", "").split(".")):
         import_module(module)
         known |= parts_by_name()
         if name in known:

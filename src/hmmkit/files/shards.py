@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from hmmkit.core.atomic import FilePath, replacing
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.sharded import LocalStore, Sharded
+from hmmkit.core.data.shards import Roles, Shard
 from hmmkit.core.errors import DataError
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.sharded import LocalStore, Sharded
-from hmmkit.core.shards import Roles, Shard
 
 # A larger file is read as several shards.
 SHARD_ROWS, SHARD_CELLS = 2**21, 2**24

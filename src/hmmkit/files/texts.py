@@ -6,8 +6,8 @@ from collections.abc import Hashable
 import numpy as np
 import polars as pl
 
+from hmmkit.core.data.forms import factorise
 from hmmkit.core.errors import DataError
-from hmmkit.core.forms import factorise
 
 BASES, UNSURE_BASES = set("ACGTU"), set("NRYKMSWBDHVX-.?")
 UNSURE_RESIDUES = set("X-.?")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, log, ratio
-from hmmkit.core.constraints import Constraint
-from hmmkit.core.domains import Coordinates, Laws, StateName, with_entries
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.constraints import Constraint
+from hmmkit.core.parameters.domains import Coordinates, Laws, StateName, with_entries
 from hmmkit.kinetics.classes import class_labels
 from hmmkit.kinetics.matrices import Matrix, flat, is_dense, laplacian, mirrored, positions, solve_dominant
 from hmmkit.kinetics.stationary import some_stationary_law

@@ -10,7 +10,7 @@ prod (a[i] / (a[i] + a[j]))^n[i, j]. Hamiltonian steps on that density move whol
 import numpy as np
 
 from hmmkit.core.arrays import Floats, log
-from hmmkit.core.domains import with_entries
+from hmmkit.core.parameters.domains import with_entries
 from hmmkit.kinetics.matrices import Matrix, factorised, flat, laplacian, mirrored, positions
 from hmmkit.kinetics.stationary import some_stationary_law
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, log
-from hmmkit.core.domains import with_entries
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.domains import with_entries
 from hmmkit.kinetics.matrices import (
     DENSE_UP_TO,
     Matrix,

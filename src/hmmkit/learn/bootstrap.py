@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Seed
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
+from hmmkit.core.data.lagged import Lagged
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.subsets import Subset
 from hmmkit.core.errors import ModelError
-from hmmkit.core.forms import is_missing
-from hmmkit.core.lagged import Lagged
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.subsets import Subset
 from hmmkit.learn.estimate import Estimate
 from hmmkit.learn.fit import checked_options, solve
-from hmmkit.learn.portion import ranges
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
+from hmmkit.learn.search.portion import ranges
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.prepared import modelled_columns
 from hmmkit.models.simulation import by_name, draw_along

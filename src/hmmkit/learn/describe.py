@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from hmmkit.core.priors import has_priors
+from hmmkit.core.parameters.priors import has_priors
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 

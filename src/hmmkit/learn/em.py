@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Statistics
-from hmmkit.core.ascent import Position, ascend, rounding
-from hmmkit.core.parts import Part
-from hmmkit.core.priors import log_prior
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.ascent import Position, ascend, rounding
+from hmmkit.core.parameters.parts import Part
+from hmmkit.core.parameters.priors import log_prior
+from hmmkit.core.parameters.space import Space
 
 HALVINGS = 8
 # Cycles of squared extrapolation before quasi-Newton steps, which cost more and converge sooner, take over.

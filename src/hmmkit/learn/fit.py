@@ -10,11 +10,11 @@ import numpy as np
 from hmmkit.core.arrays import Bools, Seed
 from hmmkit.core.errors import FitWarning, ModelError
 from hmmkit.learn.em import Climb, collapsed_states
-from hmmkit.learn.flaws import rows_in_states, state_warnings
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor, Step
 from hmmkit.learn.result import Fit
-from hmmkit.learn.search import Options, Outcome, Search
+from hmmkit.learn.search.flaws import rows_in_states, state_warnings
+from hmmkit.learn.search.rounds import Options, Outcome, Search
 from hmmkit.models.hmm import checked_count
 
 METHODS = ("auto", "em", "direct")

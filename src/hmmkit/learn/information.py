@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.space import PLAIN_STEP, Space, representable
+from hmmkit.core.parameters.space import PLAIN_STEP, Space, representable
 from hmmkit.learn.em import Objective
 
 # A step for differences, as a share of a standard error.

@@ -9,8 +9,8 @@ import numpy as np
 from hmmkit.chains.markov import Markov
 from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Ints, Seed, ratio
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import FitWarning, ModelError
-from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.categorical import Categorical
 from hmmkit.kinetics.matrices import dense
 from hmmkit.learn.estimate import checked_level

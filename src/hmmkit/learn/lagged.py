@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from hmmkit.chains.markov_analysis import whole_number
+from hmmkit.core.data.lagged import Lagged
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.lagged import Lagged
-from hmmkit.core.sequences import Sequences
 
 
 def unlagged(data: Any) -> Sequences:

@@ -10,11 +10,11 @@ import numpy as np
 from hmmkit.chains.markov import Markov
 from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Ints, Seed, ratio, read_only, weighted_log_sum
-from hmmkit.core.columns import Columns
-from hmmkit.core.domains import with_entries
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.names import sorted_names
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.parameters.domains import with_entries
 from hmmkit.kinetics.classes import class_labels
 from hmmkit.kinetics.matrices import Matrix, dense, flat, is_dense, positions, submatrix
 from hmmkit.kinetics.paths import count_moves
@@ -52,7 +52,7 @@ class ChainFit:
 
     def stat(self, function: Callable[[Any], Any], level: float = 0.95, draws: int = 500, rng: Seed = 0) -> Estimate:
         """The posterior mean, sd and interval of any function of the chain. Overlapping moves are counted once."""
-        from hmmkit.learn.gibbs_observed import chain_draws, for_drawing
+        from hmmkit.learn.gibbs.observed import chain_draws, for_drawing
 
         drawn = chain_draws(for_drawing(self), np.random.default_rng(rng))
         return Estimate.of_draws([function(next(drawn)) for _ in range(whole_number("draws", draws))], level)

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats
+from hmmkit.core.data.forms import form_of
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import form_of
-from hmmkit.core.parts import Path
-from hmmkit.core.sequences import Sequences
-from hmmkit.models.forecast import Forecast
+from hmmkit.core.parameters.parts import Path
+from hmmkit.models.forecast.ahead import Forecast
 from hmmkit.models.hmm import HMM, checked_count
-from hmmkit.models.stream_checkpoint import array_from, fingerprint, plain_array
-from hmmkit.models.stream_rows import Cells, as_sequences, blank_cells, cells_of, common_type, one_row, time_column
+from hmmkit.models.stream.checkpoint import array_from, fingerprint, plain_array
+from hmmkit.models.stream.rows import Cells, as_sequences, blank_cells, cells_of, common_type, one_row, time_column
 
 # A state with fewer rows than this in the window keeps its emission.
 FEWEST_ROWS = 10

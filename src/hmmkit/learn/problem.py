@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from hmmkit.chains.markov import Markov
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import sorted_names
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 from hmmkit.core.protocols import Chain, Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.by_column import as_emission
 from hmmkit.models.hmm import HMM
 from hmmkit.models.prepared import modelled_columns

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Seed
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.space import Space
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.parameters.space import Space
 from hmmkit.learn.estimate import Estimate
 from hmmkit.models.hmm import HMM
 

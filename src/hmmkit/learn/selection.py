@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Seed
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
-from hmmkit.core.sequences import Sequences
 from hmmkit.learn.fit import checked_options, solve
-from hmmkit.learn.flaws import FAIR_MARGIN, fair_gain, step_logliks
-from hmmkit.learn.portion import can_be_cut, pieces
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor
 from hmmkit.learn.result import Fit
-from hmmkit.learn.search import Options
+from hmmkit.learn.search.flaws import FAIR_MARGIN, fair_gain, step_logliks
+from hmmkit.learn.search.portion import can_be_cut, pieces
+from hmmkit.learn.search.rounds import Options
 from hmmkit.models.display import Grid, page_html, page_text
 from hmmkit.models.hmm import checked_count
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.domains import flat_entries
+from hmmkit.core.parameters.domains import flat_entries
 from hmmkit.learn.describe import choice_lines, headline
 from hmmkit.learn.estimate import checked_level
 from hmmkit.learn.uncertainty import MOST_PARAMETERS

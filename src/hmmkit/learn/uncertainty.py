@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.space import Space
+from hmmkit.core.parameters.space import Space
 from hmmkit.learn.em import Objective, Point, collapsed_states
 from hmmkit.learn.estimate import Estimate, checked_level
 from hmmkit.learn.information import Information

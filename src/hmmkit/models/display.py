@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.domains import flat_entries
-from hmmkit.core.parts import Part, Path
+from hmmkit.core.parameters.domains import flat_entries
+from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.protocols import Emission
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.hmm import HMM

@@ -6,8 +6,8 @@ import numpy as np
 
 from hmmkit.chains.markov import Markov
 from hmmkit.core.arrays import Floats
-from hmmkit.core.constraints import shared
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.constraints import shared
 from hmmkit.emissions.categorical import Categorical
 from hmmkit.emissions.mixture import Mixture
 from hmmkit.emissions.multinomial import Multinomial

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Ints, Seed, Statistics
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
-from hmmkit.core.parts import Part, Path
+from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.protocols import Chain, Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.emissions.by_column import as_emission
 from hmmkit.models import paths
 from hmmkit.models.paths import ask
@@ -167,13 +167,13 @@ class HMM(Part):
 
     def stream(self, **options: Any) -> Any:
         """A live filter in constant memory. See `models.stream.Stream`."""
-        from hmmkit.models.stream import open_stream
+        from hmmkit.models.stream.live import open_stream
 
         return open_stream(self, **options)
 
     def forecast(self, data: Any, steps: int, **options: Any) -> Any:
         """The law of the next `steps` states and rows. See `models.forecast.Forecast`."""
-        from hmmkit.models.forecast import forecast
+        from hmmkit.models.forecast.ahead import forecast
 
         return forecast(self, data, steps, **options)
 

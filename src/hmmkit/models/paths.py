@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, ratio, read_only
+from hmmkit.core.data.forms import factorise, form_of
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
-from hmmkit.core.forms import factorise, form_of
-from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.models.cut import exact_best
 from hmmkit.models.prepared import Prepared, state_codes

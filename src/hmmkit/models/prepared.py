@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, log, read_only
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import is_missing
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
-from hmmkit.core.forms import is_missing
 from hmmkit.core.protocols import Chain, Emission
-from hmmkit.core.sequences import Sequences
 from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Expectation, Graph, Trellis
 from hmmkit.engine import engine_on

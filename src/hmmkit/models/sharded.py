@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from hmmkit.core.arrays import Floats, Ints, Statistics, add_statistics, log
-from hmmkit.core.changes import parse
+from hmmkit.core.data.changes import parse
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.sharded import NEEDS_MEMORY, Sharded
+from hmmkit.core.data.shards import LEAD_ROWS, Shard
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.sharded import NEEDS_MEMORY, Sharded
-from hmmkit.core.shards import LEAD_ROWS, Shard
 from hmmkit.core.trellis import Trellis
 from hmmkit.engine.borders import BorderEngine, Ends, Passage, combined, normalised, passage
 from hmmkit.models.prepared import Prepared

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Ints, read_only
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ImpossibleRow, ModelError
-from hmmkit.core.sequences import Sequences
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine import engine_on
 from hmmkit.engine.walk import random_walk

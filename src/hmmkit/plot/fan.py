@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from hmmkit.core.errors import ModelError
-from hmmkit.models.forecast import Forecast
+from hmmkit.models.forecast.ahead import Forecast
 from hmmkit.plot.rows import bins_of, rows_of, variable
 from hmmkit.plot.series import date_ticks, stack, trace
 from hmmkit.plot.style import DISTINCT, axes, label, side_legend, state_legend

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.forms import ArrayForm, factorise
+from hmmkit.core.data.lagged import Lagged
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.subsets import Subset
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import ArrayForm, factorise
-from hmmkit.core.lagged import Lagged
-from hmmkit.core.sequences import Sequences
-from hmmkit.core.subsets import Subset
 from hmmkit.emissions.by_column import ByColumn
-from hmmkit.models.forecast_rows import index_dates
+from hmmkit.models.forecast.rows import index_dates
 from hmmkit.models.hmm import HMM
 from hmmkit.models.prepared import modelled_columns, state_codes
 

@@ -10,9 +10,9 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.data.forms import factorise
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.forms import factorise
-from hmmkit.core.sequences import Sequences
 from hmmkit.models.prepared import state_codes
 from hmmkit.plot.rows import MOST_BINS, Bins, Variable, bins_of, decoded, hidden_markov, rows_of, variable, variables
 from hmmkit.plot.style import DISTINCT, FAINT, INK, axes, label, name_ticks, palette, state_legend

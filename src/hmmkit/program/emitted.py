@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.constraints import Marked, fixed
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.constraints import Marked, fixed
+from hmmkit.core.parameters.parts import Part
 from hmmkit.core.protocols import Emission
 from hmmkit.emissions.categorical import Categorical
 

@@ -8,13 +8,13 @@ from hmmkit import __version__, plot
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.atomic import FilePath, replacing
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 from hmmkit.learn.describe import choice_lines, headline
 from hmmkit.learn.result import Fit
 from hmmkit.learn.selection import Selection
 from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 from hmmkit.models.hmm import HMM
-from hmmkit.models.stream_rows import covariates_of
+from hmmkit.models.stream.rows import covariates_of
 from hmmkit.plot.checks import draw_residuals, parameter_groups
 from hmmkit.plot.continuous import values_alone
 from hmmkit.plot.rows import InOrder, Variable, decoded, inputs_of, model_of, rows_of, variables

@@ -8,7 +8,7 @@ from hmmkit.core.arrays import Floats, Ints, ratio
 from hmmkit.learn.result import Fit
 from hmmkit.learn.uncertainty import MOST_PARAMETERS
 from hmmkit.models.display import Grid, counted
-from hmmkit.models.forecast_law import is_angular
+from hmmkit.models.forecast.law import is_angular
 from hmmkit.models.hmm import HMM
 from hmmkit.plot.continuous import smoothed
 from hmmkit.plot.rows import InOrder, Variable

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.devices import Resident, to_host, within_memory
+from hmmkit.core.data.devices import Resident, to_host, within_memory
 from hmmkit.core.trellis import Expectation, Trellis
 from hmmkit.engine.cuda.passes import Passes
 from hmmkit.engine.cuda.runtime import SIMULATED, xp

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, log
-from hmmkit.core.devices import to_host
+from hmmkit.core.data.devices import to_host
 from hmmkit.core.errors import DeviceError
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cuda import kernels

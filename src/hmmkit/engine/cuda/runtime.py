@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.devices import Resident, card
+from hmmkit.core.data.devices import Resident, card
 from hmmkit.core.errors import DeviceError
 
 xp = card()

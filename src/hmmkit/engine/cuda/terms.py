@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Statistics, add_statistics
-from hmmkit.core.devices import to_host
+from hmmkit.core.data.devices import to_host
 from hmmkit.core.term_values import term_sums, term_values
 from hmmkit.core.terms import Gaussian, Linear, Quadratic, Table, Term
 from hmmkit.engine.cuda.runtime import CARD_THREADS, cuda, launch_over, on_card, xp

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, read_only
-from hmmkit.core.columns import Columns
+from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.sequences import Sequences
 from hmmkit.models.hmm import checked_count
 from hmmkit.models.simulation import Simulation, with_columns
 

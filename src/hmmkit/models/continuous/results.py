@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Seed
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.sequences import Sequences
 from hmmkit.models.continuous.data import input_values, sequences_of
 from hmmkit.models.hmm import checked_count
 from hmmkit.models.simulation import Simulation

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Seed, Statistics
-from hmmkit.core.domains import Domain, Real
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.parts import Part, Path
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.parameters.domains import Domain, Real
+from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import Moments, checked_size
 from hmmkit.models.kalman import queries, shapes

@@ -6,9 +6,9 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, log, ratio
-from hmmkit.core.constraints import Constraint
-from hmmkit.core.domains import Coordinates, Covariances, StateName
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.constraints import Constraint
+from hmmkit.core.parameters.domains import Coordinates, Covariances, StateName
 from hmmkit.models.kalman.small import lower_factor
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.constraints import Constraint
 from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.constraints import Constraint
 from hmmkit.models.kalman.noise import blocks_of
 from hmmkit.models.kalman.small import lower_factor
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, read_only
+from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.forms import is_missing
 from hmmkit.models.continuous.data import input_values, modelled, sequences_of
 from hmmkit.models.particle.weights import Weights
 

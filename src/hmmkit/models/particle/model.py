@@ -12,7 +12,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parts import Part
+from hmmkit.core.parameters.parts import Part
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import ParticleMoments, StateForecast, checked_size, future_inputs
 from hmmkit.models.particle.cloud import Call, Calls, Cloud, Rows, backward_paths, clouds, possible

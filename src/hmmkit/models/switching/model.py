@@ -9,11 +9,11 @@ import numpy as np
 
 from hmmkit.chains.markov import Markov
 from hmmkit.core.arrays import Floats, Ints, Seed, Statistics, add_statistics
-from hmmkit.core.constraints import Constraint
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import names_array
-from hmmkit.core.parts import Part, Path
-from hmmkit.core.sequences import Sequences
+from hmmkit.core.parameters.constraints import Constraint
+from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.trellis import Graph
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.continuous import data as forms

@@ -1,0 +1,307 @@
+"""Data as the library sees it: rows sorted into sequences that lie end to end."""
+
+from collections.abc import Hashable, Sequence
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints, read_only
+from hmmkit.core.data.forms import factorise, form_of
+from hmmkit.core.errors import DataError
+
+if TYPE_CHECKING:
+    from hmmkit.core.data.clock import Step
+
+# Holes may add this many rows, or ten for each given row if that is more. Beyond that a time is probably mistyped.
+MAX_INSERTED = 2_000_000
+
+
+class Sequences:
+    """Several sequences in one table or array.
+
+    For a table, `by` names the column (or columns) of sequence ids, `time` the column that orders each sequence,
+    `labels` a column of known states (empty where unknown) and `weights` a column with each sequence's weight. For an
+    array, `lengths` cuts it into sequences, `by`, `time` and `labels` have a value for each row, and `weights` one for
+    each sequence. Results come back in the input's row order.
+
+    Where times are regular apart from holes, the chain moves once for each step of a hole, as if its rows were there
+    and missing. Weekends are not holes in daily data that never has them. `step` gives the distance between rows, as
+    a number, a timedelta or text ("1 day"), in place of the one found, and `step=False` takes the rows as consecutive.
+    """
+
+    # Where the rows are held, and so where work on them runs.
+    device = "cpu"
+    in_shards = False
+    # The input row at each sorted position, or None when they are the same. A row of a hole repeats the one before.
+    order: Ints | None = None
+    # Which rows stand in holes, if any do. Only `of` gives data with such rows.
+    inserted: Bools | None = None
+    ids: list[Hashable] | None = None
+    by: Any = None
+    time: str | None = None
+    times: Any = None
+    # The distinct labels, missing ones included, and each row's position among them.
+    labels: tuple[list[Hashable], Ints] | None = None
+    weights: Floats | None = None
+    # How many rows one step spans, and how many times each stretch of time is then counted. See `Lagged`.
+    lag = 1
+    overlap: float = 1
+    _as_given: "Sequences | None" = None
+    _even = False
+
+    def __new__(cls, data: Any = None, *_: Any, **roles: Any) -> Any:
+        if cls is Sequences and hasattr(type(data), "npartitions"):
+            from hmmkit.core.data.cluster import from_dask
+
+            return from_dask(data, roles)
+        return object.__new__(cls)
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        by: Any = None,
+        time: Any = None,
+        labels: Any = None,
+        weights: Any = None,
+        lengths: Any = None,
+        step: Any = None,
+    ) -> None:
+        form = self.form = form_of(data)
+        self.n_rows = self.n_given = form.n_rows
+        self.device = form.device
+        if not form.n_rows:
+            raise DataError("the data has no rows")
+        self.names, self.offsets, self._step_given = form.names, np.array((0, form.n_rows), np.int64), step
+        if by is time is labels is weights is lengths is step is form.lengths is None:
+            return
+        from hmmkit.core.data.roles import assign  # plain arrays, which must be quick, never need it
+
+        assign(self, by, time, labels, weights, lengths)
+        if step is not None and step is not False and not self._steps:
+            raise DataError("step is the distance between times, so it needs time= as well")
+
+    @classmethod
+    def of(cls, data: Any, chain: Any = None) -> "Sequences":
+        """Any data as a model reads it: with a missing row for each step of a hole, unless the chain uses the times."""
+        rows: Sequences = data if isinstance(data, Sequences) else cls(data)
+        if rows.times is not None:
+            given = rows._as_given or rows
+            rows = given if getattr(chain, "uses_times", False) else given._filled or given
+        if (lag := getattr(chain, "lag", 1)) > 1 and rows.lag == 1:
+            from hmmkit.core.data.lagged import Lagged
+
+            return Lagged(rows, lag)
+        return rows
+
+    def to(self, device: str) -> "Sequences":
+        """The same data, to be worked on by "cuda" or "cpu". Results come back in the form that it was given in."""
+        if device not in ("cpu", "cuda"):
+            raise DataError(f'the device must be "cpu" or "cuda", not {device!r}')
+        moved = copy(self._as_given or self)
+        moved.__dict__.pop("_filled", None)
+        moved.device = device
+        if device == "cuda":
+            from hmmkit.core.data.devices import card, uploaded
+
+            card()
+            moved.form = uploaded(self.form) if moved.order is None and moved.times is None else self.form
+        return moved
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __repr__(self) -> str:
+        return f"<Sequences: {len(self):,} sequence{'s' * (len(self) != 1)}, {self.n_given:,} rows>"
+
+    @property
+    def table(self) -> Any:
+        """The table that the rows came from, in its own order."""
+        return self.form.table.to_native()  # type: ignore[attr-defined]
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided in reading a file, such as rows left out, in plain words."""
+        return getattr(self.form, "notes", [])
+
+    def has(self, name: Any) -> bool:
+        return self.form.find(name) is not None
+
+    def require(self, name: Any) -> Any:
+        """The table's own spelling of a column's name, or the name itself for a column of changes."""
+        if self.form.names is None:
+            raise DataError(f"column {name!r} is needed, but the data has no column names; give a table")
+        if (found := self.form.find(name)) is not None:
+            return found
+        from hmmkit.core.data.changes import parse
+
+        if derived := parse(name):
+            self.require(derived[1])
+            return name
+        shown = ", ".join(map(repr, self.form.names[:30])) + ", ..." * (len(self.form.names) > 30)
+        raise DataError(f"{self.form.title} has no column {name!r}; its columns are {shown}")
+
+    def column(self, name: Any) -> Any:
+        """A table's column as an array, in sorted order, and missing in holes."""
+        if self.has(name := self.require(name)):
+            return self.sorted(self.form.column(name))
+        from hmmkit.core.data.changes import computed
+
+        return computed(self, name)
+
+    def covariate(self, name: Any) -> Any:
+        """`column`, except that the rows of a hole repeat the row before them."""
+        if self.inserted is None:
+            return self.column(name)
+        if self.has(name := self.require(name)):
+            return self.form.column(name)[self.order]
+        return self.unsorted(self.column(name))[self.order]
+
+    def sorted(self, values: Any) -> Any:
+        """Per-row values, from the input's order to sorted order, and missing in holes."""
+        if self.order is None:
+            return values
+        values = values.take(self.order, axis=0)
+        if self.inserted is not None:
+            kind = values.dtype.kind
+            values = values.astype(float if kind in "biuf" else values.dtype if kind in "mM" else object, copy=False)
+            values[self.inserted] = None
+        return values
+
+    def sorted_codes(self, distinct: list[Hashable], codes: Ints, carry: bool = False) -> tuple[list[Hashable], Ints]:
+        """`sorted` for values held as positions among their distinct values."""
+        if self.order is None:
+            return distinct, codes
+        if self.inserted is None or carry:
+            return distinct, codes[self.order]
+        return [*distinct, None], np.where(self.inserted, len(distinct), codes[self.order])
+
+    def unsorted(self, values: Any) -> Any:
+        """Per-row values, from sorted order to the input's, without the rows of holes."""
+        return values if self.order is None else values.take(self._positions, axis=0)
+
+    @cached_property
+    def _positions(self) -> Ints:
+        given = np.arange(self.n_rows) if self.inserted is None else np.flatnonzero(~self.inserted)
+        positions = np.empty(self.n_given, np.int64)
+        positions[np.take(self.order, given)] = given  # type: ignore[arg-type]
+        return positions
+
+    def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
+        """Per-row results, from sorted order to the input's order and form. `labels` name their columns."""
+        return self.form.wrap(self.unsorted(values), labels, (self._as_given or self).offsets)
+
+    def take(self, rows: Ints, offsets: Ints) -> "Sequences":
+        """Some of the sorted rows, cut by `offsets` into new sequences, to fit or score but not to wrap results."""
+        from hmmkit.core.data.subsets import Subset
+
+        return Subset(self, rows, offsets)
+
+    def with_values(self, values: Any) -> "Sequences":
+        """The same sequences with other values, in sorted order: an array, or for a table a dict of some columns."""
+        from hmmkit.core.data.subsets import Replaced
+
+        changed = copy(self)
+        changed.__dict__.pop("_filled", None)
+        if isinstance(values, dict):
+            changed.form = Replaced(self.form, {name: self.unsorted(column) for name, column in values.items()})
+        else:
+            changed.form = form_of(self.unsorted(values))
+            changed.form.lengths, changed.names = self.form.lengths, None
+        if self._as_given is not None:
+            given = changed._as_given = copy(self._as_given)
+            given.form, given.names, given.__dict__["_filled"] = changed.form, changed.names, changed
+        return changed
+
+    def one_or_each(self, results: list[Any]) -> Any:
+        """Per-sequence results: the list, unless the data was given as a single sequence."""
+        return results if len(self) > 1 or self.ids is not None or self.form.lengths is not None else results[0]
+
+    def where(self, row: int) -> str:
+        """A sorted row's place in the user's terms: a file's line, or a row counted from 0."""
+        sequence = int(np.searchsorted(self.offsets, row, side="right")) - 1
+        given = int(row if self.order is None else self.order[row])
+        if self.ids is not None:
+            return f"sequence {self.ids[sequence]!r}, {self.form.place(given)}"
+        if len(self) == 1:
+            return self.form.place(given)
+        return f"sequence {sequence}, row {given - (self._as_given or self).offsets[sequence]}"
+
+    def per_row(self, name: str, given: Any) -> tuple[list[Hashable], Ints]:
+        """A column, or an argument with a value for each row: its distinct values and codes, in the input's order."""
+        if isinstance(given, str):
+            return self.form.factorised(self.require(given))
+        return factorise(self.checked_rows(name, given))
+
+    def checked_rows(self, name: str, given: Any) -> Any:
+        form = form_of(given)
+        values = form.values if form.names is None else form.column(form.names[0])
+        if self.form.lengths is not None and values.shape[0] == len(self.form.lengths) and values.ndim == 2:
+            values = values.ravel()  # lists of equal length were taken for a matrix
+        if len(values) != self.n_given:
+            raise DataError(f"{name} has {len(values)} values, but the data has {self.n_given} rows")
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+    @cached_property
+    def _steps(self) -> "tuple[list[Step], Ints] | None":
+        from hmmkit.core.data.clock import find_steps, given_step
+
+        if self.times is None or self._step_given is False:
+            return None
+        if self._step_given is None:
+            return find_steps(self.times, self.offsets)
+        return [given_step(self._step_given, self.times)], np.zeros(len(self), np.int64)
+
+    @property
+    def step(self) -> "Step | None":
+        """The distance between rows in most sequences, or None if there are no times or they are irregular."""
+        return self._steps and self._steps[0][np.bincount(self._steps[1]).argmax()]
+
+    def times_after(self, sequence: int, count: int) -> Any:
+        """The next `count` times of a sequence, or None if there is no step."""
+        if self._steps is None:
+            return None
+        steps, which = self._steps
+        return steps[which[sequence]].after(self.times[self.offsets[sequence + 1] - 1], np.arange(1, count + 1))
+
+    @cached_property
+    def _filled(self) -> "Sequences | None":
+        if (self._even and self._step_given is None) or self._steps is None:
+            return None
+        (steps, which), times = self._steps, self.times
+        # Most gaps are plainly one step, and only the others are counted out.
+        wide = np.flatnonzero(times[1:] - times[:-1] > steps[0].surely_one())
+        sequence = np.searchsorted(self.offsets, wide, side="right") - 1
+        wide, kind_of = (values[wide + 1 < self.offsets[sequence + 1]] for values in (wide, which[sequence]))
+        counts, kinds = np.ones(len(wide), np.int64), np.unique(which)
+        for kind in kinds:
+            np.copyto(counts, steps[kind].count(times[wide], times[wide + 1]), where=kind_of == kind)
+        if (widest := counts.max(initial=1)) == 1:
+            return None
+        spans, row_kind = np.ones(self.n_rows, np.int64), np.repeat(which.astype(np.int8), np.diff(self.offsets))
+        spans[wide] = counts
+        if spans.sum(dtype=float) - self.n_rows > max(MAX_INSERTED, 10 * self.n_rows):
+            row = int(spans.argmax())
+            raise DataError(
+                f"{self.where(row + 1)}: the time jumps from {times[row]} to {times[row + 1]}, {widest:,} steps of "
+                f"{self.step}, and the holes are too wide to fill. Correct the time, put the pieces in separate "
+                "sequences, or take the rows as consecutive (step=False, or --consecutive)"
+            )
+        starts = np.concatenate([[0], np.cumsum(spans)])
+        source = np.repeat(np.arange(self.n_rows), spans)
+        ahead = np.arange(len(source)) - starts[source]
+        filled = copy(self)
+        filled.__dict__.pop("_positions", None)
+        filled._as_given, filled.n_rows, filled.offsets = self, len(source), starts[self.offsets]
+        filled.inserted, filled.times = ahead > 0, times[source].astype(steps[0].after(times[:1], 1).dtype)
+        holes = np.flatnonzero(filled.inserted)
+        for kind in kinds:
+            rows = holes[row_kind[source[holes]] == kind]
+            filled.times[rows] = steps[kind].after(times[source[rows]], ahead[rows])
+        if self.labels is not None:
+            distinct, codes = self.labels
+            filled.labels = [*distinct, None], np.where(filled.inserted, len(distinct), codes[source])
+        filled.order = read_only(source if self.order is None else self.order[source], np.int64)
+        return filled

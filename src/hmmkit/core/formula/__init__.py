@@ -1,0 +1,1 @@
+"""Formulas: from a table's columns to a design matrix."""

@@ -1,0 +1,1 @@
+"""Parts and their parameters: domains, constraints, priors and the unconstrained vector."""

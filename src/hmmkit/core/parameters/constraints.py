@@ -1,0 +1,81 @@
+"""Marks on a parameter that tell fitting to hold it, to tie it across states, or to give it a prior."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Ints
+from hmmkit.core.errors import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """`fixed` is a boolean array that broadcasts to the parameter. `groups` labels each state, or is one label.
+
+    `prior` names a law of priors.py. `first` and `second` are its numbers, and broadcast to the parameter too.
+    """
+
+    fixed: Any = None
+    groups: Any = None
+    prior: str | None = None
+    first: Any = None
+    second: Any = None
+
+    def held(self, shape: tuple[int, ...]) -> Any:
+        return np.broadcast_to(False if self.fixed is None else self.fixed, shape)
+
+    def leaders(self, n_states: int) -> Ints:
+        """For each state, the first state that it is tied to."""
+        if self.groups is None:
+            return np.arange(n_states)
+        _, first, group = np.unique(np.broadcast_to(self.groups, n_states), return_index=True, return_inverse=True)
+        return first[group]
+
+    def tied_entries(self, shape: tuple[int, ...]) -> Ints:
+        """For each entry, flat, the flat index of the entry that it copies."""
+        index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        return (index if self.groups is None else index[self.leaders(shape[0])]).ravel()
+
+    def counted(self, shape: tuple[int, ...]) -> Any:
+        """The entries that are parameters in their own right: not held, and not copies of another state's."""
+        if self.groups is None or not shape:
+            return ~self.held(shape)
+        leads = self.leaders(shape[0]) == np.arange(shape[0])
+        return ~self.held(shape) & leads.reshape(-1, *[1] * (len(shape) - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """A parameter's value with its constraint, as handed to a part's constructor."""
+
+    value: Any
+    constraint: Constraint
+
+
+def marked(value: Any) -> Marked:
+    return value if isinstance(value, Marked) else Marked(value, Constraint())
+
+
+def fixed(value: Any, *, where: Any = None) -> Any:
+    """Hold a parameter at `value` during fitting.
+
+    Entries given as None stay free, as in `fixed([0, None])`. With `where`, only the entries where it is true are
+    held, and the others are starting values.
+    """
+    inner = marked(value)
+    if inner.value is None:
+        raise ModelError("fixed() needs the value to hold")
+    if where is None:
+        try:
+            where = True if hasattr(inner.value, "tocsr") else ~np.isnan(np.array(inner.value, float))
+        except (TypeError, ValueError):
+            raise ModelError(f"fixed() needs a rectangular array of numbers, not {inner.value!r}") from None
+    return Marked(inner.value, replace(inner.constraint, fixed=np.array(where, bool)))
+
+
+def shared(value: Any = None, *, groups: Any = None) -> Any:
+    """Give all states one value of a parameter, or with `groups=[0, 0, 1]` one value to each group of states."""
+    inner = marked(value)
+    labels = np.array(0) if groups is None else np.unique(groups, return_inverse=True)[1]
+    return Marked(inner.value, replace(inner.constraint, groups=labels))

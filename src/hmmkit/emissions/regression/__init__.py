@@ -1,0 +1,1 @@
+"""Families whose parameters follow covariates and earlier rows."""

@@ -1,0 +1,211 @@
+"""Any scalar family whose parameters are linear in regressors on the scale of their links.
+
+P counts the family's parameters and F the regressors of them all. The statistics are the weighted log-density's
+gradient and Hessian in the F slopes and the P intercepts, the latter taken at the origin, where they are well
+conditioned. They define a quadratic stand-in for the expected log-likelihood that has its exact gradient.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.errors import ModelError
+from hmmkit.core.parameters.domains import PROBABILITY, REAL
+from hmmkit.core.terms import Computed, Term
+from hmmkit.emissions.base.links import interval, shifted
+from hmmkit.emissions.base.newton import LONGEST_STEP
+from hmmkit.emissions.regression.steps import is_free, newton_step, uphill
+
+# A state whose rows have a density this many times that of the whole data has shrunk onto its curve.
+COLLAPSED_DENSITY = 1e7
+
+
+class Design(NamedTuple):
+    z: Floats  # (T, F + 1): the regressors and then the response. A row that holds a NaN gives no evidence.
+    own: Any  # the response as the family packs it
+    trials: Floats | None  # (T,), for a family that reads them from a column
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    family: Any  # the values of the parameters that have no regressors are read from here
+    regressed: tuple[int, ...]
+    intercepts: Floats  # (K, P), infinite for a parameter on its boundary
+    slopes: Floats  # (K, F)
+    owner: Ints  # (F,), the parameter that each regressor acts on
+    origin: Floats  # (F,)
+
+    @cached_property
+    def _belongs(self) -> Floats:
+        """(F, P)"""
+        return (self.owner[:, None] == np.arange(self.intercepts.shape[1])) * 1.0
+
+    @cached_property
+    def _at_origin(self) -> Floats:
+        return self.intercepts + (self.slopes * self.origin) @ self._belongs
+
+    @cached_property
+    def _coefficients(self) -> Floats:
+        return np.concatenate([self.slopes, np.where(np.isfinite(self._at_origin), self._at_origin, 0.0)], axis=1)
+
+    def links(self, x: Floats) -> dict[int, Floats]:
+        """(n, K) for each regressed parameter."""
+        x, own = x - self.origin, {j: self.owner == j for j in self.regressed}
+        return {j: self._at_origin[:, j] + x[:, own[j]] @ self.slopes[:, own[j]].T for j in self.regressed}
+
+    def _with_links(self, links: dict[int, Floats], trials: Any = None) -> Any:
+        names = self.family.parameter_names()
+        values = {names[j]: interval(self.family, names[j]).unlink(link) for j, link in links.items()}
+        return self.family.with_values(**values, **({} if trials is None else {"trials": trials}))
+
+    @cached_property
+    def typical(self) -> Any:
+        """The family at the origin."""
+        return self._with_links({j: self._at_origin[:, j] for j in self.regressed})
+
+    def family_at(self, prepared: Design, rows: Ints) -> Any:
+        """The family with (n, K) values of its regressed parameters."""
+        trials = None if prepared.trials is None else prepared.trials[rows, None]
+        return self._with_links(self.links(prepared.z[rows, :-1]), trials)
+
+    def each_row(self, prepared: Design, rows: Ints, method: str, *arguments: Any) -> Floats:
+        """(n, K) results of a method of the family. Each pair of a row and a state is put to it as a state."""
+        family, shape = self.family_at(prepared, rows), (len(rows), len(self.slopes))
+        names = (*family.parameter_names(), *["trials"][: prepared.trials is not None])
+        flat = family.with_values(**{name: np.broadcast_to(getattr(family, name), shape).ravel() for name in names})
+        spread = (np.broadcast_to(a, shape).reshape(1, -1) if np.ndim(a) else a for a in arguments)
+        return np.reshape(getattr(flat, method)(*spread), shape)
+
+    def draw(self, x: Floats, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
+        with np.errstate(over="ignore"):
+            each, links = np.arange(len(states)), self.links(x)
+            family = self._with_links({j: link[each, states] for j, link in links.items()})
+        others = (name for j, name in enumerate(family.parameter_names()) if j not in links)
+        family = family.with_values(**{name: getattr(family, name)[states] for name in others})
+        data = None if trials is None else Sequences({family.trials: trials})
+        try:
+            return family.draw_given(each, rng, data)
+        except ValueError as error:
+            raise ModelError(
+                f"the regression leaves the range that can be drawn from ({error}); it may explode"
+            ) from None
+
+    def terms(self, prepared: Design) -> list[Term]:
+        return [Computed(partial(self.values, prepared), partial(self.sums, prepared))]
+
+    def values(self, prepared: Design, rows: Ints) -> Floats:
+        whole, values = ~np.isnan(prepared.z[rows]).any(1), np.zeros((len(rows), len(self.slopes)))
+        if whole.any():
+            with np.errstate(all="ignore"):
+                values[whole] = np.fmax(self._logpdf(prepared, rows[whole]), -np.inf)
+        return values
+
+    def _logpdf(self, prepared: Design, rows: Ints) -> Floats:
+        y, links = prepared.z[rows, -1:], self.links(prepared.z[rows, :-1])
+        trials = None if prepared.trials is None else prepared.trials[rows, None]
+        if self.family.parameter_names() == ("p",) and self.family.domain("p") is PROBABILITY:
+            # A probability within 1e-16 of one rounds to it, so there the failures are counted instead.
+            total = getattr(self.family, "trials", None) if trials is None else trials
+            if total is not None:
+                y, links = np.where(links[0] > 0, total - y, y), {0: -np.abs(links[0])}
+        return self._with_links(links, trials).logpdf(y)
+
+    def sums(self, prepared: Design, rows: Ints, weights: Floats) -> Statistics:
+        used = ~np.isnan(prepared.z[rows]).any(1) & weights.any(1)
+        rows, weights, (n_states, size) = rows[used], weights[used], self.slopes.shape
+        names, z = self.family.parameter_names(), prepared.z[rows]
+        value, first, second = weights, np.zeros((len(names), *weights.shape)), np.zeros((len(names),) * 2 + (0, 1))
+        if len(rows):
+            with np.errstate(all="ignore"):
+                value, first, second = self.family_at(prepared, rows).derivatives(z[:, -1:], names)
+            # A row that a state cannot emit has no weight there, and must not spoil the sums.
+            value, first, second = (np.where(np.isfinite(a), a, 0.0) for a in (value, first, second))
+        u = np.concatenate([z[:, :-1] - self.origin, np.ones((len(z), 1)), z[:, -1:]], axis=1)
+        own = [np.append(np.flatnonzero(self.owner == j), size) for j in range(len(names))]
+        place = [np.append(columns[:-1], size + j) for j, columns in enumerate(own)]
+        slope, hessian = np.zeros((n_states, size + len(names))), np.zeros((n_states, *[size + len(names)] * 2))
+        for i, j in combinations_with_replacement(range(len(names)), 2):
+            block = u[:, own[i]].T @ ((weights * second[i, j]).T[:, :, None] * u[:, own[j]])
+            hessian[:, place[i][:, None], place[j]], hessian[:, place[j][:, None], place[i]] = block, block.mT
+            if i == j:
+                slope[:, place[i]] = (weights * first[i]).T @ u[:, own[i]]
+        return {
+            "value": (weights * value).sum(0),
+            "slope": slope,
+            "hessian": hessian,
+            "steepness": (weights * np.abs(first)).sum(1).T,
+            "moments": u.T @ (weights.T[:, :, None] * u),
+        }
+
+    def statistics(self, sums: list[Statistics]) -> Statistics:
+        """The coefficients that the sums were taken at add too, so they come with a count to divide by."""
+        return sums[0] | {"centres": self._coefficients, "blocks": 1}
+
+    def _spread(self, stats: Statistics) -> Floats:
+        """(K, F + P, F + P): the mean square change in each link is this form in a change of the coefficients."""
+        size, count = len(self.owner), self.intercepts.shape[1]
+        column, owner = np.minimum(np.arange(size + count), size), np.append(self.owner, np.arange(count))
+        moments = stats["moments"][:, column[:, None], column] * (owner[:, None] == owner)
+        return ratio(moments, stats["moments"][:, -2:-1, -2:-1])
+
+    @cached_property
+    def _real(self) -> Bools:
+        return np.array([self.family.domain(name) is REAL for name in self.family.parameter_names()])
+
+    def _local_model(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
+        """The move since the E-step, the slope here, and a curvature that is never negative."""
+        size, curvature = len(self.owner), -stats["hessian"]
+        # Where a log-density has a kink, as Laplace's does, the mean size of the slopes still gives the curvature.
+        least = ratio(stats["steepness"] ** 2, stats["moments"][:, -2, -2:-1]) * self._real
+        lacking = np.maximum(least - np.abs(curvature.diagonal(0, 1, 2)[:, size:]), 0)
+        lacking = np.concatenate([lacking[:, self.owner], lacking], axis=1)
+        curvature = uphill(curvature + lacking[:, :, None] * self._spread(stats))
+        move = self._coefficients - stats["centres"] / stats["blocks"]
+        return move, stats["slope"] - (curvature @ move[:, :, None])[:, :, 0], curvature
+
+    def expected(self, stats: Statistics) -> float:
+        move, slope, _ = self._local_model(stats)
+        return float((move * (stats["slope"] + slope)).sum() / 2)
+
+    def gradient(self, stats: Statistics) -> tuple[Floats, Floats]:
+        """In the intercepts and the slopes."""
+        by_slope, by_intercept = np.split(self._local_model(stats)[1], [len(self.owner)], axis=1)
+        return by_intercept, by_slope + by_intercept[:, self.owner] * self.origin
+
+    def updated(self, stats: Statistics, numbers: Ints) -> "Linked":
+        """One Newton step. `numbers` are the `slots` of the slopes and then of the intercepts."""
+        size, (_, slope, curvature) = len(self.owner), self._local_model(stats)
+        limited = self.typical.at_limit(slope[:, size:]) & ~self._belongs.any(0)
+        stopped = np.pad(limited | ~np.isfinite(self.intercepts), ((0, 0), (size, 0))) | self.collapsed(stats)[:, None]
+        # An intercept that is fixed or tied is so at zero, not at the origin.
+        bound = np.array([not is_free(column) for column in numbers[:, size:].T])
+        numbers = np.where(np.isin(numbers, numbers[stopped]), -1, numbers)
+        frame = np.eye(slope.shape[1])
+        frame[size:, :size] = self._belongs.T * self.origin * bound[:, None]
+        step = newton_step(numbers, slope @ frame, frame.T @ curvature @ frame)
+        move = step @ frame.T
+        squares = move * (self._spread(stats) @ move[:, :, None])[:, :, 0]
+        reach = np.sqrt(np.abs(squares[:, :size] @ self._belongs + squares[:, size:]) * ~self._real).max(1)
+        # Tied states must shorten their steps alike.
+        reach = reach[:, None] if is_free(numbers[numbers >= 0]) else reach.max()
+        step /= np.maximum(reach / LONGEST_STEP, 1)
+        rise = step[:, size:] - (step[:, :size] * self.origin) @ self._belongs * ~bound
+        names = self.family.parameter_names()
+        moves = {name: rise[:, j] for j, name in enumerate(names) if j not in self.regressed}
+        family, slopes = shifted(self.family, moves), self.slopes + step[:, :size]
+        return replace(self, family=family, intercepts=self.intercepts + rise, slopes=slopes)
+
+    def collapsed(self, stats: Statistics) -> Bools:
+        weight, (count, total, square) = (
+            stats["moments"][:, -2, -2],
+            stats["moments"].sum(0)[[-2, -2, -1], [-2, -1, -1]],
+        )
+        if self.family.discrete or not count:
+            return np.zeros(len(weight), bool)
+        sd = np.sqrt(max(square / count - (total / count) ** 2, 1e-16 * square / count, 1e-300))
+        return (ratio(stats["value"], weight) > log(COLLAPSED_DENSITY / sd)) & (weight > 1e-6)

@@ -1,0 +1,1 @@
+"""Drawing from the posterior, and what can be asked of the draws."""

@@ -1,0 +1,1 @@
+"""Filters for rows that arrive one at a time or in blocks."""

@@ -1,0 +1,234 @@
+"""The filters of one model's streams, side by side in arrays, so that interleaved rows cost one kernel call."""
+
+import threading
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.data.clock import Step, as_step, given_step
+from hmmkit.core.data.forms import ArrayForm, factorise, is_missing, rows_as_array
+from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
+from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.models.stream.quick import QuickRow
+from hmmkit.models.stream.rows import (
+    TIMES,
+    Cells,
+    Tails,
+    as_sequences,
+    cells_of,
+    covariates_of,
+    lowered,
+    rows_needed,
+    time_column,
+    uses_times,
+    with_blanks,
+)
+from hmmkit.models.stream.steps import COUNT, PackedGraph, take_long_block, take_rows
+
+if TYPE_CHECKING:
+    from hmmkit.models.hmm import HMM
+
+# The most floats that one stream may keep for its lag, and the most rows that one block's holes may stand for.
+MOST_LAGGED, MOST_IN_HOLES = 2**27, 10**7
+
+
+class Steps(NamedTuple):
+    """What a stream found at each row of a block, in the order given."""
+
+    filtered: Floats  # (n, K): p(state | rows up to this one)
+    smoothed: Floats  # (n, K): the same for the state `lag` rows earlier; NaN until the stream is that long
+    surprise: Floats  # (n,): -log p(row | the rows before it)
+
+
+class Bank:
+    """Stream `id` has the row slots[id] of `carried`. A lone stream has the id None."""
+
+    def __init__(self, model: "HMM", lag: Any, by: str | None, time: str | None, step: Any) -> None:
+        if not isinstance(lag, int | np.integer) or lag < 0:
+            raise ModelError(f"lag must be a whole number, 0 or more, not {lag!r}")
+        if getattr(model.chain, "lag", 1) > 1:
+            raise ModelError(f"one step of this chain spans {model.chain.lag} rows, so it cannot follow single rows")
+        self.model, self.lag, self.by, self.time = model, int(lag), by, time_column(model, time)
+        self.step = step if step is None or step is False else as_step(step)
+        self.lock = threading.Lock()
+        self.slots: dict[Hashable, int] = {}
+        self.free: list[int] = []
+        self.tails = Tails(max(rows_needed(model), 1))
+        self.looks_back = rows_needed(model) > 0 or model.emission.memory > 0
+        self.carried: Floats = np.zeros((0, 0))
+        self.packed: Any = None
+        self.quick: QuickRow | None = None
+        if not self.looks_back:
+            self.packed = self.packing(model.chain.graph(None))
+            if time is None and not covariates_of(model):
+                self.quick = QuickRow(model, self.packed.size)
+
+    def packing(self, graph: Graph) -> PackedGraph:
+        if self.packed is not None and self.packed.graph is graph:
+            return self.packed
+        packed = PackedGraph(graph, self.lag)
+        if packed.width > MOST_LAGGED:
+            raise ModelError(f"lag={self.lag} with {len(packed.order):,} moves needs over 1 GB; use a shorter lag")
+        return packed
+
+    def count(self, id_: Hashable) -> int:
+        return int(self.carried[self.slots[id_], COUNT]) if id_ in self.slots else 0
+
+    def tail(self, id_: Hashable) -> Cells:
+        return self.tails.of(self.slots[id_], self.count(id_)) if id_ in self.slots else {}
+
+    def trellis_of_tail(self, id_: Hashable) -> Trellis:
+        data = as_sequences(self.tail(id_), timed=uses_times(self.model.chain))
+        return lowered(self.model, data)
+
+    def slot_for(self, id_: Hashable) -> int:
+        """The stream's row of `carried`, which is made if it is new."""
+        if id_ not in self.slots:
+            if not self.free:
+                held = len(self.carried)
+                self.free = list(range(max(2 * held, 1) - 1, held - 1, -1))
+                grown = np.zeros((held + len(self.free), self.packed.width))
+                grown[:held, : self.carried.shape[1]] = self.carried
+                self.carried = grown
+            self.slots[id_] = self.free.pop()
+            self.carried[self.slots[id_]] = 0
+        return self.slots[id_]
+
+    def take(self, given: Sequences, ids: list[Hashable], owners: Ints, times: Any = None) -> Steps:
+        """Take in a block whose row t belongs to ids[owners[t]]. On any error, nothing has changed."""
+        if given.labels is not None:
+            raise DataError("a stream takes no labels; give the rows alone")
+        roles = tuple(given.form.find(name) for name in (self.by, self.time) if name is not None)
+        cells, step = cells_of(self.model, given, roles), self.step
+        order: Any = slice(None) if len(ids) == 1 else np.argsort(owners, kind="stable")
+        cells, owners = {name: values[order] for name, values in cells.items()}, owners[order]
+        slots = np.array([self.slots.get(id_, -1) for id_ in ids])
+        seen = np.array([self.count(id_) for id_ in ids])
+        is_given: Any = slice(None)
+        if (times := self._times(given, times)) is not None:
+            cells[TIMES] = times[order]
+            step = self._step_for(given, cells[TIMES], owners)
+            cells, owners, is_given = self._with_holes(cells, owners, step, ids, slots, seen)
+        counts = np.bincount(owners)
+        kept = np.minimum(seen, self.tails.depth) * self.looks_back
+        joined, fresh = self.tails.in_front(cells, slots, kept, counts)
+        data = as_sequences(joined, None if len(ids) == 1 else kept + counts, uses_times(self.model.chain))
+
+        offsets = data.offsets
+
+        def place(row: int) -> str:
+            owner = int(np.searchsorted(offsets, row, side="right")) - 1
+            return _place(ids[owner], seen[owner] + row - offsets[owner] - kept[owner])
+
+        data.place = place
+        trellis = lowered(self.model, data)
+        packed = self.packing(trellis.graph)
+        carried = np.zeros((len(ids), packed.width))
+        if seen.any():
+            carried[seen > 0] = self.carried[slots[seen > 0]]
+        try:
+            in_lanes = len(ids) == 1 and not kept.any() and packed.suits_engine(len(fresh))
+            laws, gain = (take_long_block if in_lanes else take_rows)(packed, trellis, fresh, owners, carried)
+        except ImpossibleRow as error:
+            raise DataError(f"{place(error.row)} {packed.refusal}") from None
+        self.packed, self.step = packed, step
+        slots = np.array([self.slot_for(id_) for id_ in ids])
+        self.carried[slots] = carried
+        if self.quick is None or times is not None:
+            self.tails.keep(joined, slots, data.offsets[1:], len(self.carried))
+        laws, surprise = laws[is_given], 0.0 - gain[is_given]
+        if len(ids) > 1:
+            laws[order], surprise[order] = laws.copy(), surprise.copy()
+        return Steps(laws[:, 0], laws[:, -1], surprise)
+
+    def _times(self, given: Sequences, times: Any) -> Any:
+        if times is None:
+            named = given.times is None and self.time is not None
+            times = given.sorted(given.form.times(given.require(self.time))) if named else given.times
+        if times is None:
+            if uses_times(self.model.chain) or TIMES in self.tails.cells:
+                raise DataError("this stream needs each row's time: name its column with stream(time=), or pass time=")
+            return None
+        if TIMES not in self.tails.cells and any(map(self.count, self.slots)):
+            raise DataError("these rows have times, but the stream's earlier rows had none")
+        if times.dtype.kind in "fmM" and np.isfinite(times).all():
+            return times
+        # Integers such as 20240131 are dates, unless the stream already counts in numbers.
+        known = self.tails.cells.get(TIMES, np.array(self.step.size if type(self.step) is Step else None))
+        if times.dtype.kind in "iu" and known.dtype.kind in "iuf":
+            return times.astype(np.int64)
+        # Each row as a sequence of its own, so that the times are read but not sorted.
+        return Sequences(ArrayForm(times), time=times, lengths=np.ones(len(times), int), step=False).times
+
+    def _step_for(self, given: Sequences, times: Any, owners: Ints) -> Any:
+        """The time between rows: as declared, or else as the first block shows it. False where there is none."""
+        if self.step is not None or uses_times(self.model.chain):
+            return given_step(self.step, times) if self.step else False
+        if given.times is not None:
+            return given.step or False
+        counts = np.bincount(owners)
+        if counts.max() < 3:
+            raise ModelError(
+                "the first rows are too few to show the time between rows, which tells a hole from a step; "
+                'give stream(step=...), such as 1 or "1 day", or step=False to count every row as one step'
+            )
+        return Sequences(ArrayForm(times), time=times, lengths=counts).step or False
+
+    def _with_holes(
+        self, cells: Cells, owners: Ints, step: Any, ids: list[Hashable], slots: Ints, seen: Ints
+    ) -> tuple[Cells, Ints, Any]:
+        """Check that time runs forward, and put in a missing row for each step skipped. Also says which were given."""
+        times, counts = cells[TIMES], np.bincount(owners)
+        kept = np.minimum(seen, 1)
+        if kept.any() and (times.dtype.kind == "M") != (self.tails.cells[TIMES].dtype.kind == "M"):
+            raise DataError("the times mix dates with numbers")
+        joined, fresh = self.tails.in_front(cells, slots, kept, counts)
+        heads = np.cumsum(counts) - counts
+        before = fresh - 1
+        before[heads[kept == 0]] += 1
+        earlier = joined[TIMES][before]
+
+        def refuse(row: Any, reason: str) -> DataError:
+            place = _place(ids[owners[row]], seen[owners[row]] + row - heads[owners[row]])
+            return DataError(f"{place}: the time {times[row]} {reason}")
+
+        if (times < earlier).any():
+            row = np.argmax(times < earlier)
+            raise refuse(row, f"comes before that of the last row, {earlier[row]}")
+        if step is False or uses_times(self.model.chain):
+            return cells, owners, slice(None)
+        spans = step.count(earlier, times)
+        if spans.max() == 1:
+            return cells, owners, slice(None)
+        if spans.sum(dtype=float) - len(spans) > MOST_IN_HOLES:
+            raise refuse(np.argmax(spans), f"leaves a hole of {spans.max():,} steps of {step}; start a new stream")
+        is_given = np.cumsum(spans) - 1
+        source = np.repeat(before, spans)
+        source[is_given] = fresh
+        blank = np.ones(len(source), bool)
+        blank[is_given] = False
+        held = (TIMES, *covariates_of(self.model))
+        filled = {k: v[source] if k in held else with_blanks(v[source], blank) for k, v in joined.items()}
+        return filled, np.repeat(owners, spans), is_given
+
+    def owners_of(self, given: Sequences, ids: Any) -> tuple[list[Hashable], Ints]:
+        """The distinct ids in a block, and each row's position among them."""
+        if ids is None and given.ids is not None:
+            return given.ids, np.repeat(np.arange(len(given)), np.diff(given.offsets))
+        if ids is None:
+            distinct, codes = given.form.factorised(given.require(self.by))
+        elif len(ids) != given.n_rows:
+            raise DataError(f"ids has {len(ids)} values, but the block has {given.n_rows} rows")
+        else:
+            distinct, codes = factorise(np.asarray(ids) if hasattr(ids, "__array__") else rows_as_array(ids))
+        for code, id_ in enumerate(distinct):
+            if is_missing(id_):
+                raise DataError(f"row {np.argmax(codes == code)} of the block: the stream's id is missing")
+        return distinct, given.sorted(codes)
+
+
+def _place(id_: Hashable, row: Any) -> str:
+    return f"row {row}" if id_ is None else f"stream {id_!r}, row {row}"
