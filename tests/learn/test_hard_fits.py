@@ -7,6 +7,7 @@ import pytest
 from fitting_cases import LOCAL_OPTIMA, assert_valid, chain, from_means, gauss, recovered, sticky
 
 import hmmkit as hk
+from hmmkit.core.parameters.space import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::hmmkit.FitWarning")
 x, z = gauss(0, [0, 5])
@@ -188,6 +189,18 @@ def test_ten_full_covariance_states_on_a_circle():
     flat = np.flatnonzero(np.linalg.eigvalsh(fit.model.emission.cov)[:, 0] < 1e-9).tolist()
     assert list(fit.degenerate) == flat
     assert not flat or ", ".join(map(str, flat)) in " ".join(fit.warnings)
+
+
+def test_a_nearly_singular_covariance_with_a_density_has_coordinates():
+    rng, template, dense = np.random.default_rng(0), hk.MultiNormal([[0, 0, 0]], [np.eye(3)]), 0
+    for root in rng.standard_normal((40, 1, 3, 2)):
+        family = template.with_values(cov=root @ root.mT)
+        try:
+            hk.HMM(hk.Markov([[1]]), template).with_values(emission=family).loglik(np.zeros((1, 3)))
+        except np.linalg.LinAlgError:
+            continue
+        dense += np.isfinite(Space(family).encode(family)).all()
+    assert dense > 5
 
 
 def test_two_regimes_of_regression_beat_least_squares():

@@ -25,7 +25,10 @@ class CholeskyCoordinates:
         self.size = len(self.leading) * self.width
 
     def _factor(self, value: Floats) -> Floats:
-        return np.linalg.cholesky(value.reshape(self.anchor.shape)[self.leading])
+        """Solved as correlations, as densities are, so that a nearly singular matrix with a density has one too."""
+        cov = value.reshape(self.anchor.shape)[self.leading]
+        sd = np.sqrt(cov.diagonal(0, 1, 2))
+        return np.linalg.cholesky(cov / sd[:, :, None] / sd[:, None, :]) * sd[:, :, None]
 
     def encode(self, value: Floats) -> Floats:
         entries = (self._factor(value) / self.units)[:, self.i, self.j]
