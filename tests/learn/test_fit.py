@@ -287,6 +287,13 @@ def test_selection_finds_the_true_number_of_states():
     assert "prefers 3 states" in str(found)
 
 
+def test_held_out_rows_at_a_lag_do_not_share_their_time_with_training_rows():
+    """With every row repeated, each interleaved sequence is a copy of the others."""
+    options = {"emission": hk.Normal(), "criterion": "heldout", "restarts": 1}
+    plain, repeated = hk.select(x, [2], **options), hk.select(np.repeat(x, 5), [2], lag=5, **options)
+    assert repeated.heldout[2] / 5 == pytest.approx(plain.heldout[2], abs=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore::hmmkit.FitWarning")
 def test_selection_gives_a_collapsed_state_no_credit_but_keeps_a_real_spike():
     y = x.copy()

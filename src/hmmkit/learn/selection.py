@@ -1,21 +1,22 @@
 """Choosing the number of states."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Seed
+from hmmkit.core.arrays import Ints, Seed
+from hmmkit.core.data.lagged import Lagged
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor
 from hmmkit.learn.result import Fit
-from hmmkit.learn.search.flaws import FAIR_MARGIN, fair_gain, step_logliks
+from hmmkit.learn.search.flaws import FAIR_MARGIN, fair_gain, step_logliks, weighted_sum
 from hmmkit.learn.search.portion import can_be_cut, pieces
 from hmmkit.learn.search.rounds import Options
 from hmmkit.models.display import Grid, page_html, page_text
@@ -121,26 +122,28 @@ def _best_size(problems: dict[int, Problem], fits: dict[int, Fit], scores: dict[
     return best
 
 
-def _folds(problem: Problem, count: int) -> Iterator[Bools]:
-    """For each fold, the rows that it holds out."""
-    lengths = np.diff(problem.data.offsets)
-    if len(lengths) >= count or not can_be_cut(problem.template.chain):
-        fold = np.repeat(np.arange(len(lengths)) % count, lengths)
-    else:
-        position = np.arange(lengths.sum()) - np.repeat(problem.data.offsets[:-1], lengths)
-        fold = position * count // np.repeat(lengths, lengths)
-    if not fold.any():
-        raise DataError("held-out likelihood needs at least two folds, and this data and chain allow only one")
-    return (fold == number for number in np.unique(fold))
+def _folds(data: Sequences, chain: Any, count: int) -> Ints:
+    """For each row, the fold that holds it out."""
+    if isinstance(data, Lagged):
+        # Interleaved sequences cover the same time, so each would give the others away.
+        return _folds(data.whole, chain, count)[data.rows]
+    lengths = np.diff(data.offsets)
+    if len(lengths) >= count or not can_be_cut(chain):
+        return np.repeat(np.arange(len(lengths)) % count, lengths)
+    position = np.arange(data.n_rows) - np.repeat(data.offsets[:-1], lengths)
+    return position * count // np.repeat(lengths, lengths)
 
 
 def _heldout(problem: Problem, folds: int, options: Options, rng: Seed, progress: bool | None) -> float:
     """The sum over rows of log p(row | the rows before it), each under a model that was fitted without it."""
     data, total = problem.data, 0.0
-    weights = np.repeat(np.ones(len(data)) if data.weights is None else data.weights, np.diff(data.offsets))
-    for held in _folds(problem, checked_count("folds", folds)):
-        rows = np.flatnonzero(~held)
+    fold = _folds(data, problem.template.chain, checked_count("folds", folds))
+    if not fold.any():
+        raise DataError("held-out likelihood needs at least two folds, and this data and chain allow only one")
+    for number in np.unique(fold):
+        rows = np.flatnonzero(fold != number)
         model = solve(problem.on(pieces(data, rows)), options, rng, Monitor(progress, None)).model
         # What the training rows happen to lack is given about one row's worth of probability.
-        total += float(weights[held] @ step_logliks(problem, model.loosened(1 / len(rows)))[held])
+        model = model.loosened(min(getattr(data, "overlap", 1) / len(rows), 1))
+        total += weighted_sum(data, np.where(fold == number, step_logliks(problem, model), 0))
     return total

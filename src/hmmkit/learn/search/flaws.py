@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.learn.em import Climb, Point, collapsed_states
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.search.starts import posterior
@@ -56,7 +57,13 @@ def best_of(problem: Problem, climbs: list[Climb]) -> Climb:
 def fair_gain(problem: Problem, model: Any, unsound: list[int], rival: Floats) -> float:
     """The model's log-likelihood less a rival's, given row by row, with no credit for rows in the unsound states."""
     gains, inside = step_logliks(problem, model) - rival, posterior(problem, model)[:, unsound].sum(1) > 0.5
-    return float(np.where(inside, np.minimum(gains, 0), gains).sum())
+    return weighted_sum(problem.data, np.where(inside, np.minimum(gains, 0), gains))
+
+
+def weighted_sum(data: Sequences, by_row: Floats) -> float:
+    """Each row counts with its sequence's weight, and not at all if that is zero."""
+    sums = np.add.reduceat(by_row, data.offsets[:-1])
+    return float(sums.sum() if data.weights is None else data.weights[data.weights > 0] @ sums[data.weights > 0])
 
 
 def step_logliks(problem: Problem, model: Any) -> Floats:
