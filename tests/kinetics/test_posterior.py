@@ -126,6 +126,19 @@ def test_relabelling_undoes_switches_in_whatever_tells_the_states_apart():
     assert (np.diff(sample().samples["sd"]) < 0).all()
 
 
+@brief
+def test_mixture_components_keep_their_numbers_and_share_their_priors():
+    mixture = hk.Mixture([hk.Poisson([3.0]), hk.Poisson([3.5])], weights=[[0.5, 0.5]])
+    model = hk.HMM(hk.Markov([[1]]), mixture)
+    x = model.simulate(20, rng=0).observations
+    loose, post = (hk.sample_posterior(x, model, draws=100, burn_in=20, chains=1, relabel=on) for on in (False, True))
+    before, after = (p.trace(lambda m: [family.rate[0] for family in m.emission.families]) for p in (loose, post))
+    assert 0.1 < (np.diff(before) > 0).mean() < 0.9
+    assert np.array_equal(after, np.sort(before))
+    assert post.trace(lambda m: m.loglik(x)) == pytest.approx(loose.trace(lambda m: m.loglik(x)))
+    assert post.priors["families[0].rate"] == post.priors["families[1].rate"]
+
+
 def test_chains_that_disagree_are_reported():
     x = np.random.default_rng(0).normal(size=2000)
     with pytest.warns(hk.FitWarning, match=r"chains disagree.*R-hat"):
@@ -141,6 +154,9 @@ def test_diagnostics_and_export_agree_with_arviz():
     for name in post.samples:
         assert post.r_hat[name] == pytest.approx(arviz.rhat(exported)[name].values, abs=1e-6)
         assert post.ess[name] == pytest.approx(arviz.ess(exported)[name].values, rel=0.05)
+    ring = hk.HMM(hk.Markov(csr_array([[0.9, 0.1, 0], [0, 0.9, 0.1], [0.1, 0, 0.9]])), hk.Poisson([1.0, 9, 30]))
+    listed = hk.sample_posterior(ring.simulate(99, rng=0).observations, ring, draws=3, chains=1).to_arviz()
+    assert list(listed.posterior.coords["transitions_dim_0"][:3]) == ["0, 0", "0, 1", "1, 1"]
     assert np.isnan(convergence(np.ones((2, 10))).r_hat)
 
 

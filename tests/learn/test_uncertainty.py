@@ -120,6 +120,14 @@ def test_the_bootstrap_keeps_gaps_labels_and_weights():
     np.testing.assert_allclose(drawn.sd, np.sqrt(fit.model.emission.rate / seen), rtol=0.3)
 
 
+def test_refits_whose_states_cross_are_renumbered():
+    model = hk.HMM(hk.Markov(from_means([0, 1]).chain.transitions, states=["low", "high"]), hk.Poisson([4.0, 4.5]))
+    fit = hk.fit(model.simulate(60, rng=0).observations, model, max_iter=0)
+    for refit in fit.bootstrap(20).models:
+        assert refit.chain.states == ("low", "high")
+        assert refit.emission.rate[0] <= refit.emission.rate[1]
+
+
 def test_data_changed_after_the_fit_is_noticed():
     y = x.copy()
     fit = hk.fit(y, 2, restarts=1)

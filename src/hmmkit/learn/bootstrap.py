@@ -17,6 +17,7 @@ from hmmkit.learn.estimate import Estimate
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
+from hmmkit.learn.relabelling import relabeller
 from hmmkit.learn.search.portion import ranges
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.prepared import modelled_columns
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Bootstrap:
-    """`models` are the refits. Each began at the fitted model, so its states keep their meaning."""
+    """`models` are the refits. Their states and mixture components are numbered like those of the fitted model."""
 
     models: list[Any]
     n_converged: int
@@ -51,10 +52,12 @@ def bootstrap(fit: "Fit", draws: int, seed: Seed) -> Bootstrap:
         data = _written_out(model, data)
     # A parameter on its boundary starts inside, so that other data can move it.
     start, options, models, n_converged = model.loosened(1e-6), checked_options(tol=1e-5), [], 0
+    relabelled = relabeller(model.prepare(data), model)
     for _ in range(checked_count("draws", draws)):
         problem = Problem(start, simulated_like(model, data, rng))
         refit = solve(problem, options, rng, Monitor(False, None), with_warnings=False)
-        models.append(refit.model if lag == 1 else refit.model.with_paths({("chain", "lag"): lag}))
+        refitted = relabelled(refit.model)
+        models.append(refitted if lag == 1 else refitted.with_paths({("chain", "lag"): lag}))
         n_converged += refit.converged
     return Bootstrap(models, n_converged)
 

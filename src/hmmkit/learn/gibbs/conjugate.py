@@ -11,6 +11,7 @@ from hmmkit.chains.markov import Markov
 from hmmkit.core.arrays import Floats, Statistics, ratio, weighted_log_sum
 from hmmkit.core.parameters.domains import stored_entries, with_entries
 from hmmkit.core.parameters.parts import Part, Path
+from hmmkit.core.parameters.row_laws import row_laws
 from hmmkit.emissions.base.ties import pooled, unless_fixed
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.categorical import Categorical
@@ -30,10 +31,9 @@ _PRIORS: dict[type, dict[str, str]] = {
 
 def dirichlet_rows(value: Any, shapes: Floats, rng: Generator) -> Any:
     """Redraw the entries of `value` with a positive shape, within the share of their row that they hold now."""
-    if isinstance(value, np.ndarray) and shapes.all():
-        gammas = rng.standard_gamma(shapes.reshape(value.shape))
-        if (totals := gammas.sum(-1, keepdims=True)).min() > 1e-100:
-            return gammas / totals
+    if isinstance(value, np.ndarray) and np.count_nonzero(shapes) == shapes.size:
+        # A row's sum is independent of its shares, so a row that underflows whole may just stay as it is.
+        return row_laws(rng.standard_gamma(shapes.reshape(value.shape)), value)
     (entries, rows), shapes = stored_entries(value), shapes.ravel()
     free = np.flatnonzero(shapes)
     rows, logs, top = rows[free], log_gammas(shapes[free], rng), np.full(rows[-1] + 1, -np.inf)
@@ -127,9 +127,8 @@ def _multinormal(part: MultiNormal, stats: Statistics, rng: Generator) -> MultiN
     root = np.linalg.cholesky(prior.second + pooled(part, "cov", second)) @ np.linalg.inv(bartlett).mT
     cov = _settled(part, "cov", root @ root.mT)
     prior, inverse = part.constraint("mean"), np.linalg.inv(cov)
-    precision = pooled(part, "mean", weight[:, :, None] * inverse) + (prior.second**-2.0 * np.ones_like(first))[
-        :, None
-    ] * np.eye(size)
+    own = np.broadcast_to(prior.second**-2.0, first.shape)[:, None] * np.eye(size)
+    precision = own + pooled(part, "mean", weight[:, :, None] * inverse)
     pull = (prior.first - part.mean) / prior.second**2 + pooled(part, "mean", np.einsum("kij,kj->ki", inverse, first))
     noise = np.linalg.cholesky(precision) @ rng.standard_normal((*first.shape, 1))
     mean = part.mean + np.linalg.solve(precision, pull[:, :, None] + noise)[:, :, 0]

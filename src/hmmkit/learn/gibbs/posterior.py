@@ -85,7 +85,7 @@ class Posterior:
             return ()
         return (
             f"the chains disagree, so the intervals cannot be trusted: R-hat is above {MOST_R_HAT} for "
-            f"{', '.join(bad)}. Take more draws or a longer burn-in; spare states and mixtures also cause this",
+            f"{', '.join(bad)}. Take more draws or a longer burn-in; spare states or components also cause this",
         )
 
     def _rows(self, level: float) -> list[tuple[Any, ...]]:
@@ -124,7 +124,10 @@ class Posterior:
         return np.concatenate(futures)
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ's inference data, with states and symbols as coordinates. It needs the `arviz` extra."""
+        """The draws for ArviZ, with states and symbols as coordinates. It needs the `arviz` extra.
+
+        ArviZ 1 gets an xarray DataTree, and earlier versions their InferenceData.
+        """
         import arviz
 
         dims: dict[str, list[str]] = {}
@@ -132,8 +135,10 @@ class Posterior:
         for path, name in zip(self.values, self.samples, strict=True):
             if isinstance(self.model.at(path), np.ndarray):
                 axes = axis_labels(self.model, path, self.model.at(path[:-1]), str(path[-1]))
-                dims[name] = [f"{name}_dim_{axis}" for axis in range(len(axes))]
-                coords.update(zip(dims[name], ([str(label) for label in axis] for axis in axes), strict=True))
+            else:
+                axes = [[entry[len(name) + 1 : -1] for entry in entry_names(self.model, path)]]
+            dims[name] = [f"{name}_dim_{axis}" for axis in range(len(axes))]
+            coords.update(zip(dims[name], ([str(label) for label in axis] for axis in axes), strict=True))
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=self.samples, dims=dims, coords=coords)
         return arviz.from_dict({"posterior": self.samples}, dims=dims, coords=coords)

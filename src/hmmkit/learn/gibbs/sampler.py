@@ -4,7 +4,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from copy import copy
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,9 @@ from hmmkit.learn.gibbs.hamiltonian import Hamiltonian
 from hmmkit.learn.gibbs.observed import chain_draws, for_drawing
 from hmmkit.learn.gibbs.posterior import Posterior
 from hmmkit.learn.gibbs.priors import marked_priors, with_default_priors
-from hmmkit.learn.gibbs.relabelling import Relabeller
 from hmmkit.learn.observed import ChainFit, counted_chain
 from hmmkit.learn.problem import pose
+from hmmkit.learn.relabelling import relabeller
 from hmmkit.learn.result import Fit
 from hmmkit.models.display import parameter_name
 from hmmkit.models.hmm import HMM
@@ -60,8 +60,8 @@ def sample_posterior(
     its own states. Parameters keep their `prior`, `fixed` and `shared` marks, and the others get weak priors that
     follow the data's scale. At a lag, only every lag-th row is used, since overlapping moves are not independent.
 
-    With `relabel`, each draw's states are numbered like those of the starting model. A FitWarning tells when the
-    chains disagree. Without `rng` every run gives the same result.
+    With `relabel`, each draw's states and mixture components are numbered like those of the starting model. A
+    FitWarning tells when the chains disagree. Without `rng` every run gives the same result.
     """
     draws, thin, chains = whole_number("draws", draws), whole_number("thin", thin), whole_number("chains", chains)
     burn_in = whole_number("burn_in", burn_in, 0)
@@ -99,17 +99,20 @@ def _record(walks: list[Iterator[Any]], values: dict[Path, Floats], kept: range,
 
     @np.errstate(all="ignore")
     def run(chain: int) -> None:
-        for sweep, model in zip(range(kept[-1] + 1), walks[chain], strict=False):
-            if abandoned.is_set():
-                return
-            for path, drawn in values.items() if sweep in kept else ():
-                drawn[chain, kept.index(sweep)] = flat_entries(model.at(path)).reshape(drawn.shape[2:])
+        for place, model in enumerate(islice(_until(abandoned, walks[chain]), kept.start, kept[-1] + 1, kept.step)):
+            for path, drawn in values.items():
+                drawn[chain, place].flat = flat_entries(model.at(path))
 
     try:
         in_parallel(run, range(len(walks))) if threaded else list(map(run, range(len(walks))))
     finally:
         # After Ctrl-C, other threads must not run their chains to the end.
         abandoned.set()
+
+
+def _until(abandoned: threading.Event, walk: Iterator[Any]) -> Iterator[Any]:
+    while not abandoned.is_set():
+        yield next(walk)
 
 
 def _refitted(data: Any, chain: Any, column: Any, lag: int) -> ChainFit:
@@ -170,8 +173,7 @@ class _Sampler:
             self.conjugates = Conjugates(start, stats, prepared.for_emission) if exact else None
             covered = self.conjugates.covers if self.conjugates else lambda path: False
             self.metropolis = Hamiltonian(prepared, start, lambda path: not covered(path), problem.data.n_rows)
-            exchangeable = in_memory and problem.data.labels is None and not prepared.memory and model.n_states > 1
-            self.relabelled = Relabeller(prepared, model) if relabel and exchangeable else None
+            self.relabelled = relabeller(prepared, model) if relabel else None
         self.start, self.stats = start, stats
         self.work = problem.data.n_rows * model.n_states if in_memory and problem.data.device == "cpu" else 0
 

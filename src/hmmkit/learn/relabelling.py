@@ -1,17 +1,35 @@
-"""Giving each state of a posterior draw the number of the reference state that it resembles."""
+"""Numbering the states and mixture components of a draw or a refit like those of a reference model."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.term_values import term_values
+from hmmkit.emissions.component_order import ComponentMatcher
+from hmmkit.learn.search.portion import portion_of
+from hmmkit.models.hmm import HMM
 
 # Rows that stand for each state.
 WITNESSES = 24
 
 
-class Relabeller:
+def relabeller(prepared: Any, reference: Any) -> Callable[[Any], Any]:
+    """A function that renumbers a model. Only an HMM has anything to renumber."""
+    if not isinstance(reference, HMM):
+        return lambda model: model
+    if prepared.data.in_shards or prepared.data.device != "cpu":
+        prepared = reference.prepare(portion_of(prepared.data, reference.chain, np.random.default_rng(0)))
+    components = ComponentMatcher(reference, prepared.for_emission, prepared.data.n_rows)
+    if prepared.labels is not None or prepared.memory or reference.n_states == 1:
+        return components
+    states = _StateMatcher(prepared, reference)
+    return lambda model: components(states(model))
+
+
+class _StateMatcher:
     """Picks the numbering under which a draw best explains rows typical of each reference state (Stephens, 2000).
 
     States that anything given tells apart, such as a fixed value or a prior of their own, are never exchanged.
@@ -31,7 +49,7 @@ class Relabeller:
 
     def _densities(self, model: Any) -> Floats:
         terms = model.emission.terms(self.packed)
-        return np.maximum(sum((term_values(term, self.rows) for term in terms), np.zeros(self.size)), -1e100)
+        return np.maximum(reduce(np.add, (term_values(term, self.rows) for term in terms)), -1e100)
 
     def _may_exchange(self, order: Ints) -> bool:
         if (key := tuple(order.tolist())) not in self.allowed:
@@ -41,10 +59,12 @@ class Relabeller:
     def __call__(self, model: Any) -> Any:
         # How well each of the draw's states (columns) explains each reference state's rows.
         scores = self._densities(model).reshape(self.size, WITNESSES, self.size).sum(1)
-        if (scores.diagonal() >= scores.max(1)).all():
+        if scores.argmax(1).tolist() == list(range(self.size)):
             return model
         from scipy.optimize import linear_sum_assignment
 
         order = linear_sum_assignment(scores, maximize=True)[1]
         gains = scores[np.arange(self.size), order].sum() > np.trace(scores)
-        return model.permuted(order) if gains and self._may_exchange(order) else model
+        if not gains or not self._may_exchange(order):
+            return model
+        return model.permuted(order).with_paths({("chain", "states"): model.chain.states})
