@@ -1,188 +1,102 @@
 """The step of a regular time column, which says where the holes are and which times come next."""
 
-import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Ints
-from hmmkit.core.errors import DataError
+from hmmkit.core.data.gaps import gap_range, weekly_survey, wide_gaps
+from hmmkit.core.data.steps import DAY, Months, Step, WorkingDays, given_step
 
-DAY, MONTH = np.timedelta64(1, "D"), np.timedelta64(2_629_746, "s")
+MONTH = np.timedelta64(2_629_746, "s")
 # A column is regular if this share of its gaps lies within JITTER steps of a whole number of steps.
 REGULAR_SHARE, JITTER = 0.9, 0.2
+# The step is judged from about this many gaps, from all over the data.
+SAMPLE_GAPS = 4096
+GOLDEN = (5**0.5 - 1) / 2
 # The days on which markets and offices open, from Monday, the commonest first. The last has no closed day.
 WEEKS = np.array([[1, 1, 1, 1, 1, 0, 0], [1, 1, 1, 1, 0, 0, 1], [1, 1, 1, 1, 1, 1, 0], [1] * 7], bool)
 # Fewer rows than this cannot show a week of their own.
 ROWS_FOR_A_WEEK = 15
-SPANS = {"week": "W", "day": "D", "hour": "h", "minute": "m", "second": "s"}
-SPANS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
-MONTHS = {"year": 12, "quarter": 3, "month": 1}
-WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-
-
-def _counted(count: Any, unit: str) -> str:
-    return f"{count} {unit}{'s' * int(count != 1)}"
 
 
 @dataclass(frozen=True)
-class Step:
-    """A fixed distance between rows: a number, or a timedelta for dates."""
+class Clock:
+    """Sorted times and their steps. Sequences differ only in which days of the week they are closed."""
 
-    size: Any
+    times: Any
+    offsets: Ints
+    steps: list[Step]
+    # Each sequence's position among the steps, if there are several.
+    which: Ints | None = None
+    # The only rows that a hole may follow, if they are known already.
+    suspects: Ints | None = None
 
-    def ratio(self, earlier: Any, later: Any) -> Any:
-        return (later - earlier) / self.size
+    @property
+    def usual_step(self) -> Step:
+        return self.steps[0 if self.which is None else np.bincount(self.which).argmax()]
 
-    def count(self, earlier: Any, later: Any) -> Any:
-        """How many steps lie between two times. Rows are always at least one step apart."""
-        return np.maximum(np.rint(self.ratio(earlier, later)), 1).clip(max=2**40).astype(np.int64)
+    def after(self, rows: Ints, ahead: Ints) -> Any:
+        """The times `ahead` steps after those of `rows`."""
+        return self._by_step(rows, lambda step: step.after(self.times[rows], ahead))
 
-    def after(self, times: Any, steps: Any) -> Any:
-        return times + steps * self.size
+    def holes(self) -> tuple[Ints, Ints]:
+        """The rows that a hole follows, and how many rows each hole lacks."""
+        times = self.times
+        rows = wide_gaps(times, self.offsets, self.steps[0].surely_one()) if self.suspects is None else self.suspects
+        if not len(rows):
+            return rows, rows
+        counts = self._by_step(rows, lambda step: step.count(times[rows], times[rows + 1]))
+        return rows[counts > 1], counts[counts > 1] - 1
 
-    def surely_one(self) -> Any:
-        """A gap up to this long is one step, wherever it falls."""
-        return self.size
-
-    def __str__(self) -> str:
-        if not isinstance(self.size, np.timedelta64):
-            return f"{self.size:.12g}"
-        for name, code in SPANS.items():
-            if not self.size % (unit := np.timedelta64(1, code)):  # type: ignore[call-overload]
-                return _counted(self.size // unit, name)
-        return str(self.size)
-
-
-@dataclass(frozen=True)
-class Months(Step):
-    """`size` calendar months, on the same day of the month or else always on its last day."""
-
-    at_end: bool = False
-
-    def ratio(self, earlier: Any, later: Any) -> Any:
-        return (later.astype("M8[M]") - earlier.astype("M8[M]")).astype(np.int64) / self.size
-
-    def after(self, times: Any, steps: Any) -> Any:
-        month, day = times.astype("M8[M]"), times.astype("M8[D]")
-        first, last = (month + steps * self.size).astype("M8[D]"), (month + steps * self.size + 1).astype("M8[D]") - 1
-        return (last if self.at_end else np.minimum(first + (day - month.astype("M8[D]")), last)) + (times - day)
-
-    def surely_one(self) -> Any:
-        return 28 * self.size * DAY
-
-    def __str__(self) -> str:
-        length = _counted(self.size // 12, "year") if self.size % 12 == 0 else _counted(self.size, "month")
-        return length + " (month ends)" * self.at_end
+    def _by_step(self, rows: Ints, function: Callable[[Step], Any]) -> Any:
+        if self.which is None:
+            return function(self.steps[0])
+        return np.choose(self.which[self.offsets.searchsorted(rows, "right") - 1], list(map(function, self.steps)))
 
 
-@dataclass(frozen=True)
-class WorkingDays(Step):
-    """One day, passing over those of the week that are closed."""
-
-    week: tuple[bool, ...] = (True,) * 5 + (False,) * 2
-
-    def _tick(self, times: Any) -> Any:
-        weeks, weekday = _weeks_and_days(times)
-        return weeks * sum(self.week) + np.cumsum(self.week)[weekday]
-
-    def ratio(self, earlier: Any, later: Any) -> Any:
-        return self._tick(later) - self._tick(earlier)
-
-    def after(self, times: Any, steps: Any) -> Any:
-        day = times.astype("M8[D]")
-        return np.busday_offset(day, steps, roll="backward", weekmask=list(self.week)) + (times - day)
-
-    def __str__(self) -> str:
-        closed = ", ".join(day for day, is_open in zip(WEEKDAYS, self.week, strict=True) if not is_open)
-        return "1 working day" + f" (closed {closed})" * (closed != "Sat, Sun")
-
-
-def _weeks_and_days(times: Any) -> tuple[Ints, Ints]:
-    days = np.asarray(times, "M8[D]").view(np.int64) + 3  # day 0 was a Thursday
-    weeks = days // 7
-    days -= 7 * weeks
-    return weeks, days
-
-
-def as_step(step: Any) -> Step:
-    """From a number, a timedelta, or text such as "0.5", "15 minutes", "3 months" or "1 working day"."""
-    if isinstance(step, Step):
-        return step
-    try:
-        found = _spelled_step(step.strip().lower()) if isinstance(step, str) else _sized_step(step)
-        if found.size * 0 < found.size < found.size * 2:
-            return found
-    except (TypeError, ValueError, LookupError):
-        pass
-    raise DataError(
-        f'step must be a positive number or timedelta, or text such as "15 minutes" or "1 working day", not {step!r}'
-    )
-
-
-def _sized_step(size: Any) -> Step:
-    if isinstance(size, Real) and not isinstance(size, bool | np.timedelta64):
-        return Step(size)
-    if isinstance(size, timedelta):
-        return Step(np.timedelta64(size))
-    unit = np.datetime_data(size.dtype if isinstance(size, np.timedelta64) else "")[0]
-    return Months(int(size.astype("m8[M]").astype(int))) if unit in "MY" else Step(size)
-
-
-def _spelled_step(text: str) -> Step:
-    found = re.fullmatch(r"(\d*) ?([a-z]+(?: day)?)s?(?: \((.*)\))?", text)
-    if found is None:
-        return Step(int(text) if text.isdigit() else float(text))
-    count, unit, remark = int(found[1] or 1), found[2].removesuffix("s") or "s", found[3] or ""
-    if unit == "working day" and count == 1:
-        return WorkingDays(DAY, tuple(day.lower() not in (remark or "sat sun") for day in WEEKDAYS))
-    if unit in MONTHS:
-        return Months(count * MONTHS[unit], bool(remark))
-    name = next(iter([name for name in SPANS if name.startswith(unit) and unit != "m"]), "")
-    return Step(np.timedelta64(count, SPANS[name]))  # type: ignore[call-overload]
-
-
-def given_step(step: Any, times: Any) -> Step:
-    """The user's `step=`, checked against the kind of times."""
-    found, dated = as_step(step), times.dtype.kind in "mM"
-    if dated != (isinstance(found, Months) or isinstance(found.size, np.timedelta64)):
-        wanted = 'a timedelta, or text such as "1 day"' if dated else "a number"
-        raise DataError(f"step must be {wanted} for these times, not {step!r}")
-    return found
-
-
-def _lower_quartile(values: Any) -> Any:
-    return np.partition(values, (len(values) - 1) // 4)[(len(values) - 1) // 4]
-
-
-def find_steps(times: Any, offsets: Ints) -> tuple[list[Step], Ints] | None:
-    """The steps of sorted times and each sequence's position among them, or None if the times are irregular.
-
-    Sequences differ only in which days of the week they are closed.
-    """
-    # Gaps from all over the data tell its step. A prime stride does not fall in with a weekly pattern.
-    rows = np.arange(0, len(times) - 1, 1 if len(times) - len(offsets) < 2**17 else 53)
-    rows = rows[offsets[np.searchsorted(offsets, rows, side="right")] != rows + 1]
-    if not len(rows):
+def find_clock(times: Any, offsets: Ints, step: Any, gaps: tuple[Any, Any] | None) -> Clock | None:
+    """None if the times are irregular. `step` is the user's, and `gaps` the least and the greatest, if known."""
+    gaps = gaps or gap_range(times, offsets)
+    if step is not None:
+        found = given_step(step, times)
+    elif gaps is None or (found := _found_step(times, offsets, *gaps)) is None:  # type: ignore[assignment]
         return None
+    elif times.dtype.kind == "M" and not isinstance(found, Months) and abs(found.size / DAY - 1) < 0.05:
+        return _daily_clock(times, offsets, found, gaps[1] <= DAY)
+    whole = gaps is None or gaps[1] <= found.surely_one()
+    return Clock(times, offsets, [found], suspects=np.zeros(0, np.int64) if whole else None)
+
+
+def _sampled_rows(offsets: Ints) -> Ints:
+    """Rows that have a next one in their sequence. Multiples of the golden ratio fall in with no period."""
+    n_gaps = offsets[-1] - len(offsets) + 1
+    gaps = np.arange(min(n_gaps, SAMPLE_GAPS))
+    if n_gaps > SAMPLE_GAPS:
+        jitter = gaps * GOLDEN
+        gaps = ((gaps + jitter - np.floor(jitter)) * (n_gaps / SAMPLE_GAPS)).astype(np.int64)
+    return gaps + (offsets[1:] - np.arange(1, len(offsets))).searchsorted(gaps, "right")
+
+
+def _found_step(times: Any, offsets: Ints, least: Any, greatest: Any) -> Step | None:
+    dated = times.dtype.kind == "M"
+    if least == greatest and not (dated and least >= 26 * DAY):
+        return Step(least) if least else None
+    rows = _sampled_rows(offsets)
     earlier, later = times[rows], times[rows + 1]
-    gaps, dated = later - earlier, times.dtype.kind == "M"
-    size = _lower_quartile(gaps)
-    if not size:
+    # As plain numbers, which NumPy sorts and divides many times faster than durations.
+    spans = later - earlier
+    gaps = np.sort(spans.view(np.int64) if spans.dtype.kind == "m" else spans)
+    if not (short := gaps[(len(gaps) - 1) // 4]):
         return None
-    near = np.sort(gaps[np.abs(gaps / size - 1) <= JITTER])
-    step = Step(near[len(near) // 2])
-    if dated and size >= 26 * DAY:
-        step = _months(earlier, later, step.size) or step
-    ratios = gaps / (step.size * MONTH) if isinstance(step, Months) else gaps / step.size
-    if (np.abs(ratios - np.rint(ratios)) <= JITTER).mean() < REGULAR_SHARE:
-        return None
-    if dated and not isinstance(step, Months) and abs(step.size / DAY - 1) < 0.05:
-        return _daily_steps(times, offsets, step)
-    return [step], np.zeros(len(offsets) - 1, np.int64)
+    near = gaps[np.abs(gaps / short - 1) <= JITTER]
+    size = near[len(near) // 2]
+    step, ratios = Step(size.view(spans.dtype)), gaps / size
+    if dated and step.size >= 26 * DAY and (months := _months(earlier, later, step.size)):
+        step, ratios = months, spans / (months.size * MONTH)
+    return step if np.count_nonzero(np.abs(ratios - np.rint(ratios)) <= JITTER) >= REGULAR_SHARE * len(gaps) else None
 
 
 def _months(earlier: Any, later: Any, size: Any) -> Months | None:
@@ -196,32 +110,17 @@ def _months(earlier: Any, later: Any, size: Any) -> Months | None:
     return Months(months, at_end) if abs(size - months * MONTH) <= 3 * DAY and (keeps_day or not fixed) else None
 
 
-def _daily_steps(times: Any, offsets: Ints, daily: Step) -> tuple[list[Step], Ints]:
-    lengths = np.diff(offsets)
-    slots = np.repeat(np.arange(len(lengths)) * 7, lengths)
-    slots += _weeks_and_days(times)[1]
-    counts = np.bincount(slots, minlength=7 * len(lengths)).reshape(-1, 7)
+def _daily_clock(times: Any, offsets: Ints, daily: Step, gapless: bool) -> Clock:
+    (counts, suspects), lengths = weekly_survey(times, offsets), np.diff(offsets)
     # A market's rare Saturday session does not make holes of all its other weekends.
-    fits = counts @ ~WEEKS.T <= 0.02 * lengths[:, None]
-    pooled = counts.sum(0) @ ~WEEKS.T <= 0.02 * len(times)
+    closed = ~WEEKS @ counts.T.astype(float)
+    fits, pooled = closed <= 0.02 * lengths, closed.sum(1) <= 0.02 * len(times)
     pooled[1:-1] &= len(times) >= ROWS_FOR_A_WEEK
     # A sequence that is closed on some day no more than chance allows follows the others.
-    own = (lengths >= ROWS_FOR_A_WEEK) & fits[:, :2].any(1) | ~fits[:, pooled.argmax()]
-    steps = [WorkingDays(daily.size, tuple(week.tolist())) for week in WEEKS[:-1]]
-    return [*steps, daily], np.where(own, fits.argmax(1), pooled.argmax())
-
-
-def evenly_rising(times: Any, offsets: Ints) -> bool:
-    """Whether every gap inside a sequence is the same and positive. In blocks that stay in cache, as it is usual."""
-    ticks = times.view(np.int64) if times.dtype.kind in "mM" else times
-    first = offsets[np.argmax(np.diff(offsets) > 1)]
-    if first + 1 >= len(ticks):
-        return True
-    gap, seams = ticks[first + 1] - ticks[first], offsets[1:-1]
-    allowed = np.count_nonzero(ticks[seams] - ticks[seams - 1] != gap)
-    for begin in range(0, len(ticks) - 1, 2**15):
-        block = ticks[begin : begin + 2**15 + 1]
-        allowed -= np.count_nonzero(block[1:] - block[:-1] != gap)
-        if allowed < 0:
-            return False
-    return bool(gap > 0)
+    own = (lengths >= ROWS_FOR_A_WEEK) & (fits[0] | fits[1]) | ~fits[pooled.argmax()]
+    which = np.where(own, fits.argmax(0), pooled.argmax())
+    steps = [*(WorkingDays(daily.size, tuple(week)) for week in WEEKS[:-1].tolist()), daily]
+    if (which != which[0]).any():
+        return Clock(times, offsets, steps, which)
+    # The survey passed over gaps from Friday to Monday, which are holes in any other week.
+    return Clock(times, offsets, [steps[which[0]]], suspects=suspects if which[0] == 0 or gapless else None)

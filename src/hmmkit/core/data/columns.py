@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, all_finite, largest, read_only
+from hmmkit.core.data.copying import columns_as_rows, converted
 from hmmkit.core.data.forms import factorise, is_missing
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
@@ -25,12 +26,10 @@ class Columns:
     def __init__(self, data: Sequences, keys: tuple[Any, ...] | None = None, carry: bool = False) -> None:
         self.data, self.carry = data, carry
         self.keys = data.names if keys is None else keys
-        if self.keys is None and data.form.device != "cpu":
-            self.width = data.form.width  # type: ignore[attr-defined]
-            self._resident = data.form if data.device != "cpu" and data.order is None else None
-            return
         if self.keys is None:
-            self.width = data.form.values.shape[1] if data.form.values.ndim == 2 else 1
+            self.width = data.form.width
+            if "cpu" not in (data.form.device, data.device) and data.order is None:
+                self._resident = data.form
             return
         self.width = len(self.keys)
         if data.names is not None:
@@ -55,17 +54,18 @@ class Columns:
 
     def raw(self) -> Any:
         """The values as they were given, sorted: (T,) for one column and (T, D) for several."""
+        if self.keys is None and self.width:
+            return self.data.sorted(self.data.form.column(None))
+        parts = self._each()
+        return parts[0] if self.width == 1 else _side_by_side(parts)
+
+    def _each(self) -> list[Any]:
         data = self.data
         if not self.width:
             raise DataError("the data has no column to model")
-        if self.keys is None:
-            values = data.form.values
-            return data.sorted(values[:, 0] if values.ndim == 2 and self.width == 1 else values)
         if data.names is None:
-            parts = [data.sorted(data.form.column(key)) for key in self.keys]
-        else:
-            parts = list(map(data.covariate if self.carry else data.column, self.keys))
-        return parts[0] if self.width == 1 else _side_by_side(parts)
+            return [data.sorted(data.form.column(key)) for key in self.keys or range(self.width)]
+        return list(map(data.covariate if self.carry else data.column, self.keys or ()))
 
     def numbers(self, width: int | None = None) -> Floats:
         """(T, D) finite numbers, NaN where missing."""
@@ -74,9 +74,16 @@ class Columns:
         if self._resident is not None and (found := self._resident.numbers()):
             values, self.complete = found
             return values
-        raw = self.raw().reshape(self.data.n_rows, -1)
-        values = read_only(raw if raw.dtype.kind in "biuf" else self._from_objects(raw))
-        self.complete = all_finite(values.ravel())
+        # pandas hands over its tables as arrays that lie column by column.
+        in_columns = self.width > 1 and (self.keys is not None or self.data.form.values.flags.f_contiguous)
+        parts = self._each() if in_columns else []
+        if parts and all(part.dtype.kind in "biuf" for part in parts):
+            values, self.complete = columns_as_rows(parts)
+            values = read_only(values)
+        else:
+            raw = self.raw().reshape(self.data.n_rows, -1)
+            values = read_only(converted(raw, np.float64) if raw.dtype.kind in "biuf" else self._from_objects(raw))
+            self.complete = all_finite(values.ravel())
         if not self.complete:
             self.refuse(np.isinf(values), "is not finite; write a missing value as NaN")
         return values
@@ -114,9 +121,9 @@ class Columns:
     def symbols(self) -> tuple[list[Hashable], Ints]:
         """The distinct values, missing ones included, and each row's position among them."""
         data = self.data
-        if self.keys is None or self.width != 1 or not data.has(self.keys[0]):
+        if self.width != 1 or (self.keys is not None and not data.has(self.keys[0])):
             return factorise(self.raw())
-        return data.sorted_codes(*data.form.factorised(data.require(self.keys[0])), self.carry)
+        return data.sorted_codes(*data.form.factorised(self.keys and data.require(self.keys[0])), self.carry)
 
     def refuse(self, bad: Any, reason: str) -> None:
         """Raise for the first true cell of `bad`, shaped (T,) or (T, D). `reason` follows the cell's value."""
@@ -136,13 +143,7 @@ def _side_by_side(parts: list[Any]) -> Any:
     if not all(part.dtype.kind in "biuf" for part in parts):
         # As objects, times in nanoseconds would pass for integers.
         return np.stack([part.astype(str) if part.dtype.kind in "mM" else part for part in parts], 1, dtype=object)
-    joined = np.empty((len(parts[0]), len(parts)), np.result_type(*parts))
-    # A block of rows stays in cache while each column is written into it.
-    size = max(2**15 // len(parts), 4096)
-    for begin in range(0, len(joined), size):
-        for column, part in zip(joined[begin : begin + size].T, parts, strict=True):
-            column[:] = part[begin : begin + size]
-    return joined
+    return np.stack(parts, 1)
 
 
 def _spells_number(value: Any) -> bool:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hmmkit.core.arrays import Ints
+from hmmkit.core.data.values import is_missing
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:
@@ -40,6 +42,14 @@ def compact_dates(numbers: Any) -> Any:
     first = ((year - 1970) * 12 + month - 1).astype("M8[M]")
     dates = first.astype("M8[D]") + (day - 1)
     return dates if (dates.astype("M8[M]") == first).all() else None
+
+
+def times_from_symbols(distinct: list[Any], codes: Ints, where: Callable[[int], str]) -> Any:
+    """`parsed_times` for text or objects, given as their distinct values and each row's position among them."""
+    import polars as pl
+
+    text = pl.Series([None if is_missing(value) else str(value) for value in distinct], dtype=pl.String)
+    return parsed_times(text, lambda code: where(int(np.argmax(codes == code))))[codes]
 
 
 def parsed_times(text: "pl.Series", where: Callable[[int], str], date_format: str | None = None) -> Any:

@@ -1,14 +1,19 @@
 """The forms that data arrive in, and results going back in the same form."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import chain, pairwise
-from numbers import Real
-from typing import Any
+from functools import reduce
+from itertools import pairwise
+from operator import iadd
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Ints, joined
+from hmmkit.core.data.values import factorise, is_number, items_of, rows_as_array
 from hmmkit.core.errors import DataError
+
+if TYPE_CHECKING:
+    from hmmkit.core.data.keys import Keys
 
 DLPACK_CUDA = 2
 
@@ -31,8 +36,19 @@ class ArrayForm:
         self.values = values
         self.n_rows = len(values)
 
+    @property
+    def width(self) -> int:
+        """Of data with no column names."""
+        return int(self.values.shape[1]) if self.values.ndim == 2 else 1
+
     def column(self, name: Any) -> Any:
-        return self.values if self.values.ndim == 1 else self.values[:, name]
+        """For data with no column names, `name` is a position, or None for all of it."""
+        if self.values.ndim == 1 or (name is None and self.width > 1):
+            return self.values
+        return self.values[:, name or 0]
+
+    def is_categorical(self, name: Any) -> bool:
+        return False
 
     def find(self, name: Any) -> Any:
         """The column that `name` stands for, or None."""
@@ -41,12 +57,18 @@ class ArrayForm:
     def times(self, name: Any) -> Any:
         return self.column(name)
 
-    def factorised(self, name: Any, rows: Ints | None = None) -> tuple[list[Hashable], Ints]:
-        """The distinct values of a column, or of some of its rows, and each row's position among them."""
-        return factorise(self.column(name) if rows is None else self.column(name)[rows])
+    def factorised(self, name: Any) -> tuple[list[Hashable], Ints]:
+        """The distinct values of a column, and each row's position among them."""
+        return factorise(self.column(name))
 
-    def run_starts(self, name: Any) -> Ints:
-        return run_starts(self.column(name))
+    def keys(self, name: Any) -> "Keys":
+        from hmmkit.core.data.keys import Keys
+
+        return Keys.of_array(self.column(name))
+
+    def items(self, name: Any, rows: Ints) -> list[Any]:
+        """Some rows of a column, as Python's values."""
+        return items_of(self.column(name)[rows])
 
     def place(self, row: int) -> str:
         return f"row {row}"
@@ -54,6 +76,9 @@ class ArrayForm:
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         """Per-row results as the caller expects them. `labels` name their columns."""
         return values
+
+    def wrap_names(self, codes: Ints, names: Any, label: str, offsets: Ints) -> Any:
+        return self.wrap(names.take(codes), [label], offsets)
 
 
 class ListForm(ArrayForm):
@@ -65,13 +90,13 @@ class ListForm(ArrayForm):
         except TypeError:
             raise DataError("the list mixes sequences with single values; give one or the other") from None
         if isinstance(sequences[0], list):
-            super().__init__(rows_as_array(list(chain.from_iterable(sequences))))
+            super().__init__(rows_as_array(reduce(iadd, sequences, list[Any]())))
             return
         if set(map(type, sequences)) != {np.ndarray}:
             sequences = [form_of(sequence).values for sequence in sequences]
         try:
             # NumPy would join numbers and text as text.
-            kinds = {sequence.dtype.kind == "U" for sequence in (sequences[0], sequences[-1])}
+            kinds = {dtype.kind == "U" for dtype in {sequence.dtype for sequence in sequences}}
             rows = np.concatenate(sequences, dtype=object) if len(kinds) > 1 else joined(sequences, self.lengths)
         except (ValueError, TypeError):
             shapes = [np.shape(sequence) for sequence in sequences]
@@ -91,91 +116,11 @@ def _plain(values: Any) -> Any:
     return np.asarray(values)
 
 
-def run_starts(values: Any) -> Ints:
-    """The rows that differ from the one before, the first among them."""
-    changed = np.empty(len(values), bool)
-    changed[0] = True
-    try:
-        if values.ndim == 1:
-            np.not_equal(values[1:], values[:-1], out=changed[1:])
-        else:
-            changed[1:] = (values[1:] != values[:-1]).any(1)
-    except TypeError:  # pandas' NA refuses to be compared
-        return run_starts(factorise(values)[1])
-    return np.flatnonzero(changed)
-
-
-def _factorise_integers(values: Ints) -> tuple[Ints, Ints]:
-    low, high = int(values.min()), int(values.max())
-    if high - low > 4 * len(values) + 1024 or high >= 2**63:
-        return np.unique(values, return_inverse=True)
-    shifted = np.subtract(values, low, dtype=np.int64, casting="unsafe")
-    seen = np.zeros(high - low + 1, bool)
-    seen[shifted] = True
-    return np.flatnonzero(seen) + low, (np.cumsum(seen) - 1).take(shifted)
-
-
-def factorise(values: Any) -> tuple[list[Hashable], Ints]:
-    """The distinct rows of an array, and each row's position among them. Rows of several columns become tuples."""
-    if values.ndim == 1 and values.dtype == "U1" and len(values):
-        points, codes = _factorise_integers(np.ascontiguousarray(values).view(np.uint32))
-        return [chr(point) if point else "" for point in points.tolist()], codes
-    if values.ndim == 1 and values.dtype.kind == "U" and len(values) > 20_000 and values.itemsize:
-        from hmmkit.core.data.text_codes import text_codes
-
-        return text_codes(values)  # type: ignore[return-value]
-    if values.ndim == 1 and values.dtype.kind in "biu" and len(values):
-        distinct, codes = _factorise_integers(values)
-        return distinct.astype(values.dtype).tolist(), codes
-    if values.ndim == 1 and values.dtype.kind in "fmM":
-        distinct, codes = np.unique(values, return_inverse=True)
-        # Finer than microseconds, NumPy would give a time as a bare integer.
-        return distinct.astype(values.dtype.name.replace("[ns]", "[us]")).tolist(), codes
-    items = values.tolist() if values.ndim == 1 else list(map(tuple, values.tolist()))
-    try:
-        unique = list(dict.fromkeys(items))
-    except TypeError as error:
-        raise DataError(f"symbols must be hashable: {error}") from None
-    if len(unique) == len(items):
-        return unique, np.arange(len(items))
-    position = {item: i for i, item in enumerate(unique)}
-    return unique, np.fromiter(map(position.__getitem__, items), np.int64, len(items))
-
-
-def is_missing(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return bool(value) and all(map(is_missing, value))
-    # pandas' NA refuses to be compared.
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
-
-
-def _is_number(value: Any) -> bool:
-    return value is None or isinstance(value, Real | np.bool_)
-
-
-def rows_as_array(rows: Sequence[Any]) -> Any:
-    """Numbers become a numeric array. Anything else stays as it is: NumPy would turn [1, "a"] into text."""
-    first: Any = next((row for row in rows if row is not None), None)
-    nested = isinstance(first, list | tuple | np.ndarray)
-    if _is_number(first) or (nested and all(map(_is_number, first))):
-        try:
-            numbers = np.array(rows)
-            if numbers.dtype.kind in "biuf":
-                return numbers
-        except ValueError:
-            pass  # ragged, or whole rows are None
-    if nested and all(row is None or (type(row) is type(first) and len(row) == len(first)) for row in rows):
-        blank = [None] * len(first)
-        cells = chain.from_iterable(blank if row is None else row for row in rows)
-        return np.fromiter(cells, object).reshape(len(rows), -1)
-    return np.fromiter(rows, object, len(rows))
-
-
 def _holds_sequences(items: Sequence[Any]) -> bool:
     first: Any = next((item for item in items if item is not None), None)
     if not isinstance(first, list):
         return hasattr(first, "__array__") and np.ndim(first) > 0
-    if not all(map(_is_number, first)) or not set(map(type, items)) <= {list, type(None)}:
+    if not all(map(is_number, first)) or not set(map(type, items)) <= {list, type(None)}:
         return True
     return len(set(map(len, filter(None, items)))) != 1 or [] in items
 
@@ -199,7 +144,7 @@ def form_of(data: Any) -> ArrayForm:
         return ArrayForm(np.frombuffer(data.encode("utf-32-le"), "U1"))
     if isinstance(data, list | tuple | range) and not (len(data) and _is_tabular(data[0])):
         return ListForm(data) if _holds_sequences(data) else ArrayForm(rows_as_array(data))
-    from hmmkit.core.data.tables import table_form  # Narwhals is imported only for those who bring tables
+    from hmmkit.core.data.tables import table_form
 
     if (form := table_form(data)) is not None:
         return form

@@ -1,23 +1,29 @@
 """The columns that are not modelled but say how rows belong together: ids, times, labels and weights."""
 
-from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.data.forms import factorise, is_missing, run_starts
+from hmmkit.core.arrays import Floats, Ints, all_finite
+from hmmkit.core.data.copying import converted, in_blocks, taken
+from hmmkit.core.data.dates import compact_dates, times_from_symbols
+from hmmkit.core.data.forms import ArrayForm, factorise, is_missing
+from hmmkit.core.data.gaps import gap_range
+from hmmkit.core.data.grouping import grouped
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
+
+SORT_ROWS = 512
 
 
 def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengths: Any) -> None:
     """Finish building `data`. Each argument is a column's name, or values, or None."""
     if sum(given is not None for given in (by, lengths, data.form.lengths)) > 1:
         raise DataError("give only one of `by`, `lengths` and a list of sequences")
-    taken: list[Any] = []
+    used: list[Any] = []
     if by is not None:
-        taken += _group(data, by)
+        used += _group(data, by)
     elif lengths is not None or data.form.lengths is not None:
         data.offsets = _offsets(data.form.lengths if lengths is None else lengths, data.n_rows)
     if time is not None:
@@ -29,8 +35,8 @@ def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengt
     if weights is not None:
         data.weights = _weights(data, weights)
     if data.names is not None:
-        taken += [data.require(name) for name in (time, labels, weights) if isinstance(name, str)]
-        data.names = tuple(name for name in data.names if name not in taken)
+        used += [data.require(name) for name in (time, labels, weights) if isinstance(name, str)]
+        data.names = tuple(name for name in data.names if name not in used)
 
 
 def _is_blank(value: Any) -> bool:
@@ -51,87 +57,69 @@ def _offsets(given: Any, n_rows: int) -> Ints:
 
 
 def _group(data: Sequences, by: Any) -> list[Any]:
-    """Number the sequences in order of first appearance, and return the names of the columns of ids."""
+    """Returns the names of the columns of ids."""
     form = data.form
     given = list(by) if isinstance(by, list | tuple) and form.names and 0 < len(by) < 16 else [by]
     listed = given[0] is not by and (len(given) != data.n_rows or all(map(data.has, given)))
     names = [data.require(name) for name in given] if listed or isinstance(by, str | int) else []
+    if absent := [name for name in names if not data.has(name)]:
+        raise DataError(f"{absent[0]!r} is a column of changes, which cannot hold ids")
     data.by = (names[0] if len(names) == 1 else tuple(names)) if names else None
-    # Rows that are already in order have few runs, and only the first id of each run is looked at.
-    if names:
-        runs = [form.run_starts(name) for name in names]
-        starts = runs[0] if len(runs) == 1 else np.unique(np.concatenate(runs))
-        found = [form.factorised(name, starts) for name in names]
-    else:
-        values = data.checked_rows("by", by)
-        starts = run_starts(values)
-        found = [factorise(values[starts])]
-    for name, (distinct, codes) in zip(names or ["by"], found, strict=True):
-        if set(map(type, distinct)) not in ({int}, {str}) and any(absent := list(map(is_missing, distinct))):
-            row = starts[np.argmax(np.array(absent)[codes])]
-            raise DataError(f"{form.place(row)}, column {name!r}: the sequence id is missing")
-    ids, codes = found[0]
-    for distinct, more in found[1:]:
-        pairs, codes = factorise(codes * len(distinct) + more)
-        heads = ids if ids is not found[0][0] else [(id_,) for id_ in ids]
-        ids = [(*heads[pair // len(distinct)], distinct[pair % len(distinct)]) for pair in pairs]  # type: ignore[misc,operator]
-    _arrange(data, np.append(starts, data.n_rows), ids, codes)
+    data._groups = grouped(form, names) if names else grouped(ArrayForm(data.checked_rows("by", by)), [None])
+    data.offsets, data.order = data._groups.offsets, data._groups.order
     return names
-
-
-def _arrange(data: Sequences, edges: Ints, ids: list[Hashable], run_codes: Ints) -> None:
-    if len(ids) == len(run_codes):
-        in_order = (run_codes[1:] > run_codes[:-1]).all()
-        data.ids, data.offsets = ids if in_order else list(map(ids.__getitem__, run_codes.tolist())), edges
-        return
-    first_runs = np.empty(len(ids), np.int64)
-    first_runs[run_codes[::-1]] = np.arange(len(run_codes))[::-1]
-    appearance = np.argsort(first_runs)
-    data.ids = list(map(ids.__getitem__, appearance.tolist()))
-    # NumPy's stable sort is a radix sort for narrow integers.
-    codes = np.repeat(np.argsort(appearance).astype(np.min_scalar_type(len(ids)))[run_codes], np.diff(edges))
-    data.order = np.argsort(codes, kind="stable")
-    data.offsets = np.concatenate([[0], np.cumsum(np.bincount(codes))])
 
 
 def _sort(data: Sequences, given: Any) -> None:
     """Rows with equal times stay in the input's order."""
-    from hmmkit.core.data.clock import evenly_rising
-
     times = data.sorted(_as_times(data, given))
-    data._even = evenly_rising(times, data.offsets)
-    if not data._even:
-        backwards = times[1:] < times[:-1]
-        backwards[data.offsets[1:-1] - 1] = False
-        if backwards.any():
-            order = np.lexsort((times, np.repeat(np.arange(len(data)), np.diff(data.offsets))))
-            data.order, times = order if data.order is None else data.order[order], times[order]
-    data.times = times
+    gaps = gap_range(times, data.offsets)
+    if gaps is not None and gaps[0] < 0 * gaps[0]:
+        order = _time_order(times, data.offsets)
+        data.order, times = order if data.order is None else taken(data.order, order), taken(times, order)
+        gaps = gap_range(times, data.offsets)
+    data.times, data._gaps = times, gaps
+
+
+def _time_order(times: Any, offsets: Ints) -> Ints:
+    """A few whole sequences at a time, since one sort of all would shuffle them together and then apart again."""
+    ticks = times.view(np.int64) if times.dtype.kind in "mM" else times
+    cuts = np.unique(offsets.searchsorted([*range(0, len(times), SORT_ROWS), len(times)])).tolist()
+
+    def order(span: tuple[int, int]) -> Ints:
+        edges = offsets[span[0] : span[1] + 1]
+        own = ticks[edges[0] : edges[-1]]
+        keys = (own,) if len(edges) == 2 else (own, np.repeat(edges[:-1], np.diff(edges)))
+        return edges[0] + np.lexsort(keys)
+
+    return np.concatenate(list(map(order, pairwise(cuts))))
 
 
 def _as_times(data: Sequences, times: Any) -> Any:
-    from hmmkit.core.data.dates import compact_dates, parsed_times
-
     def where(row: int) -> str:
         return f"{data.form.place(row)}, column {data.time or 'time'!r}"
 
     if times.ndim != 1:
         raise DataError(f"time has shape {times.shape}; it must have one value for each row")
     if times.dtype.kind not in "iufmM":
-        import polars
-
-        distinct, codes = factorise(times)
-        text = polars.Series([None if is_missing(value) else str(value) for value in distinct], dtype=polars.String)
-        times = parsed_times(text, lambda code: where(int(np.argmax(codes == code))))[codes]
+        times = times_from_symbols(*factorise(times), where)
     if times.dtype.kind in "iu":
-        times = times.astype(np.int64, copy=False)  # unsigned times would wrap round when subtracted
+        times = converted(times, np.int64)  # unsigned times would wrap round when subtracted
         return times if (dates := compact_dates(times)) is None else dates
-    if not (known := np.isfinite(times)).all():
-        row = int(np.argmin(known))
+    if not _all_known(times):
+        row = int(np.argmin(np.isfinite(times)))
         raise DataError(f"{where(row)}: the time is {'infinite' if np.isinf(times[row]) else 'missing'}")
     if times.dtype.kind == "f":
         return times.astype(float, copy=False)
     return times.astype("M8[D]") if times.dtype in ("M8[Y]", "M8[M]", "M8[W]") else times
+
+
+def _all_known(times: Any) -> bool:
+    if times.dtype.kind == "f":
+        return all_finite(times)
+    # NaT is the least integer.
+    ticks = times.view(np.int64)
+    return bool(min(in_blocks(lambda begin, end: ticks[begin:end].min(), len(ticks))) > -(2**63))
 
 
 def _weights(data: Sequences, weights: Any) -> Floats:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints, read_only
+from hmmkit.core.arrays import Bools, Floats, Ints
+from hmmkit.core.data.copying import converted, taken
 from hmmkit.core.data.forms import factorise, form_of
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:
-    from hmmkit.core.data.clock import Step
-
-# Holes may add this many rows, or ten for each given row if that is more. Beyond that a time is probably mistyped.
-MAX_INSERTED = 2_000_000
+    from hmmkit.core.data.clock import Clock
+    from hmmkit.core.data.grouping import Groups
+    from hmmkit.core.data.steps import Step
 
 
 class Sequences:
@@ -38,7 +38,6 @@ class Sequences:
     order: Ints | None = None
     # Which rows stand in holes, if any do. Only `of` gives data with such rows.
     inserted: Bools | None = None
-    ids: list[Hashable] | None = None
     by: Any = None
     time: str | None = None
     times: Any = None
@@ -49,7 +48,9 @@ class Sequences:
     lag = 1
     overlap: float = 1
     _as_given: "Sequences | None" = None
-    _even = False
+    _groups: "Groups | None" = None
+    # The least and the greatest gap between times, if they are known.
+    _gaps: tuple[Any, Any] | None = None
 
     def __new__(cls, data: Any = None, *_: Any, **roles: Any) -> Any:
         if cls is Sequences and hasattr(type(data), "npartitions"):
@@ -80,15 +81,14 @@ class Sequences:
         from hmmkit.core.data.roles import assign  # plain arrays, which must be quick, never need it
 
         assign(self, by, time, labels, weights, lengths)
-        if step is not None and step is not False and not self._steps:
+        if step is not None and step is not False and self.clock is None:
             raise DataError("step is the distance between times, so it needs time= as well")
 
     @classmethod
     def of(cls, data: Any, chain: Any = None) -> "Sequences":
         """Any data as a model reads it: with a missing row for each step of a hole, unless the chain uses the times."""
         rows: Sequences = data if isinstance(data, Sequences) else cls(data)
-        if rows.times is not None:
-            given = rows._as_given or rows
+        if (given := rows._as_given or rows).times is not None:
             rows = given if getattr(chain, "uses_times", False) else given._filled or given
         if (lag := getattr(chain, "lag", 1)) > 1 and rows.lag == 1:
             from hmmkit.core.data.lagged import Lagged
@@ -116,10 +116,15 @@ class Sequences:
     def __repr__(self) -> str:
         return f"<Sequences: {len(self):,} sequence{'s' * (len(self) != 1)}, {self.n_given:,} rows>"
 
+    @cached_property
+    def ids(self) -> list[Hashable] | None:
+        """Each sequence's id, in order of first appearance, if `by` was given."""
+        return None if self._groups is None else self._groups.ids()
+
     @property
     def table(self) -> Any:
         """The table that the rows came from, in its own order."""
-        return self.form.table.to_native()  # type: ignore[attr-defined]
+        return self.form.native  # type: ignore[attr-defined]
 
     @property
     def notes(self) -> list[str]:
@@ -163,11 +168,11 @@ class Sequences:
         """Per-row values, from the input's order to sorted order, and missing in holes."""
         if self.order is None:
             return values
-        values = values.take(self.order, axis=0)
+        values = taken(values, self.order)
         if self.inserted is not None:
             kind = values.dtype.kind
-            values = values.astype(float if kind in "biuf" else values.dtype if kind in "mM" else object, copy=False)
-            values[self.inserted] = None
+            values = converted(values, float if kind in "biuf" else values.dtype if kind in "mM" else object)
+            values[np.flatnonzero(self.inserted)] = None
         return values
 
     def sorted_codes(self, distinct: list[Hashable], codes: Ints, carry: bool = False) -> tuple[list[Hashable], Ints]:
@@ -175,23 +180,28 @@ class Sequences:
         if self.order is None:
             return distinct, codes
         if self.inserted is None or carry:
-            return distinct, codes[self.order]
+            return distinct, taken(codes, self.order)
         return [*distinct, None], np.where(self.inserted, len(distinct), codes[self.order])
 
     def unsorted(self, values: Any) -> Any:
         """Per-row values, from sorted order to the input's, without the rows of holes."""
-        return values if self.order is None else values.take(self._positions, axis=0)
+        return values if self.order is None else taken(values, self._positions)
 
     @cached_property
     def _positions(self) -> Ints:
-        given = np.arange(self.n_rows) if self.inserted is None else np.flatnonzero(~self.inserted)
-        positions = np.empty(self.n_given, np.int64)
-        positions[np.take(self.order, given)] = given  # type: ignore[arg-type]
+        positions = np.empty(self.n_rows, np.int64)
+        positions[self.order] = np.arange(self.n_rows)
         return positions
 
     def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
         """Per-row results, from sorted order to the input's order and form. `labels` name their columns."""
         return self.form.wrap(self.unsorted(values), labels, (self._as_given or self).offsets)
+
+    def wrap_names(self, codes: Ints, names: Any, label: str) -> Any:
+        """`wrap` for `names[codes]`. A table's column of text is then made without an array of strings."""
+        if type(self).wrap is not Sequences.wrap:
+            return self.wrap(names[codes], [label])
+        return self.form.wrap_names(self.unsorted(codes), names, label, (self._as_given or self).offsets)
 
     def take(self, rows: Ints, offsets: Ints) -> "Sequences":
         """Some of the sorted rows, cut by `offsets` into new sequences, to fit or score but not to wrap results."""
@@ -245,63 +255,28 @@ class Sequences:
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     @cached_property
-    def _steps(self) -> "tuple[list[Step], Ints] | None":
-        from hmmkit.core.data.clock import find_steps, given_step
+    def clock(self) -> "Clock | None":
+        """The steps of the times, if there are times and they are regular."""
+        from hmmkit.core.data.clock import find_clock
 
+        if self._as_given is not None:
+            return self._as_given.clock
         if self.times is None or self._step_given is False:
             return None
-        if self._step_given is None:
-            return find_steps(self.times, self.offsets)
-        return [given_step(self._step_given, self.times)], np.zeros(len(self), np.int64)
+        return find_clock(self.times, self.offsets, self._step_given, self._gaps)
 
     @property
     def step(self) -> "Step | None":
         """The distance between rows in most sequences, or None if there are no times or they are irregular."""
-        return self._steps and self._steps[0][np.bincount(self._steps[1]).argmax()]
+        return None if self.clock is None else self.clock.usual_step
 
     def times_after(self, sequence: int, count: int) -> Any:
         """The next `count` times of a sequence, or None if there is no step."""
-        if self._steps is None:
-            return None
-        steps, which = self._steps
-        return steps[which[sequence]].after(self.times[self.offsets[sequence + 1] - 1], np.arange(1, count + 1))
+        clock = self.clock
+        return clock and clock.after(np.full(count, clock.offsets[sequence + 1] - 1), np.arange(1, count + 1))
 
     @cached_property
     def _filled(self) -> "Sequences | None":
-        if (self._even and self._step_given is None) or self._steps is None:
-            return None
-        (steps, which), times = self._steps, self.times
-        # Most gaps are plainly one step, and only the others are counted out.
-        wide = np.flatnonzero(times[1:] - times[:-1] > steps[0].surely_one())
-        sequence = np.searchsorted(self.offsets, wide, side="right") - 1
-        wide, kind_of = (values[wide + 1 < self.offsets[sequence + 1]] for values in (wide, which[sequence]))
-        counts, kinds = np.ones(len(wide), np.int64), np.unique(which)
-        for kind in kinds:
-            np.copyto(counts, steps[kind].count(times[wide], times[wide + 1]), where=kind_of == kind)
-        if (widest := counts.max(initial=1)) == 1:
-            return None
-        spans, row_kind = np.ones(self.n_rows, np.int64), np.repeat(which.astype(np.int8), np.diff(self.offsets))
-        spans[wide] = counts
-        if spans.sum(dtype=float) - self.n_rows > max(MAX_INSERTED, 10 * self.n_rows):
-            row = int(spans.argmax())
-            raise DataError(
-                f"{self.where(row + 1)}: the time jumps from {times[row]} to {times[row + 1]}, {widest:,} steps of "
-                f"{self.step}, and the holes are too wide to fill. Correct the time, put the pieces in separate "
-                "sequences, or take the rows as consecutive (step=False, or --consecutive)"
-            )
-        starts = np.concatenate([[0], np.cumsum(spans)])
-        source = np.repeat(np.arange(self.n_rows), spans)
-        ahead = np.arange(len(source)) - starts[source]
-        filled = copy(self)
-        filled.__dict__.pop("_positions", None)
-        filled._as_given, filled.n_rows, filled.offsets = self, len(source), starts[self.offsets]
-        filled.inserted, filled.times = ahead > 0, times[source].astype(steps[0].after(times[:1], 1).dtype)
-        holes = np.flatnonzero(filled.inserted)
-        for kind in kinds:
-            rows = holes[row_kind[source[holes]] == kind]
-            filled.times[rows] = steps[kind].after(times[source[rows]], ahead[rows])
-        if self.labels is not None:
-            distinct, codes = self.labels
-            filled.labels = [*distinct, None], np.where(filled.inserted, len(distinct), codes[source])
-        filled.order = read_only(source if self.order is None else self.order[source], np.int64)
-        return filled
+        from hmmkit.core.data.holes import filled
+
+        return filled(self)

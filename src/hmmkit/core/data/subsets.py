@@ -53,5 +53,8 @@ class Replaced(ArrayForm):
     def column(self, name: Any) -> Any:
         return self.columns[name] if name in self.columns else self.form.column(name)
 
-    def factorised(self, name: Any, rows: Ints | None = None) -> tuple[list[Hashable], Ints]:
-        return super().factorised(name, rows) if name in self.columns else self.form.factorised(name, rows)
+    def is_categorical(self, name: Any) -> bool:
+        return name not in self.columns and self.form.is_categorical(name)
+
+    def factorised(self, name: Any) -> tuple[list[Hashable], Ints]:
+        return super().factorised(name) if name in self.columns else self.form.factorised(name)

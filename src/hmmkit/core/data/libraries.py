@@ -1,0 +1,245 @@
+"""The few things that are asked of pandas, Polars and Arrow, each in the way that is quickest in that library."""
+
+from collections.abc import Hashable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from hmmkit.core.arrays import Ints, joined
+from hmmkit.core.data.copying import JOB_CELLS, converted, rows_as_columns
+from hmmkit.core.data.keys import Keys
+
+
+def as_column(values: Any) -> Any:
+    """State names of mixed or compound types have no column type, so they are written as text."""
+    if values.dtype != object:
+        return values
+    items = values.tolist()
+    return items if set(map(type, items)) <= {str, type(None)} else list(map(str, items))
+
+
+def _listed(values: Any) -> Any:
+    return values.tolist() if values.dtype == object else values
+
+
+class Library:
+    """A `series` is one column, as the library holds it."""
+
+    has_index = False
+
+    def __init__(self, name: str) -> None:
+        self.name, self.module = name, import_module(name)
+
+    def __reduce__(self) -> Any:
+        return _library, (self.name,)
+
+    def eager(self, data: Any) -> Any:
+        """A table or a series in the one class that the other methods take for it."""
+        return data
+
+    def is_table(self, data: Any) -> bool:
+        return isinstance(data, self.module.DataFrame)
+
+    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
+        """Of its columns, and of the levels of its index."""
+        raise NotImplementedError
+
+    def series(self, table: Any, name: Any) -> Any:
+        raise NotImplementedError
+
+    def array(self, series: Any) -> Any:
+        """With NaN, NaT or None for missing values, and times in UTC."""
+        raise NotImplementedError
+
+    def wall_times(self, series: Any) -> Any:
+        """Local times, or None unless the series has a time zone."""
+        raise NotImplementedError
+
+    def is_categorical(self, series: Any) -> bool:
+        raise NotImplementedError
+
+    def keys(self, series: Any) -> Keys | None:
+        """For text and categories that are not held as Python objects. Otherwise None."""
+        raise NotImplementedError
+
+    def items(self, series: Any, rows: Ints) -> list[Any]:
+        raise NotImplementedError
+
+    def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
+        """From (T, D) values, with the index of `like`."""
+        columns = map(as_column, rows_as_columns(values))
+        return self._table(dict(zip(map(str, labels), columns, strict=True)))
+
+    def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
+        raise NotImplementedError
+
+    def extended(self, table: Any, columns: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _table(self, columns: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Pandas(Library):
+    has_index = True
+
+    def eager(self, data: Any) -> Any:
+        return data if isinstance(data, self.module.DataFrame | self.module.Series) else self.module.Series(data)
+
+    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
+        return tuple(table.columns), [name for name in table.index.names if name is not None]
+
+    def series(self, table: Any, name: Any) -> Any:
+        return table[name] if name in table.columns else table.index.get_level_values(name).to_series()
+
+    def array(self, series: Any) -> Any:
+        if isinstance(dtype := series.dtype, np.dtype):
+            return series.values
+        if isinstance(dtype, self.module.ArrowDtype):
+            return _library("pyarrow").array(series.array.__arrow_array__())
+        if isinstance(dtype, self.module.DatetimeTZDtype):
+            return series.dt.tz_convert(None).to_numpy()
+        if isinstance(dtype, self.module.PeriodDtype):
+            return series.dt.to_timestamp().to_numpy()
+        if dtype.kind in "biuf" and series.hasnans:
+            return series.to_numpy(float, na_value=np.nan)
+        return series.to_numpy(getattr(dtype, "numpy_dtype", None))
+
+    def wall_times(self, series: Any) -> Any:
+        if isinstance(series.dtype, self.module.ArrowDtype):
+            return _library("pyarrow").wall_times(series.array.__arrow_array__())
+        return series.dt.tz_localize(None).to_numpy() if getattr(series.dtype, "tz", None) else None
+
+    def is_categorical(self, series: Any) -> bool:
+        return isinstance(series.dtype, self.module.CategoricalDtype)
+
+    def keys(self, series: Any) -> Keys | None:
+        if getattr(series.dtype, "storage", "").startswith("pyarrow"):
+            return _library("pyarrow").keys(series.array.__arrow_array__())
+        return Keys.of_array(series.array.codes, plain=False) if self.is_categorical(series) else None
+
+    def items(self, series: Any, rows: Ints) -> list[Any]:
+        return np.asarray(series.array.take(rows).astype(object)).tolist()
+
+    def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
+        return self.module.DataFrame(values, like.index, self.module.Index(list(labels), tupleize_cols=False), copy=False)
+
+    def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
+        return self.module.DataFrame({label: self.module.Series(names).array.take(codes)}, like.index, copy=False)
+
+    def extended(self, table: Any, columns: dict[str, Any]) -> Any:
+        wider = table.copy(deep=False)
+        for name, values in columns.items():
+            wider[name] = _listed(values)
+        return wider
+
+
+class Polars(Library):
+    def eager(self, data: Any) -> Any:
+        return data.collect() if type(data).__name__ == "LazyFrame" else data
+
+    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
+        return tuple(table.columns), ()
+
+    def series(self, table: Any, name: Any) -> Any:
+        return table.get_column(name)
+
+    def array(self, series: Any) -> Any:
+        polars, kind = self.module, type(series.dtype)
+        if kind is polars.Decimal:
+            series = series.cast(polars.Float64)
+        if len(series) < JOB_CELLS or series.null_count():
+            return series.to_numpy()
+        # Polars would widen dates, and join the pieces of a column, on one thread.
+        if kind is polars.Date:
+            return converted(self.array(series.to_physical()), np.int64).view("M8[D]")
+        pieces = [chunk.to_numpy() for chunk in series.get_chunks()] if series.dtype.is_numeric() else []
+        return joined(pieces, np.array(list(map(len, pieces)))) if len(pieces) > 1 else series.to_numpy()
+
+    def wall_times(self, series: Any) -> Any:
+        return series.dt.replace_time_zone(None).to_numpy() if getattr(series.dtype, "time_zone", None) else None
+
+    def is_categorical(self, series: Any) -> bool:
+        return type(series.dtype) in (self.module.Categorical, self.module.Enum)
+
+    def keys(self, series: Any) -> Keys | None:
+        if type(series.dtype) is self.module.String:
+            return Keys.of_text(series)
+        return Keys.of_array(self.array(series.to_physical())) if self.is_categorical(series) else None
+
+    def items(self, series: Any, rows: Ints) -> list[Any]:
+        return series[rows].to_list()
+
+    def _table(self, columns: dict[str, Any]) -> Any:
+        return self.module.DataFrame(columns)
+
+    def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
+        return self.module.Series(label, as_column(names))[codes].to_frame()
+
+    def extended(self, table: Any, columns: dict[str, Any]) -> Any:
+        return table.with_columns(self.module.Series(name, _listed(values)) for name, values in columns.items())
+
+
+class Arrow(Library):
+    def eager(self, data: Any) -> Any:
+        if isinstance(data, self.module.Array):
+            return self.module.chunked_array([data])
+        return data if isinstance(data, self.module.ChunkedArray | self.module.Table) else self.module.table(data)
+
+    def is_table(self, data: Any) -> bool:
+        return isinstance(data, self.module.Table)
+
+    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
+        return tuple(table.column_names), ()
+
+    def series(self, table: Any, name: Any) -> Any:
+        return table.column(name)
+
+    def array(self, series: Any) -> Any:
+        if self.is_categorical(series):  # Arrow would turn a missing category into the last one
+            series = series.cast(series.type.value_type)
+        return (series.cast("float64") if self.module.types.is_decimal(series.type) else series).to_numpy()
+
+    def wall_times(self, series: Any) -> Any:
+        zoned = getattr(series.type, "tz", None)
+        return import_module("pyarrow.compute").local_timestamp(series).to_numpy() if zoned else None
+
+    def is_categorical(self, series: Any) -> bool:
+        return isinstance(series.type, self.module.DictionaryType)
+
+    def keys(self, series: Any) -> Keys | None:
+        if self.is_categorical(series):
+            return Keys.of_array(series.combine_chunks().indices.to_numpy(zero_copy_only=False), plain=False)
+        return Keys.of_text(series) if str(series.type) in ("string", "large_string", "string_view") else None
+
+    def items(self, series: Any, rows: Ints) -> list[Any]:
+        # Arrow cannot take rows of views.
+        return (series.cast("large_string") if str(series.type) == "string_view" else series).take(rows).to_pylist()
+
+    def _table(self, columns: dict[str, Any]) -> Any:
+        return self.module.table(columns)
+
+    def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
+        return self._table({label: self.module.array(as_column(names)).take(codes)})
+
+    def extended(self, table: Any, columns: dict[str, Any]) -> Any:
+        own = dict(zip(table.column_names, table.columns, strict=True))
+        return self._table(own | {name: _listed(values) for name, values in columns.items()})
+
+
+LIBRARIES = {"pandas": Pandas, "polars": Polars, "pyarrow": Arrow}
+
+
+@cache
+def _library(name: str) -> Library:
+    return LIBRARIES[name](name)
+
+
+def library_of(data: Any) -> Library | None:
+    """The library that made a table or a series. A subclass, such as a GeoDataFrame, counts as its base."""
+    for kind in type(data).__mro__:
+        if (name := kind.__module__.partition(".")[0]) in LIBRARIES:
+            return _library(name)
+    return None
