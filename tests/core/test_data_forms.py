@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hmmkit as hk
+from hmmkit.core.data.values import MANY, factorise
 
 CHAIN = hk.Markov([[0.8, 0.2], [0.3, 0.7]], start=[0.9, 0.1], states=["low", "high"])
 COUNTS = hk.HMM(CHAIN, hk.Poisson([1, 5]))
@@ -183,19 +184,37 @@ def test_bad_shapes(data, options, message):
         hk.Sequences(data, **options)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["", "a", "aa", "ab", "é", "a long name"]), st.integers(1, 300)), min_size=2))
-def test_long_columns_of_text_ids(runs):
-    names = np.repeat(*zip(*runs, strict=True))
-    expected = hk.Sequences(np.zeros(len(names) - 1), by=names[1:])
-    cut = len(names) // 2
-    chunked = (pa.chunked_array([names[:cut], names[cut:]], kind) for kind in (pa.string(), pa.large_string()))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hmmkit.core.data.tables.KERNEL_ROWS", 1)
-        for table in (
-            *(pa.table({"id": ids}) for ids in chunked),
-            pd.DataFrame({"id": names}),
-            pl.DataFrame({"id": names}),
-        ):
-            found = hk.Sequences(table[1:], by="id")
-            assert found.ids == expected.ids and np.array_equal(found.offsets, expected.offsets)
-            assert np.array_equal(found.order, expected.order)
+def test_long_lists_are_read_as_short_ones_are():
+    for odd in (2.5, None, True, np.float32(0.5), 2**60):
+        for usual in (1, 1.5):
+            found = hk.Sequences([usual] * MANY + [odd]).form.values.astype(float)
+            np.testing.assert_array_equal(found[-2:], np.array([usual, odd], float))
+    for usual in (1, 1.5):
+        with pytest.raises(hk.DataError, match=f"row {MANY}.*'2' is not a number"):
+            LEVELS.loglik([usual] * MANY + ["2"])
+    words = " ".join(f"w{n % 950}" for n in range(MANY)).split()
+    for tokens in (words, [*words, None], [*words, 7, "7", "\ud800"], ["a", 1, 1.0, ("a",), None] * MANY):
+        distinct, codes = factorise(hk.Sequences(tokens).form.values)
+        assert distinct == list(dict.fromkeys(tokens)) and [distinct[code] for code in codes] == tokens
+
+
+def test_text_in_the_middle_of_a_list_does_not_turn_numbers_into_text():
+    with pytest.raises(hk.DataError, match=r"sequence 1, row 0.*'a' is not a number"):
+        LEVELS.loglik([np.ones(2), np.array(["a"]), np.ones(2)])
+
+
+@TABLES
+def test_large_tables_agree_with_arrays(table, monkeypatch):
+    """Blocks are made small, so that every threaded copy has seams."""
+    monkeypatch.setattr("hmmkit.core.data.copying.JOB_CELLS", 300)
+    monkeypatch.setattr("hmmkit.core.data.libraries.JOB_CELLS", 300)
+    rng, days = np.random.default_rng(0), np.busday_offset("2020-01-01", np.arange(700))
+    x = rng.poisson(3, (3, 700, 2)).astype(float)
+    x[:, 1:-1][rng.random((3, 698)) < 0.04] = np.nan
+    model = hk.HMM(CHAIN, hk.Normal([[1, 2], [5, 4]], np.ones((2, 2))), columns=("a", "b"))
+    ids, rows = rng.permutation(np.argwhere(~np.isnan(x[..., 0]))).T
+    columns = {"id": ids, "day": days[rows], "a": x[ids, rows, 0], "b": x[ids, rows, 1].astype(np.int32)}
+    data = hk.Sequences(table(columns), by="id", time="day")
+    np.testing.assert_allclose(np.asarray(model.smooth(data)), np.array(model.smooth(list(x)))[ids, rows])
+    assert np.asarray(model.viterbi(data)["state"]).tolist() == np.array(model.viterbi(list(x)))[ids, rows].tolist()
+    assert model.loglik(np.asfortranarray(x[0])) == model.loglik(x[0])

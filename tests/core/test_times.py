@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import hmmkit as hk
 from hmmkit.core.data.changes import default_name
-from hmmkit.core.data.clock import as_step
+from hmmkit.core.data.steps import as_step
 
 MODEL = hk.HMM(hk.Markov([[0.8, 0.2], [0.3, 0.7]], start=[0.9, 0.1]), hk.Poisson([1, 5]))
 CALENDARS = {

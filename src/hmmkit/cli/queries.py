@@ -78,10 +78,8 @@ def _segments(data: Any, states: Any) -> Any:
     import numpy as np
     import polars as pl
 
-    from hmmkit.core.data.forms import run_starts
-
     rows = np.arange(data.n_rows) if data.order is None else data.order
-    starts = np.union1d(run_starts(states.gather(rows).rle_id().to_numpy()), data.offsets[:-1])
+    starts = np.union1d(np.flatnonzero(np.diff(states.gather(rows).rle_id().to_numpy())) + 1, data.offsets[:-1])
     ends, table = np.append(starts[1:], data.n_rows) - 1, data.table
     clock = data.time or ("position" if "position" in table.columns else None)
     if clock:
@@ -207,7 +205,7 @@ def simulate(
     import numpy as np
     import polars as pl
 
-    from hmmkit.core.data.tables import as_column
+    from hmmkit.core.data.libraries import as_column
 
     check_outputs([output], [model_path, along])
     if along is not None:

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import polars as pl
 
 from hmmkit.core.data.tables import TableForm
@@ -38,7 +37,7 @@ class FileForm(TableForm):
     """`written` is the table with its cells as the file had them, for output that repeats them."""
 
     def __init__(self, cells: Cells, title: str, unit: str = "row") -> None:
-        super().__init__(nw.from_native(cells.table))
+        super().__init__(cells.table)
         self.written, self.lines, self.notes = cells
         self.title, self.unit = title, unit
         # Why a column cannot be used. Nothing is raised for a column that is never read.
@@ -47,14 +46,14 @@ class FileForm(TableForm):
     def find(self, name: Any) -> Any:
         return matching(name, self.names)
 
-    def series(self, name: Any) -> nw.Series[Any]:
+    def series(self, name: Any) -> Any:
         if name in self.faults:
             raise DataError(self.faults[name])
         return super().series(name)
 
     def typed_without_loss(self) -> pl.DataFrame:
         """The typed table, but with codes such as 007, which numbers would not keep, as they were written."""
-        typed: pl.DataFrame = self.table.to_native()
+        typed: pl.DataFrame = self.native
         codes = (c for c in self.written if c.dtype == pl.String and typed[c.name].dtype.is_numeric())
         return typed.with_columns(column for column in codes if column.str.contains(r"^(0\d|\d{16,}$)").any())
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from hmmkit.core.data.tables import as_column
+from hmmkit.core.data.libraries import as_column
 from hmmkit.core.names import unused_name
 
 

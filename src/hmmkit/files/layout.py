@@ -41,7 +41,7 @@ def with_time_found(
 
     With `check`, a file that seems to hold several sequences is refused.
     """
-    data, table = Sequences(form, **(options | {"step": None})), form.table.to_native()
+    data, table = Sequences(form, **(options | {"step": None})), form.native
     free = data.names or ()
     dates = [name for name in free if name in dated or table[name].dtype in (pl.Date, pl.Datetime)]
     numbers = [name for name in free if TIME_NAME.fullmatch(name) and table[name].dtype.is_numeric()]

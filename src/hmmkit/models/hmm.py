@@ -110,7 +110,10 @@ class HMM(Part):
         prepared = self.prepare(data)
         if prepared.data.in_shards:
             return prepared.table(self, "viterbi")
-        return prepared.data.wrap(self.state_names(paths.viterbi(self, prepared)), ["state"])
+        path = paths.viterbi(self, prepared)
+        if self.chain.states is None:
+            return prepared.data.wrap(path, ["state"])
+        return prepared.data.wrap_names(path, names_array(self.chain.states), "state")
 
     def path_logprob(self, path: Any, data: Any) -> float:
         """log p(path, data). A path holds names, numbers, or rows of probabilities whose largest is taken."""

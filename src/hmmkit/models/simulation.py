@@ -90,21 +90,7 @@ def _as_column(values: Any) -> Any:
 def with_columns(data: Sequences, columns: dict[str, Any]) -> Any:
     """The user's table, or list of tables, with columns added that are given in sorted order."""
     form: Any = data.form
-    columns = {name: data.unsorted(values) for name, values in columns.items()}
-    if form.lengths is None:
-        return _extended(form.table, columns)
-    pieces = zip(form.parts, *(_per_sequence(data, values) for values in columns.values()), strict=True)
-    return [_extended(part.table, dict(zip(columns, values, strict=True))) for part, *values in pieces]
-
-
-def _extended(table: Any, columns: dict[str, Any]) -> Any:
-    import narwhals as nw
-
-    added = [nw.new_series(name, _as_column(values), backend=table.implementation) for name, values in columns.items()]
-    if table.implementation.is_pandas_like():
-        # Adding a series would line it up by index.
-        return table.to_native().assign(**{series.name: series.to_native().array for series in added})
-    return table.with_columns(*added).to_native()
+    return form.extended({name: data.unsorted(values) for name, values in columns.items()})
 
 
 def _per_sequence(data: Sequences, values: Any) -> Any:

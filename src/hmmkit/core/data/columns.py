@@ -7,8 +7,9 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, all_finite, largest, read_only
 from hmmkit.core.data.copying import columns_as_rows, converted
-from hmmkit.core.data.forms import factorise, is_missing
+from hmmkit.core.data.forms import is_missing
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
 
@@ -75,7 +76,7 @@ class Columns:
             values, self.complete = found
             return values
         # pandas hands over its tables as arrays that lie column by column.
-        in_columns = self.width > 1 and (self.keys is not None or self.data.form.values.flags.f_contiguous)
+        in_columns = self.width > 1 and (self.keys is not None or np.isfortran(self.data.form.values))
         parts = self._each() if in_columns else []
         if parts and all(part.dtype.kind in "biuf" for part in parts):
             values, self.complete = columns_as_rows(parts)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Ints
-from hmmkit.core.data.values import is_missing
+from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:

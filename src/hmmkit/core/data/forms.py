@@ -116,6 +116,13 @@ def _plain(values: Any) -> Any:
     return np.asarray(values)
 
 
+def is_missing(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return bool(value) and all(map(is_missing, value))
+    # pandas' NA refuses to be compared.
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
 def _holds_sequences(items: Sequence[Any]) -> bool:
     first: Any = next((item for item in items if item is not None), None)
     if not isinstance(first, list):

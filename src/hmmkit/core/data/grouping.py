@@ -8,9 +8,9 @@ import numpy as np
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import kernel
-from hmmkit.core.data.forms import ArrayForm
+from hmmkit.core.data.forms import ArrayForm, is_missing
 from hmmkit.core.data.keys import Keys
-from hmmkit.core.data.values import factorise_items, is_missing
+from hmmkit.core.data.values import factorise_items
 from hmmkit.core.errors import DataError
 
 

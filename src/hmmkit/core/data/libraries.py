@@ -124,7 +124,9 @@ class Pandas(Library):
         return np.asarray(series.array.take(rows).astype(object)).tolist()
 
     def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
-        return self.module.DataFrame(values, like.index, self.module.Index(list(labels), tupleize_cols=False), copy=False)
+        return self.module.DataFrame(
+            values, like.index, self.module.Index(list(labels), tupleize_cols=False), copy=False
+        )
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self.module.DataFrame({label: self.module.Series(names).array.take(codes)}, like.index, copy=False)

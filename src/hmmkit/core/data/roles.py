@@ -8,10 +8,11 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints, all_finite
 from hmmkit.core.data.copying import converted, in_blocks, taken
 from hmmkit.core.data.dates import compact_dates, times_from_symbols
-from hmmkit.core.data.forms import ArrayForm, factorise, is_missing
+from hmmkit.core.data.forms import ArrayForm, is_missing
 from hmmkit.core.data.gaps import gap_range
 from hmmkit.core.data.grouping import grouped
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
 SORT_ROWS = 512

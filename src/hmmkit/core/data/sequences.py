@@ -9,7 +9,8 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.data.copying import converted, taken
-from hmmkit.core.data.forms import factorise, form_of
+from hmmkit.core.data.forms import form_of
+from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import numpy as np
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.data.dates import on_one_clock, times_from_symbols
-from hmmkit.core.data.forms import ArrayForm, form_of
+from hmmkit.core.data.forms import ArrayForm, form_of, is_missing
 from hmmkit.core.data.keys import Keys
 from hmmkit.core.data.libraries import Library, library_of
-from hmmkit.core.data.values import factorise, is_missing
+from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
 

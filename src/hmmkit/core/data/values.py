@@ -16,13 +16,6 @@ from hmmkit.core.errors import DataError
 MANY = 20_000
 
 
-def is_missing(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return bool(value) and all(map(is_missing, value))
-    # pandas' NA refuses to be compared.
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
-
-
 def is_number(value: Any) -> bool:
     return value is None or isinstance(value, Real | np.bool_)
 

@@ -235,9 +235,8 @@ def places(offsets: Ints) -> Ints:
 
 def covariate(data: Sequences, name: str) -> Any:
     """A column in sorted order: floats, or objects if it holds categories."""
-    values, form = data.covariate(name), getattr(data.form, "parts", [data.form])[0]
-    series = form.series(data.require(name)) if data.has(name) and hasattr(form, "series") else None
-    if series is not None and type(series.dtype).__name__ in ("Categorical", "Enum"):
+    values = data.covariate(name)
+    if data.has(name) and data.form.is_categorical(data.require(name)):
         return values.astype(object)
     if values.dtype.kind in "mM":
         raise DataError(f"column {name!r} holds dates or durations; turn them into numbers to use them in a formula")

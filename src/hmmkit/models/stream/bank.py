@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.data.clock import Step, as_step, given_step
 from hmmkit.core.data.forms import ArrayForm, factorise, is_missing, rows_as_array
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.steps import Step, as_step, given_step
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.models.stream.quick import QuickRow
