@@ -1,7 +1,7 @@
 """Data larger than memory, and a Dask cluster, on simulated rows.
 
 python benchmarks/scale.py files FOLDER [ROWS]   write 200 million rows there, then fit and decode them within 2 GB
-python benchmarks/scale.py rate                  an EM update and a decoding from shards, beside the same in memory
+python benchmarks/scale.py rate                  EM and decoding on 20 million rows, from shards and in memory
 python benchmarks/scale.py cluster               one worker and two, and the traffic of an update
 """
 
@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -59,34 +61,44 @@ def files(folder, n_rows="200000000"):
     assert pl.scan_parquet(folder / "labelled").select(pl.len()).collect().item() == int(n_rows)
 
 
+def _rates(folder):
+    """The median of three runs from shards, each less its own time in reading Parquet."""
+    whole = hk.Sequences(pl.read_parquet(sorted(folder.iterdir())).rechunk(), by="id")
+    read_rows, reading = shards._rows, []
+
+    def timed_rows(*arguments):
+        began = time.perf_counter()
+        table = read_rows(*arguments)
+        reading.append(time.perf_counter() - began)
+        return table
+
+    def from_shards(call):
+        reading.clear()
+        return seconds(lambda: call(data), 1e-9, warm=False) - sum(reading), sum(reading)
+
+    with mock.patch.object(shards, "_rows", timed_rows):
+        data = hk.read(folder, by="id")
+    calls = {
+        "five EM updates": (lambda data: hk.fit(data, MODEL, method="em", max_iter=5, tol=0), lambda fit: fit.loglik),
+        "viterbi": (MODEL.viterbi, lambda table: table["state"].mean()),
+        "smooth": (MODEL.smooth, lambda table: table["0"].mean()),
+    }
+    for name, (call, summary) in calls.items():
+        assert abs(summary(call(data)) / summary(call(whole)) - 1) < 1e-10
+        in_memory = seconds(partial(call, whole), 1, warm=False)
+        work, read = sorted(from_shards(call) for _ in range(3))[1]
+        yield [f"{len(whole):,}", name, in_memory, work, read, in_memory / work]
+
+
 def rate():
-    with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder), 10 * FILE_ROWS)
-        whole, reading, read_rows = (
-            hk.Sequences(pl.read_parquet(sorted(Path(folder).iterdir())).rechunk(), by="id"),
-            [0.0],
-            shards._rows,
-        )
-
-        def timed_rows(*arguments):
-            began = time.perf_counter()
-            table = read_rows(*arguments)
-            reading[0] += time.perf_counter() - began
-            return table
-
-        shards._rows = timed_rows
-        data, rows = hk.read(folder, by="id"), []
-        calls = {
-            "five EM updates": lambda data: hk.fit(data, MODEL, method="em", max_iter=5, tol=0).loglik,
-            "viterbi": lambda data: MODEL.viterbi(data)["state"].mean(),
-            "smooth": lambda data: MODEL.smooth(data)["0"].mean(),
-        }
-        for name, call in calls.items():
-            assert abs(call(data) / call(whole) - 1) < 1e-10
-            in_memory, reading[0] = seconds(lambda call=call: call(whole), warm=False), 0.0
-            total = seconds(lambda call=call: call(data), 1e-9, warm=False)
-            rows.append([name, in_memory, total - reading[0], reading[0], in_memory / (total - reading[0])])
-    print_table(["20 million rows", "In memory, s", "From shards, s", "Reading Parquet, s", "Share of the rate"], rows)
+    rows = []
+    for length in (10 * FILE_ROWS, 700_000, 300):
+        with tempfile.TemporaryDirectory() as folder:
+            for number in range(10):
+                ids = (number * FILE_ROWS + np.arange(FILE_ROWS)) // length
+                simulated(number).with_columns(id=ids).write_parquet(Path(folder, f"part-{number}.parquet"))
+            rows += _rates(Path(folder))
+    print_table(["Sequences", "Job", "In memory, s", "From shards, s", "Reading Parquet, s", "Share of the rate"], rows)
 
 
 def _partition(number, n_rows):

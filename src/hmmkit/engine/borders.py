@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, add_statistics, log
+from hmmkit.core.arrays import Floats, Ints, add_statistics, log, read_only
+from hmmkit.core.compiling import kernel
+from hmmkit.core.errors import ImpossibleRow
 from hmmkit.core.term_values import term_sums, term_values
 from hmmkit.core.trellis import Expectation, Graph, Trellis
 from hmmkit.engine import cpu
@@ -18,6 +20,8 @@ from hmmkit.engine.reference.blocks import Run
 from hmmkit.engine.seams import BEST, SAFE, messages_agree
 
 FIRST_WINDOW, GROWTH = 256, 4
+# Multiplications in one call of the kernel, which Ctrl-C must wait for.
+CALL_WORK = 2**26
 
 
 class Passage(NamedTuple):
@@ -61,21 +65,66 @@ def _stretch(trellis: Trellis, begin: int, end: int, ends: Ends, weight: Any = N
     return Trellis(trellis.graph.between(first, ends.after), trellis.terms, np.array([begin, end]), weight, hints)
 
 
+@kernel
+def _advance(messages: Floats, matrix: Floats, evidence: Floats, best: bool) -> None:
+    """Take (R, N) log messages through (n, N) log evidence, up to a constant that all of them share.
+
+    Every move must be at least SAFE. Then whatever underflows in a step is nothing beside what arrives in the next.
+    """
+    size, offsets = len(matrix), np.empty(len(messages))
+    scaled, predicted = np.empty(size), np.empty(size)
+    for r in range(len(messages)):
+        offsets[r] = max(messages[r].max(), -1e308)
+        for j in range(size):
+            messages[r, j] = np.exp(messages[r, j] - offsets[r])
+    for t in range(len(evidence)):
+        top, common = max(evidence[t].max(), -1e308), max(offsets.max(), -1e308)
+        for j in range(size):
+            scaled[j] = np.exp(evidence[t, j] - top)
+        for r in range(len(messages)):
+            predicted.fill(0.0)
+            for i in range(size):
+                message = messages[r, i]
+                for j in range(size):
+                    along = message * matrix[i, j]
+                    predicted[j] = max(predicted[j], along) if best else predicted[j] + along
+            offsets[r] -= common
+            if t == len(evidence) - 1:
+                for j in range(size):
+                    messages[r, j] = np.log(predicted[j]) + (evidence[t, j] - top) + offsets[r]
+                continue
+            total = 0.0
+            for j in range(size):
+                total += predicted[j] * scaled[j]
+            offsets[r] += np.log(total)
+            for j in range(size):
+                messages[r, j] = predicted[j] * scaled[j] / total if total else 0.0
+
+
 def _last_message(stretch: Trellis, best: bool) -> Floats:
-    """The log-probability of the rows together with each last state."""
-    graph = stretch.graph
-    if not best and graph.is_plain and isinstance(graph.moves, np.ndarray) and graph.moves.min() >= SAFE:
-        loglik = cpu.logliks(stretch)[0]
-        return log(cpu.filter(stretch)[-1]) + loglik if loglik > -np.inf else np.full(graph.size, -np.inf)
-    total, last = 0.0, graph.start
+    """The log-probability of the rows together with each last state, by the reference engine."""
+    total, last = 0.0, stretch.graph.start
     for _, alpha, scale in Run(stretch).forward(best):
         total, last = total + scale.sum(), alpha[-1]
     return last + total
 
 
+def _carried(trellis: Trellis, begin: int, end: int, befores: Floats, best: bool) -> Floats:
+    """The log messages at the last row, from each of several at the row before the first, up to a shared constant."""
+    matrix = trellis.graph.moves
+    if not isinstance(matrix, np.ndarray) or matrix.min() < SAFE:
+        return np.array([_last_message(_stretch(trellis, begin, end, Ends(before)), best) for before in befores])
+    run, messages = Run(_stretch(trellis, begin, end, Ends())), befores.copy()
+    step = max(1, CALL_WORK // (matrix.size * len(befores)))
+    for block in run.blocks():
+        evidence = run.evidence(block)
+        for first in range(0, len(evidence), step):
+            _advance(messages, read_only(matrix), evidence[first : first + step], best)
+    return messages
+
+
 def _transfer(trellis: Trellis, begin: int, end: int, best: bool) -> Floats:
-    starts = log(np.eye(trellis.graph.size))
-    return np.array([_last_message(_stretch(trellis, begin, end, Ends(start)), best) for start in starts])
+    return _carried(trellis, begin, end, log(np.eye(trellis.graph.size)), best)
 
 
 def _has_forgotten(matrix: Floats) -> bool:
@@ -96,7 +145,9 @@ def passage(trellis: Trellis, begin: int, end: int, enters: bool, leaves: bool, 
             return Passage(forward, backward, None)
         window *= GROWTH
     if not enters:
-        return Passage(_last_message(_stretch(trellis, begin, end, Ends()), best), None, None)
+        first = _last_message(_stretch(trellis, begin, begin + 1, Ends()), best)
+        last = first if end == begin + 1 else _carried(trellis, begin + 1, end, first[None], best)[0]
+        return Passage(last, None, None)
     matrix = _transfer(trellis, begin, end, best)
     return Passage(forward, combined(matrix, 1, best) if not leaves or _has_forgotten(matrix) else backward, matrix)
 
@@ -124,18 +175,18 @@ class BorderEngine:
         return np.concatenate([cpu.logliks(part) for part, _ in self._parts(trellis, False)])
 
     def _by_row(self, query: Any, trellis: Trellis, backward: bool) -> Any:
-        out = None
-        for part, _ in self._parts(trellis, backward):
-            found, (begin, end) = query(part), part.offsets[[0, -1]]
-            if out is None:
-                out = (
-                    found
-                    if end == trellis.offsets[-1]
-                    else np.zeros((trellis.offsets[-1], *found.shape[1:]), found.dtype)
-                )
-                out[:begin] = 0
-            if out is not found:
-                out[begin:end] = found[begin:]
+        # A result has room for every row up to its part's end, so the last part's can take in the others.
+        *earlier, last = (part for part, _ in self._parts(trellis, backward))
+        try:
+            out, done = query(last), 0
+        except ImpossibleRow:
+            for part in earlier:
+                query(part)  # it is the first impossible row that must be named
+            raise
+        for part in earlier:
+            begin, end = part.offsets[[0, -1]]
+            out[done:begin], out[begin:end], done = 0, query(part)[begin:], end
+        out[done : last.offsets[0]] = 0
         return out
 
     def step_logliks(self, trellis: Trellis) -> Floats:

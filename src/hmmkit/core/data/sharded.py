@@ -21,21 +21,22 @@ NEEDS_MEMORY = (
 
 
 class LocalStore:
-    """Shards in this process. A call runs when its result is wanted, and only the last two shards stay packed."""
+    """Shards in this process. A call runs when its result is wanted, and only two shards at a time stay packed."""
 
     def __init__(self, shards: Sequence[Any]) -> None:
-        self.shards, self._recent = list(shards), list[Shard]()
+        self.shards, self._held = list(shards), list[int]()
 
-    def _call(self, function: Callable[..., Any], shard: Shard, *arguments: Any) -> Any:
-        recent = [*(other for other in self._recent if other is not shard), shard]
-        for other in recent[:-2]:
-            other.packed = {}
-        self._recent = recent[-2:]
-        return function(shard, *arguments)
+    def _call(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
+        # A pass looks one shard ahead before it works on each, so a neighbour is worth more than the last one used.
+        held = sorted({*self._held, index}, key=lambda other: (abs(other - index), -other))
+        for other in held[2:]:
+            self.shards[other].packed = {}
+        self._held = held[:2]
+        return function(self.shards[index], *arguments)
 
     def submit(self, index: int, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
         """A promise of function(shard, *arguments): call it for the result."""
-        return cache(partial(self._call, function, self.shards[index], *arguments))
+        return cache(partial(self._call, function, index, *arguments))
 
     def gather(self, promises: Iterable[Callable[[], Any]]) -> Iterator[Any]:
         return (promise() for promise in promises)
