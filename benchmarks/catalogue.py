@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -166,12 +167,12 @@ def _forecast(model, data):
     return [(one.mean, one.quantile(0.9)) for one in (ahead if isinstance(ahead, list) else [ahead])]
 
 
-def _pieces(data):
-    return np.array_split(data, max(4, len(data) // 100))
+def _simulated_like(model, data):
+    model.simulate(len(next(iter(data.values())) if isinstance(data, dict) else data), rng=0)
 
 
 def _classified(model, data):
-    pieces = _pieces(data)
+    pieces = np.array_split(data, max(4, len(data) // 100))
     return hk.SequenceClassifier(2, hk.Normal()).fit(pieces, np.arange(len(pieces)) % 2).predict_proba(pieces)
 
 
@@ -268,7 +269,7 @@ ANY_FORM = {
         "smooth with holes": normal(lambda m, x: m.smooth(x), roles=(("time", "day"),)),
         "Custom smooth": normal(_custom, 10_000),
     },
-    "smooth": {f"{name} smooth": Feature(name, lambda m, x: m.smooth(x), 10_000) for name in PARTS},
+    "parts": {f"{name} smooth": Feature(name, lambda m, x: m.smooth(x), 10_000) for name in PARTS},
     "em": {f"{name} EM": Feature(name, em, 5000) for name in PARTS},
     "fitting": {
         "fit": normal(lambda m, x: hk.fit(x, m.n_states).loglik, 1000),
@@ -312,7 +313,7 @@ ANY_FORM = {
 # Features that are timed on one array alone: they take no data, or what they cost does not depend on its form.
 ARRAY_ONLY = {
     "simulate": {
-        f"{name} simulate": Feature(name, lambda m, x: len(m.simulate(len(x), rng=0).states), 5000)
+        f"{name} simulate": Feature(name, _simulated_like, 5000)
         for name in SUBJECTS
         if name not in COVARIATES and name != "ParticleModel"
     },
@@ -351,11 +352,11 @@ COMMANDS = {
 }
 
 
-def chosen(words):
-    """The features whose group is among `words`, or whose name holds one of them; all, if there are none."""
+def chosen(patterns):
+    """The features that a group's name or a shell pattern picks; all, if there are none."""
     return {
         name: (group, feature)
         for group, features in GROUPS.items()
         for name, feature in features.items()
-        if not words or group in words or any(word in name for word in words if word not in GROUPS)
+        if not patterns or any(fnmatchcase(name, pattern) or group == pattern for pattern in patterns)
     }

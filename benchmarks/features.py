@@ -1,6 +1,6 @@
 """Every feature through every interface at three sizes, on simulated data of random shapes, with the gaps ranked.
 
-python benchmarks/features.py [GROUP or part of a name ...] [--seed 0] [--keep FILE] [--check]
+python benchmarks/features.py [GROUP, name or 'pattern*' ...] [--seed 0] [--keep FILE] [--check]
 
 --keep adds the timings to a file, skips the features that it holds already, and ranks them all, so a run can be made
 in parts. --check runs each call once and times nothing, which also fills the kernel cache.
