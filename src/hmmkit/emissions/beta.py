@@ -1,15 +1,15 @@
 """Proportions."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.arrays import Floats, Ints, ratio
 from hmmkit.core.parameters.domains import PROBABILITY, Interval, Positive
 from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import split_logpdf
+from hmmkit.emissions.base.stirling import log_minus_digamma, log_minus_digamma_slope, split_logpdf
 from hmmkit.emissions.base.support import INSIDE_UNIT, Support
 
 PROPORTION = Interval(
@@ -71,6 +71,16 @@ class Beta(Natural):
         by_a, by_b = np.array(sums[1:]) - sums[0] * (digamma(self._shapes) - digamma(self.concentration))
         return {"mean": self.concentration * (by_a - by_b), "concentration": self.mean * by_a + (1 - self.mean) * by_b}
 
+    def closed_form(self, stats: Floats) -> Self:
+        if self.constraints:
+            return super().closed_form(stats)
+        used = stats[:, 0] > 1e-250
+        a, b = _best_shapes(np.where(used, ratio(stats[:, 1:].T, stats[:, 0]), -1.0))
+        mean = np.minimum(a / (a + b), np.nextafter(1, 0))
+        return self.with_values(
+            mean=np.where(used, mean, self.mean), concentration=np.where(used, a + b, self.concentration)
+        )
+
     def features(self, prepared: Featured, rows: Ints) -> Floats:
         return prepared.features[rows, 1:2] - prepared.features[rows, 2:]
 
@@ -78,3 +88,24 @@ class Beta(Natural):
         mean, variance = (moment[:, 0] for moment in rough_moments(x, weights))
         widest = mean * (1 - mean)
         return {"mean": mean, "concentration": np.clip(widest / variance - 1, 0.1, NARROWEST / widest)}
+
+
+def _best_shapes(logs: Floats) -> Floats:
+    """The (2, K) shapes under which log x and log(1 - x) have the means `logs`, by Newton's method."""
+    means = np.exp(logs)
+    gap, least = -np.expm1(logs.max(0)) - means.min(0), np.maximum(means.prod(0) / (2 * NARROWEST), 1e-300)
+    # This is right to rounding for large shapes, and so for a state that has shrunk onto a point.
+    shapes = 0.5 + means / (2 * np.maximum(gap, least))
+    moving = (shapes.min(0) < 1e6) & (gap > least)
+    for _ in range(100):
+        every = np.vstack([shapes, shapes.sum(0)])
+        rest, bend = log_minus_digamma(every), every * log_minus_digamma_slope(every)
+        slope = logs + np.log1p(shapes[::-1] / shapes) + rest[:2] - rest[2]
+        # A shape less the inverse of its trigamma function, written so that nothing cancels.
+        excess = every * bend / (bend - 1)
+        inverse = shapes / (1 - bend[:2])
+        step = moving * inverse * (slope + (inverse * slope).sum(0) / (excess[0] + excess[1] - excess[2])) / shapes
+        shapes = shapes * (1 + np.abs(step)) ** np.sign(step)
+        if not np.abs(step).max() > 1e-7:
+            break
+    return shapes

@@ -30,7 +30,7 @@ class StudentT(Scalar):
     def _constant(self) -> Floats:
         half = self.df / 2
         # The ratio of two gamma functions, with their leading terms cancelled by hand.
-        ratio = (half - 0.5) * np.log1p(0.5 / half) - 0.5 + peak(half) - peak(half + 0.5)
+        ratio = (half - 0.5) * np.log1p(0.5 / half) - 0.5 + np.subtract(*peak(np.add.outer((0, 0.5), half)))
         return ratio - LOG_ROOT_TWO_PI - np.log(self.scale)
 
     def logpdf(self, x: Floats) -> Floats:
@@ -54,15 +54,16 @@ class StudentT(Scalar):
         return self.mean
 
     def terms(self, prepared: Floats) -> list[Term]:
-        coefficients = np.stack([self.mean, 1 / self.scale, self.df, self._constant()], 1)
+        coefficients = np.array([self.mean, 1 / self.scale, self.df, self._constant()]).T
         return [Student(prepared[:, None], read_only(coefficients))]
 
     def statistics(self, prepared: Floats, sums: list[Statistics]) -> Statistics:
         (weight, z, zz, logs, r, ru, zu, zru), scale, df = sums[0].T, self.scale, self.df
         half, pull = df / 2, (df + 1) / df / scale
         # The constant's first and second derivatives in log df.
-        first = half * (np.log1p(1 / df) + log_minus_digamma(half) - log_minus_digamma(half + 0.5)) - 0.5
-        bend = log_minus_digamma_slope(half) - log_minus_digamma_slope(half + 0.5)
+        halves = np.array([half, half + 0.5])
+        first = half * (np.log1p(1 / df) + np.subtract(*log_minus_digamma(halves))) - 0.5
+        bend = np.subtract(*log_minus_digamma_slope(halves))
         second = first + 0.5 / (df + 1) + half**2 * bend
         slope = [pull * zu, (df + 1) * r - weight, first * weight - half * logs + (df + 1) / 2 * r]
         mean_scale, mean_df, scale_df = -2 * pull * (zu - zru), pull * zru - zu / df / scale, df * r - (df + 1) * ru
@@ -71,7 +72,7 @@ class StudentT(Scalar):
             [mean_scale, -2 * (df + 1) * ru, scale_df],
             [mean_df, scale_df, second * weight - half * logs + df * r - (df + 1) / 2 * ru],
         ]
-        moments = np.stack([weight, z * scale, zz * scale**2])
+        moments = np.array([weight, z * scale, zz * scale**2])
         return self._centred({"moments": moments, "slope": np.array(slope).T, "hessian": np.array(hessian).T})
 
     def at_limit(self, slope: Floats) -> Bools:
@@ -80,8 +81,8 @@ class StudentT(Scalar):
     def _on_a_point(self, stats: Statistics) -> Bools:
         """Heavy tails keep other rows in a state while its scale shrinks, so it is the scale that is judged."""
         moments = self.moments(stats)
-        free = ~self.constraint("scale").held(self.scale.shape)
-        return (self.scale**2 <= variance_floor(*moments, stats.get("whole"))[:, 0]) & (moments[0][:, 0] > 1e-6) & free
+        floor, free = variance_floor(*moments, stats.get("whole"))[:, 0], self._position[1][:, 1]
+        return (self.scale**2 <= floor) & (moments[0][:, 0] > 1e-6) & free
 
     def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
         """From quartiles, since moments follow the outliers."""

@@ -58,15 +58,15 @@ class Weibull(Scalar):
         return prepared.features[rows]
 
     def terms(self, prepared: Featured) -> list[Term]:
-        coefficients = np.stack([np.log(self.scale), self.shape, np.log(self.shape)], 1)
+        coefficients = np.array([np.log(self.scale), self.shape, np.log(self.shape)]).T
         return [Extreme(prepared.features, read_only(coefficients))]
 
     def statistics(self, prepared: Featured, sums: list[Statistics]) -> Statistics:
         """The moments are those of log(x / scale)."""
         (weight, z, zz, e, ez, ezz), shape = sums[0].T, self.shape
-        slope = np.stack([weight + z - ez, shape * (e - weight)], 1)
+        slope = np.array([weight + z - ez, shape * (e - weight)]).T
         hessian = [[z - ez - ezz, across := shape * (e - weight + ez)], [across, -(shape**2) * e]]
-        moments = np.stack([weight, z / shape, zz / shape**2])
+        moments = np.array([weight, z / shape, zz / shape**2])
         return self._centred({"moments": moments, "slope": slope, "hessian": np.array(hessian).T})
 
     def _on_a_point(self, stats: Statistics) -> Bools:

@@ -28,8 +28,9 @@ def interval(part: Part, name: str) -> Any:
     return part.domain(name)
 
 
-def links_of(part: Part, names: tuple[str, ...]) -> list[Floats]:
-    return [interval(part, name).link(getattr(part, name)) for name in names]
+def links_of(part: Part) -> Floats:
+    """(K, P), infinite for a parameter on its boundary."""
+    return np.array([interval(part, name).link(getattr(part, name)) for name in part.parameter_names()]).T
 
 
 def shifted(part: P, steps: dict[str, Any]) -> P:

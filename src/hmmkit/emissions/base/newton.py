@@ -5,7 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, ratio
+from hmmkit.core.arrays import Bools, Floats, ratio, read_only
+from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.parameters.domains import REAL
 from hmmkit.core.parameters.parts import Part
 from hmmkit.emissions.base.links import Derivatives, differences, links_of, shifted
@@ -15,41 +16,88 @@ P = TypeVar("P", bound=Part)
 LONGEST_STEP = 1.0
 
 
-def movable(family: Part) -> Bools:
-    """(K, P): the entries that are neither fixed nor on their boundary."""
-    names = family.parameter_names()
-    links = zip(names, links_of(family, names), strict=True)
-    return np.stack([np.isfinite(link) & ~family.constraint(name).held(link.shape) for name, link in links], 1)
+def movable(family: Part, links: Floats) -> Bools:
+    """(K, P): the entries that are neither fixed nor, as their `links` show, on their boundary."""
+    free = np.isfinite(links)
+    for position, name in enumerate(family.parameter_names()):
+        if (fixed := family.constraint(name).fixed) is not None:
+            free[:, position] &= ~fixed
+    return free
 
 
-def trusted_curvature(family: Part, slope: Floats, hessian: Floats, free: Bools, least: Floats | None = None) -> Floats:
+def is_tied(family: Part) -> bool:
+    return any(mark.groups is not None for mark in family.constraints.values())
+
+
+def trusted_curvature(family: Part, slope: Floats, hessian: Floats, free: Bools, least: Floats) -> Floats:
     """(K, P, P) positive definite stand-ins for -hessian, stiffened until the step that they give is a modest one.
 
     `slope` is (K, P), and so is `least`, a floor for the curvature of real parameters.
     """
-    identity = np.eye(slope.shape[1])
     real = np.array([family.domain(name) is REAL for name in family.parameter_names()])
-    slope, curvature = slope * free, -hessian * free[:, :, None] * free[:, None, :]
-    floor = np.where(real, 0.0 if least is None else least, np.abs(slope) / LONGEST_STEP)
-    diagonal = np.maximum(np.abs(curvature.diagonal(0, 1, 2)), floor * free)
-    # In units of each coordinate's own curvature, so that the data's units do not matter.
-    unit = np.sqrt(np.where(diagonal > 1e-280, diagonal, 1.0))
-    scale = unit[:, :, None] * unit[:, None, :]
-    values, vectors = np.linalg.eigh(np.where(identity, 1.0, curvature / scale))
-    values = np.maximum(np.abs(values), 1e-6)[:, None, :]
-    step = ((vectors / values) @ vectors.mT @ (slope / unit)[:, :, None])[:, :, 0] / unit
-    stiffening = np.maximum((np.abs(step) * ~real).max(1) / LONGEST_STEP, 1)
-    stiffening = np.where((diagonal > 1e-280).any(1), stiffening, 1e-280)
-    return (vectors * values) @ vectors.mT * scale * stiffening[:, None, None]
+    curvature = np.empty(hessian.shape)
+    _trust(read_only(slope), read_only(hessian), read_only(free, bool), real, read_only(least), curvature)
+    return curvature
+
+
+@kernel
+def _trust(slope: Floats, hessian: Floats, free: Bools, real: Bools, least: Floats, out: Floats) -> None:
+    """A kernel because every update of a small fit does this, on matrices too small to hide NumPy's overhead."""
+    width = len(real)
+    unit, vectors, values = np.empty(width), np.empty((width, width)), np.empty((width, width))
+    for k in range(len(slope)):
+        # In units of each coordinate's own curvature, so that the data's units do not matter.
+        stiffening = 1e-280
+        for i in range(width):
+            size = max(abs(hessian[k, i, i]), least[k, i] if real[i] else abs(slope[k, i]) / LONGEST_STEP)
+            unit[i], stiffening = (np.sqrt(size), 1.0) if free[k, i] and size > 1e-280 else (1.0, stiffening)
+        for i in range(width):
+            for j in range(width):
+                across = -hessian[k, i, j] / (unit[i] * unit[j]) if free[k, i] and free[k, j] else 0.0
+                values[i, j], vectors[i, j] = (1.0, 1.0) if i == j else (across, 0.0)
+        _diagonalise(values, vectors)
+        for e in range(width):
+            values[e, e] = max(abs(values[e, e]), 1e-6)
+        for i in range(width):
+            step = 0.0
+            for j in range(width):
+                for e in range(width if free[k, j] and not real[i] else 0):
+                    step += vectors[i, e] * vectors[j, e] / values[e, e] * slope[k, j] / unit[j]
+            stiffening = max(stiffening, abs(step) / unit[i] / LONGEST_STEP)
+        for i in range(width):
+            for j in range(width):
+                total = 0.0
+                for e in range(width):
+                    total += vectors[i, e] * vectors[j, e] * values[e, e]
+                out[k, i, j] = total * unit[i] * unit[j] * stiffening
+
+
+@inlined
+def _diagonalise(matrix: Floats, vectors: Floats) -> None:
+    """Jacobi's rotations, which leave the eigenvalues on the diagonal and turn `vectors` along."""
+    for _ in range(12):
+        for q in range(len(matrix)):
+            for p in range(q):
+                if abs(matrix[p, q]) > 1e-17:
+                    angle = 0.5 * np.arctan(2 * matrix[p, q] / (matrix[q, q] - matrix[p, p]))
+                    c, s = np.cos(angle), np.sin(angle)
+                    for turned in (matrix, vectors):
+                        for i in range(len(matrix)):
+                            a, b = turned[i, p], turned[i, q]
+                            turned[i, p], turned[i, q] = c * a - s * b, s * a + c * b
+                    for i in range(len(matrix)):
+                        a, b = matrix[p, i], matrix[q, i]
+                        matrix[p, i], matrix[q, i] = c * a - s * b, s * a + c * b
+                    matrix[p, q] = matrix[q, p] = 0.0
 
 
 def newton_step(family: Part, slope: Floats, curvature: Floats, free: Bools) -> Floats:
     """(K, P): the move in link coordinates that maximises slope . move - move . curvature . move / 2."""
     n_states, width = slope.shape
-    leaders = np.stack([family.constraint(name).leaders(n_states) for name in family.parameter_names()], 1)
-    if (leaders == np.arange(n_states)[:, None]).all():
+    if not is_tied(family):
         system = np.where(free[:, :, None] & free[:, None, :], curvature, np.eye(width))
         return _solved(system, slope * free) * free
+    leaders = np.stack([family.constraint(name).leaders(n_states) for name in family.parameter_names()], 1)
     slots, slot = np.unique(np.where(free, leaders * width + np.arange(width), -1), return_inverse=True)
     slot, used = slot.reshape(slope.shape), slots >= 0
     system, move = np.zeros((len(slots), len(slots))), np.zeros(len(slots))
@@ -79,9 +127,8 @@ def climbed(
 
     `derive` gives the objective's derivatives, which are otherwise differenced.
     """
-    names = family.parameter_names()
-    tied = any(family.constraint(name).groups is not None for name in names)
-    free = movable(family) & (tied | (weight > 0))[:, None]
+    names, tied = family.parameter_names(), is_tied(family)
+    free = movable(family, links_of(family)) & (tied | (weight > 0))[:, None]
     for _ in range(steps):
         value, gradient, hessian = derive(family) if derive else differences(objective, family, names, weight + 1e-300)
         curvature = trusted_curvature(family, gradient.T, hessian.T, free, ratio(gradient**2, 4 * weight).T)

@@ -1,6 +1,6 @@
 """The base of families for one number per row. A density and a sampler are enough; the rest is derived here."""
 
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice, product
 from typing import Any, ClassVar, Self
 
@@ -15,7 +15,7 @@ from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Table, Term
 from hmmkit.emissions.base import quadrature
 from hmmkit.emissions.base.links import Derivatives, differences, interval, links_of
-from hmmkit.emissions.base.newton import climbed, movable, newton_step, stepped, trusted_curvature
+from hmmkit.emissions.base.newton import climbed, is_tied, movable, newton_step, stepped, trusted_curvature
 from hmmkit.emissions.base.spread import Moments, data_scale, on_a_point, rough_moments
 from hmmkit.emissions.base.support import FROM_ZERO, Support, tabulated_counts
 from hmmkit.emissions.base.ties import tied_maximum
@@ -190,7 +190,7 @@ class Scalar(Emission):
     def _origin(self) -> Floats:
         """What moments are taken about: the first real parameter, which is most often a location."""
         reals = (getattr(self, name) for name in self.parameter_names() if self.domain(name) is REAL)
-        return next(reals, np.zeros(self.n_states or 0))
+        return next(reals, np.zeros(len(self._position[0])))
 
     def _row_sums(self, x: Floats, rows: Ints, weights: Floats) -> Statistics:
         return self._sums(x[rows], weights)
@@ -213,17 +213,19 @@ class Scalar(Emission):
 
     def _centred(self, sums: Statistics) -> Statistics:
         """The parameters that the sums were taken at add too, so they come with a count to divide by."""
-        return sums | {"centres": self._links(), "origins": self._origin(), "blocks": 1}
+        return sums | {"centres": self._position[0], "origins": self._origin(), "blocks": 1}
 
-    def _links(self) -> Floats:
-        """(K, P), with zero for a parameter on its boundary."""
-        links = np.stack(links_of(self, self.parameter_names()), 1)
-        return np.where(np.isfinite(links), links, 0.0)
+    @cached_property
+    def _position(self) -> tuple[Floats, Bools]:
+        """(K, P) link coordinates, with zero for a parameter on its boundary, and the entries that may move."""
+        links = links_of(self)
+        return np.where(np.isfinite(links), links, 0.0), movable(self, links)
 
     def _local_model(self, stats: Statistics) -> tuple[Floats, Floats, Floats]:
         """The move since the E-step, the slope here, and the curvature of a concave quadratic stand-in."""
-        curvature = trusted_curvature(self, stats["slope"], stats["hessian"], movable(self), self._least(stats))
-        move = self._links() - stats["centres"] / stats["blocks"]
+        links, free = self._position
+        curvature = trusted_curvature(self, stats["slope"], stats["hessian"], free, self._least(stats))
+        move = links - stats["centres"] / stats["blocks"]
         return move, stats["slope"] - (curvature @ move[:, :, None])[:, :, 0], curvature
 
     def _least(self, stats: Statistics) -> Floats:
@@ -241,9 +243,10 @@ class Scalar(Emission):
     def closed_form(self, stats: Statistics) -> Self | None:
         _, slope, curvature = self._local_model(stats)
         # A state that has shrunk onto a point stays as it is, where it would otherwise shrink for ever.
-        sound = np.where(self._on_a_point(stats), 0.0, 1.0)
-        wanted = np.stack([tied_maximum(self, name, sound) > 0 for name in self.parameter_names()], 1)
-        return stepped(self, newton_step(self, slope, curvature, movable(self) & wanted & ~self.at_limit(slope)))
+        sound = ~self._on_a_point(stats)[:, None]
+        if is_tied(self):
+            sound = np.hstack([tied_maximum(self, name, 1.0 * sound) > 0 for name in self.parameter_names()])
+        return stepped(self, newton_step(self, slope, curvature, self._position[1] & sound & ~self.at_limit(slope)))
 
     def at_limit(self, slope: Floats) -> Bools:
         """(K, P): the entries that should go no further along the (K, P) `slope`."""
@@ -256,11 +259,13 @@ class Scalar(Emission):
 
     def _on_a_point(self, stats: Statistics) -> Bools:
         """The state's rows are all alike, and its density has followed them by growing tall."""
+        if self.discrete:
+            return np.zeros(len(stats["slope"]), bool)
         weight, _, variance = moments = self.moments(stats)
         tall = ratio(stats["value"][:, None], weight) > -np.log(1e-4 * data_scale(stats.get("whole") or moments))
         unresolved = variance * weight <= 1e-13 * stats["moments"][2, :, None]
         narrow = on_a_point(*moments, variance, stats.get("whole")) | unresolved
-        return (narrow & tall & (weight > 1e-6))[:, 0] & (not self.discrete)
+        return (narrow & tall & (weight > 1e-6))[:, 0]
 
     def collapsed(self, stats: Statistics) -> Bools | None:
         return None if self.discrete else self._on_a_point(stats)

@@ -27,7 +27,8 @@ def peak(x: Floats) -> Floats:
     """x log x - x - log x!, the log-probability of x under a Poisson law whose rate is x."""
     from scipy.special import gammaln, xlogy
 
-    return np.where(x < _SERIES_FROM, xlogy(x, x) - x - gammaln(x + 1), _series(x))
+    plain, large = xlogy(x, x) - x - gammaln(x + 1), x >= _SERIES_FROM
+    return np.where(large, _series(x), plain) if np.count_nonzero(large) else plain
 
 
 def half_deviance(x: Floats, mean: Floats) -> Floats:
@@ -50,12 +51,18 @@ def split_logpdf(a: Floats, b: Floats, p: Floats, q: Floats) -> Floats:
 def log_minus_digamma(a: Floats) -> Floats:
     from scipy.special import digamma
 
+    plain = np.log(a) - digamma(a)
+    if not np.count_nonzero(large := a >= 100):
+        return plain
     r = 1 / np.fmax(a, 100)
-    return np.where(a < 100, np.log(a) - digamma(a), r / 2 + r * r * (1 / 12 - r * r * (1 / 120 - r * r / 252)))
+    return np.where(large, r / 2 + r * r * (1 / 12 - r * r * (1 / 120 - r * r / 252)), plain)
 
 
 def log_minus_digamma_slope(a: Floats) -> Floats:
     from scipy.special import zeta
 
+    plain = 1 / a - zeta(2, a)
+    if not np.count_nonzero(large := a >= 100):
+        return plain
     r = 1 / np.fmax(a, 100)
-    return np.where(a < 100, 1 / a - zeta(2, a), -r * r * (1 / 2 + r * (1 / 6 - r * r * (1 / 30 - r * r / 42))))
+    return np.where(large, -r * r * (1 / 2 + r * (1 / 6 - r * r * (1 / 30 - r * r / 42))), plain)

@@ -166,6 +166,10 @@ class _Lagged(Emission):
     def collapsed(self, stats: Statistics) -> Bools:
         return self._line.collapsed(stats, self._ties)
 
+    @property
+    def own_coefficients(self) -> int:
+        return self._ties.own_coefficients
+
     def features(self, prepared: Rows, rows: Ints) -> Floats:
         return line_features(prepared.z[rows], prepared.z.shape[1] // (self.order + 1))
 

@@ -15,7 +15,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
 from hmmkit.core.terms import Computed, Quadratic, Term
 from hmmkit.emissions.base.spread import floored_covariance, on_a_plane, on_a_point, variance_floor
 from hmmkit.emissions.multinormal import whitening
-from hmmkit.emissions.regression.steps import is_free, newton_step, side_by_side, solved
+from hmmkit.emissions.regression.steps import is_free, newton_step, side_by_side, solved, unshared
 
 # A residual variance is a difference of sums of squares. Below this share of them it is rounding error.
 RESOLUTION = 1e-14
@@ -32,6 +32,14 @@ class Ties(NamedTuple):
     constant: Ints  # (K, D)
     slopes: Ints  # (K, D, F)
     cov: Ints  # (K,)
+
+    @property
+    def own_coefficients(self) -> int:
+        """How many rows a state's line can pass through exactly, while its own noise shrinks to nothing."""
+        if not unshared(self.cov).any():
+            return 1
+        counts = unshared(self.constant) + unshared(self.slopes).sum(2)
+        return int(counts.max()) + self.constant.shape[1] - 1
 
 
 @lru_cache(16)

@@ -24,7 +24,7 @@ from hmmkit.emissions.regression.columns import ReadsColumns
 from hmmkit.emissions.regression.line import Line, Rows, Ties, line_features, mean_of_rows, rough_line
 from hmmkit.emissions.regression.linked import Design, Linked
 from hmmkit.emissions.regression.predictor import Predictor, predictors_for
-from hmmkit.emissions.regression.steps import is_free, repeat_for_states, side_by_side, slots, states_for
+from hmmkit.emissions.regression.steps import is_free, repeat_for_states, side_by_side, slots, states_for, unshared
 
 
 @dataclass(frozen=True, init=False)
@@ -198,6 +198,15 @@ class Regression(ReadsColumns):
 
     def collapsed(self, stats: Statistics) -> Bools:
         return self._line.collapsed(stats, self._ties) if self._line else self._linked.collapsed(stats)
+
+    @property
+    def own_coefficients(self) -> int:
+        """How many rows a state's curve can pass through exactly. The probability of a count cannot run away."""
+        if self._line:
+            return self._ties.own_coefficients
+        owned, owner = unshared(self._slots).any(0), self._linked.owner
+        counts = np.bincount(owner, owned[: len(owner)], len(owned) - len(owner)) + owned[len(owner) :]
+        return 1 if self.family.discrete else int(counts.max())
 
     # Starting values
 

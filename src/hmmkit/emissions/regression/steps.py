@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, read_only
+from hmmkit.core.arrays import Bools, Floats, Ints, read_only
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.parts import Part
 from hmmkit.core.protocols import Chain, Emission
@@ -61,6 +61,11 @@ def side_by_side(*blocks: Ints) -> Ints:
 def is_free(numbers: Ints) -> bool:
     """Whether no entry is fixed or tied."""
     return bool(numbers.min(initial=0) >= 0 and np.bincount(numbers.ravel()).max(initial=0) <= 1)
+
+
+def unshared(numbers: Ints) -> Bools:
+    """The entries that are neither fixed nor tied."""
+    return (numbers >= 0) & (np.bincount(numbers.ravel() + 1)[numbers + 1] == 1)
 
 
 def _spectrum(curvature: Floats) -> tuple[Floats, Floats, Floats]:
