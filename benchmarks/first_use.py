@@ -72,12 +72,12 @@ def main():
     if options.use:
         return use(*options.use)
 
-    def rows():
-        for name, (_, feature) in chosen(options.parts or DISTINCT).items():
-            processor, clock = first_use(name, feature, options)
-            yield [name, processor, clock, "over" if processor > LIMIT else ""]
-
-    print_table(["First use", "processor, s", "clock, s", f"limit of {LIMIT} s"], rows())
+    rows = []
+    for name, (_, feature) in chosen(options.parts or DISTINCT).items():
+        processor, clock = first_use(name, feature, options)
+        print(f"{name}: {processor:.1f} s", file=sys.stderr)
+        rows.append([name, processor, clock, "over" if processor > LIMIT else ""])
+    print_table(["First use", "processor, s", "clock, s", f"limit of {LIMIT} s"], rows)
 
 
 if __name__ == "__main__":
