@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -92,37 +93,56 @@ def forms(folder):
     print(f"\nWrapping a small array takes {1e3 * wrapping:.2f} microseconds.")
 
 
+def in_turns(calls, rounds):
+    """Median milliseconds. The calls take turns, so that a drift in the machine's speed touches all alike."""
+    times = [[seconds(call, 0) for call in calls] for _ in range(rounds)]
+    return 1e3 * np.median(times, 0)
+
+
+def against_arrays(model, array, lengths, tables):
+    """For each query, the table's time over the array's. `tables` holds a table and its column of times."""
+    makers = [lambda: hk.Sequences(array, lengths=lengths)]
+    makers += [lambda t=table, time=time: hk.Sequences(t, by="id", time=time) for table, time in tables.values()]
+    logliks = [model.loglik(make()) for make in makers]
+    np.testing.assert_allclose(logliks, logliks[0], rtol=1e-9)
+    queries = model.loglik, model.smooth, model.viterbi, lambda x: hk.fit(x, model, method="em", max_iter=5, tol=0)
+    found = np.array(
+        [in_turns([lambda q=q, m=m: q(m()) for m in makers], n) for q, n in zip(queries, (15, 7, 7, 3), strict=True)]
+    )
+    ratios = zip(tables, found[0, 1:] - found[0, 0], (found[:, 1:] / found[:, :1]).T, strict=True)
+    rows = [["array and lengths, ms", "", *found[:, 0]], *([name, extra, *ratio] for name, extra, ratio in ratios)]
+    print_table(["", "loglik, ms more", "loglik", "smooth", "viterbi", "5 EM updates"], rows)
+    print()
+
+
 def ids(folder):
+    warnings.simplefilter("ignore", hk.FitWarning)
     table, lengths = simulated(SIZES["ten times"])
-    x, named = table["x"].to_numpy(), table.with_columns(id=pl.format("sensor {}", "id"))
-    days = np.busday_offset("2020-01-01", table["t"].to_numpy())
+    named, long = (table.with_columns(id=pl.format(form, "id")) for form in ("sensor {}", "north-plant-sensor-{}"))
+    days = table.with_columns(t=np.busday_offset("2020-01-01", table["t"].to_numpy()))
     tables = {
         "Polars, integer ids": (table, None),
-        "pandas, integer ids": (table.to_pandas(), None),
         "Polars, text ids": (named, None),
+        "Polars, text ids of 22 letters": (long, None),
+        "pandas, integer ids": (table.to_pandas(), None),
         "pandas, text ids": (named.to_pandas(), None),
-        "Arrow, text ids": (pa.table(named.to_pandas()), None),
         "pandas, categorical ids": (named.to_pandas().astype({"id": "category"}), None),
-        "Polars, integer ids and times": (table, "t"),
-        "Polars, integer ids and working days": (table.with_columns(t=days), "t"),
-        "Polars, interleaved integer ids": (table.sort("t", "id"), None),
+        "Arrow, text ids": (pa.table(named.to_pandas()), None),
+        "Polars, evenly rising times": (table, "t"),
+        "Polars, working days": (days, "t"),
+        "pandas, working days": (days.to_pandas(), "t"),
+        "Polars, interleaved ids": (table.sort("t", "id"), None),
+        "Polars, newest first": (table.sort("id", -pl.col("t")), "t"),
     }
-    calls = {"array and lengths": lambda: MODEL.loglik(hk.Sequences(x, lengths=lengths))}
-    calls |= {
-        k: lambda t=t, time=time: MODEL.loglik(hk.Sequences(t, by="id", time=time)) for k, (t, time) in tables.items()
-    }
-    found = milliseconds(calls, 0.3)
-    print_table(
-        ["1,000,000 rows", "ms", "ratio"], [[k, ms, ms / found["array and lengths"]] for k, ms in found.items()]
-    )
-    wide = hk.HMM(
-        MODEL.chain, hk.Normal(np.tile(MODEL.emission.mean, (4, 1)).T, np.ones((3, 4))), columns=tuple("abcd")
-    )
-    table = table.select("id", **{name: pl.col("x") + shift for shift, name in enumerate("abcd")})
-    rows = table.drop("id").to_numpy(order="c")
-    calls = {"array": lambda: wide.loglik(hk.Sequences(rows, lengths=lengths))}
-    found = milliseconds(calls | {"table": lambda: wide.loglik(hk.Sequences(table, by="id"))})
-    print(f"\nFour columns take {found['array']:.1f} ms as an array, and {found['table']:.1f} ms as a Polars table.")
+    against_arrays(MODEL, table["x"].to_numpy(), lengths, tables)
+    open_ = ~pl.col("t").is_in(np.busday_offset("2020-01-01", np.arange(5, 990, 28)).tolist())
+    gappy = days.select(pl.when(open_).then("x")).to_series().to_numpy()
+    against_arrays(MODEL, gappy, lengths, {"Polars, working days with holidays": (days.filter(open_), "t")})
+    emission = hk.Normal(np.tile(MODEL.emission.mean, (4, 1)).T, np.ones((3, 4)))
+    table = table.select("id", **{name: pl.col("x") + shift / 10 for shift, name in enumerate("abcd")})
+    tables = {"Polars, four columns": (table, None), "pandas, four columns": (table.to_pandas(), None)}
+    wide = hk.HMM(MODEL.chain, emission, columns=tuple("abcd"))
+    against_arrays(wide, table.drop("id").to_numpy(order="c"), lengths, tables)
 
 
 def files(folder):
