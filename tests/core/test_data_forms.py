@@ -189,6 +189,10 @@ def test_long_lists_are_read_as_short_ones_are():
         for usual in (1, 1.5):
             found = hk.Sequences([usual] * MANY + [odd]).form.values.astype(float)
             np.testing.assert_array_equal(found[-2:], np.array([usual, odd], float))
+    for last in ([2.5, 3], [None, 3]):
+        np.testing.assert_array_equal(
+            hk.Sequences([[1, 2]] * MANY + [last]).form.values[-1].astype(float), np.array(last, float)
+        )
     for usual in (1, 1.5):
         with pytest.raises(hk.DataError, match=f"row {MANY}.*'2' is not a number"):
             LEVELS.loglik([usual] * MANY + ["2"])
@@ -208,6 +212,7 @@ def test_large_tables_agree_with_arrays(table, monkeypatch):
     """Blocks are made small, so that every threaded copy has seams."""
     monkeypatch.setattr("hmmkit.core.data.copying.JOB_CELLS", 300)
     monkeypatch.setattr("hmmkit.core.data.libraries.JOB_CELLS", 300)
+    monkeypatch.setattr("hmmkit.core.data.copying.CHUNK_ROWS", 450)
     rng, days = np.random.default_rng(0), np.busday_offset("2020-01-01", np.arange(700))
     x = rng.poisson(3, (3, 700, 2)).astype(float)
     x[:, 1:-1][rng.random((3, 698)) < 0.04] = np.nan

@@ -61,6 +61,34 @@ def test_each_sequence_has_its_own_week():
     assert np.diff(data.offsets).tolist() == [40, 40, 40]
 
 
+@pytest.mark.parametrize("unit", ["D", "s"])
+@given(st.lists(st.tuples(st.integers(-9, 9), st.integers(1, 260)), min_size=1, max_size=5), st.integers(0, 99))
+def test_working_days_across_the_seams_of_threads(unit, spans, seed):
+    rng, whole = np.random.default_rng(seed), [np.arange(first, first + n) for first, n in [*spans, (0, 40)]]
+    kept = [days[(rng.random(len(days)) > 0.05) | np.isin(days, days[[0, -1]])] for days in whole]
+    whole_days, days = (np.busday_offset("1970-01-01", np.concatenate(parts)) for parts in (whole, kept))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hmmkit.core.data.copying.JOB_CELLS", 1)
+        data = filled(days.astype(f"M8[{unit}]"), lengths=list(map(len, kept)))
+    np.testing.assert_array_equal(data.times, whole_days)
+    np.testing.assert_array_equal(data.inserted, ~np.concatenate(list(map(np.isin, whole, kept))))
+    assert np.diff(data.offsets).tolist() == list(map(len, whole))
+
+
+@pytest.mark.parametrize("row", [0, 127, 128, 199, 200, 299])
+@pytest.mark.parametrize("kind", ["M8[D]", "M8[h]", "f8"])
+def test_a_missing_time_is_found_anywhere(row, kind, monkeypatch):
+    monkeypatch.setattr("hmmkit.core.data.copying.JOB_CELLS", 1)
+    times = np.arange(300).astype(kind)
+    times[row] = None
+    with pytest.raises(hk.DataError, match=f"row {row}, .*missing"):
+        filled(times, lengths=[200, 99, 1])
+
+
+def test_newest_first():
+    assert filled([5, 4, 1, 9, 8], lengths=[3, 2]).order.tolist() == [2, 2, 2, 1, 0, 4, 3]
+
+
 def test_jitter_and_daylight_saving_do_not_hide_or_make_holes():
     assert filled([0, 60.4, 119.8, 180.1, 360.3, 420, 479.7]).n_rows == 9
     hours = pd.date_range("2024-03-30", periods=72, freq="h", tz="Europe/Paris")

@@ -96,14 +96,16 @@ class HMM(Part):
         prepared = self.prepare(data)
         if prepared.data.in_shards:
             return prepared.table(self, "filter")
-        return prepared.data.wrap(ask(prepared, prepared.engine.filter, prepared.trellis(self, False)), self.states)
+        return prepared.data.hand_over(
+            ask(prepared, prepared.engine.filter, prepared.trellis(self, False)), self.states
+        )
 
     def smooth(self, data: Any) -> Any:
         """(T, K): p(state t | all rows)."""
         prepared = self.prepare(data)
         if prepared.data.in_shards:
             return prepared.table(self, "smooth")
-        return prepared.data.wrap(ask(prepared, prepared.engine.smooth, prepared.trellis(self)), self.states)
+        return prepared.data.hand_over(ask(prepared, prepared.engine.smooth, prepared.trellis(self)), self.states)
 
     def viterbi(self, data: Any) -> Any:
         """(T,): the most probable path."""

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Ints
-from hmmkit.core.data.gaps import gap_range, weekly_survey, wide_gaps
+from hmmkit.core.data.gaps import Gaps, survey, wide_gaps
 from hmmkit.core.data.steps import DAY, Months, Step, WorkingDays, given_step
 
 MONTH = np.timedelta64(2_629_746, "s")
 # A column is regular if this share of its gaps lies within JITTER steps of a whole number of steps.
 REGULAR_SHARE, JITTER = 0.9, 0.2
 # The step is judged from about this many gaps, from all over the data.
-SAMPLE_GAPS = 4096
+SAMPLE_GAPS = 2048
 GOLDEN = (5**0.5 - 1) / 2
 # The days on which markets and offices open, from Monday, the commonest first. The last has no closed day.
 WEEKS = np.array([[1, 1, 1, 1, 1, 0, 0], [1, 1, 1, 1, 0, 0, 1], [1, 1, 1, 1, 1, 1, 0], [1] * 7], bool)
@@ -57,16 +57,15 @@ class Clock:
         return np.choose(self.which[self.offsets.searchsorted(rows, "right") - 1], list(map(function, self.steps)))
 
 
-def find_clock(times: Any, offsets: Ints, step: Any, gaps: tuple[Any, Any] | None) -> Clock | None:
-    """None if the times are irregular. `step` is the user's, and `gaps` the least and the greatest, if known."""
-    gaps = gaps or gap_range(times, offsets)
-    if step is not None:
-        found = given_step(step, times)
-    elif gaps is None or (found := _found_step(times, offsets, *gaps)) is None:  # type: ignore[assignment]
+def find_clock(times: Any, offsets: Ints, step: Any, gaps: Gaps | None) -> Clock | None:
+    """None if the times are irregular. `step` is the user's."""
+    gaps = gaps or survey(times, offsets)
+    found = _found_step(times, offsets, gaps.least, gaps.greatest) if step is None else given_step(step, times)
+    if found is None:
         return None
-    elif times.dtype.kind == "M" and not isinstance(found, Months) and abs(found.size / DAY - 1) < 0.05:
-        return _daily_clock(times, offsets, found, gaps[1] <= DAY)
-    whole = gaps is None or gaps[1] <= found.surely_one()
+    if step is None and times.dtype.kind == "M" and not isinstance(found, Months) and abs(found.size / DAY - 1) < 0.05:
+        return _daily_clock(times, offsets, found, survey(times, offsets, True) if gaps.weekdays is None else gaps)
+    whole = gaps.greatest is None or gaps.greatest <= found.surely_one()
     return Clock(times, offsets, [found], suspects=np.zeros(0, np.int64) if whole else None)
 
 
@@ -82,7 +81,7 @@ def _sampled_rows(offsets: Ints) -> Ints:
 
 def _found_step(times: Any, offsets: Ints, least: Any, greatest: Any) -> Step | None:
     dated = times.dtype.kind == "M"
-    if least == greatest and not (dated and least >= 26 * DAY):
+    if least is None or (least == greatest and not (dated and least >= 26 * DAY)):
         return Step(least) if least else None
     rows = _sampled_rows(offsets)
     earlier, later = times[rows], times[rows + 1]
@@ -110,10 +109,10 @@ def _months(earlier: Any, later: Any, size: Any) -> Months | None:
     return Months(months, at_end) if abs(size - months * MONTH) <= 3 * DAY and (keeps_day or not fixed) else None
 
 
-def _daily_clock(times: Any, offsets: Ints, daily: Step, gapless: bool) -> Clock:
-    (counts, suspects), lengths = weekly_survey(times, offsets), np.diff(offsets)
+def _daily_clock(times: Any, offsets: Ints, daily: Step, gaps: Gaps) -> Clock:
+    lengths = np.diff(offsets)
     # A market's rare Saturday session does not make holes of all its other weekends.
-    closed = ~WEEKS @ counts.T.astype(float)
+    closed = ~WEEKS @ gaps.weekdays.T.astype(float)
     fits, pooled = closed <= 0.02 * lengths, closed.sum(1) <= 0.02 * len(times)
     pooled[1:-1] &= len(times) >= ROWS_FOR_A_WEEK
     # A sequence that is closed on some day no more than chance allows follows the others.
@@ -123,4 +122,5 @@ def _daily_clock(times: Any, offsets: Ints, daily: Step, gapless: bool) -> Clock
     if (which != which[0]).any():
         return Clock(times, offsets, steps, which)
     # The survey passed over gaps from Friday to Monday, which are holes in any other week.
-    return Clock(times, offsets, [steps[which[0]]], suspects=suspects if which[0] == 0 or gapless else None)
+    suspects = gaps.suspects if which[0] == 0 or gaps.greatest <= DAY else None
+    return Clock(times, offsets, [steps[which[0]]], suspects=suspects)

@@ -12,6 +12,8 @@ from hmmkit.core.threads import in_parallel
 
 # The cells of one thread's job, and the rows that stay in the first cache while each of their columns is copied.
 JOB_CELLS, TILE_ROWS = 2**18, 128
+# The rows in each chunk of a table that is handed back in chunks.
+CHUNK_ROWS = 2**16
 
 
 def in_blocks(work: Callable[[int, int], Any], n_rows: int, width: int = 1) -> list[Any]:
@@ -47,11 +49,49 @@ def columns_as_rows(columns: list[Any]) -> tuple[Floats, bool]:
 
 def rows_as_columns(rows: Any) -> Any:
     """(D, T) from (T, D), each column in one piece."""
-    if rows.dtype != np.float64 or rows.size < JOB_CELLS or not rows.flags.c_contiguous or rows.shape[1] == 1:
+    if not _worth_a_kernel(rows):
         return np.ascontiguousarray(rows.T)
     rows, columns = read_only(rows), np.empty(rows.shape[::-1])
     in_blocks(lambda begin, end: _fill_columns(rows, columns, begin, end), *rows.shape)
     return columns
+
+
+def turn_in_place(rows: Any) -> list[list[tuple[int, int]]] | None:
+    """Rearrange long (T, D) floats so that each column lies in a few pieces, and give each piece's start and length.
+
+    A second array as large would take longer to get from the system than this does. None means that nothing was done.
+    """
+    if not (_worth_a_kernel(rows) and rows.flags.writeable) or len(rows) < 2 * CHUNK_ROWS:
+        return None
+
+    def turn(stretch: Floats) -> None:
+        _fill_columns(read_only(stretch.copy()), stretch.reshape(stretch.shape[::-1]), 0, len(stretch))
+
+    spans = [(begin, min(CHUNK_ROWS, len(rows) - begin)) for begin in range(0, len(rows), CHUNK_ROWS)]
+    in_parallel(turn, [rows[begin : begin + size] for begin, size in spans])
+    width = rows.shape[1]
+    return [[(begin * width + column * size, size) for begin, size in spans] for column in range(width)]
+
+
+def _worth_a_kernel(rows: Any) -> bool:
+    return bool(rows.size >= JOB_CELLS and rows.shape[1] > 1 and rows.dtype == float and rows.flags.c_contiguous)
+
+
+def copy_stretches(source: Any, starts: Ints, target: Any, places: Ints, lengths: Ints) -> None:
+    """Copy `lengths` rows from each of `starts` to each of `places`. A row's size is a multiple of 8 bytes."""
+    source, target = (array.view(np.int64).reshape(len(array), -1) for array in (read_only(source, None), target))
+    size = max(1, len(starts) * JOB_CELLS // source.size)
+    jobs = [slice(begin, begin + size) for begin in range(0, len(starts), size)]
+    in_parallel(lambda job: _copy_stretches(source, starts[job], target, places[job], lengths[job]), jobs)
+
+
+@kernel
+def _copy_stretches(source: Ints, starts: Ints, target: Ints, places: Ints, lengths: Ints) -> None:
+    width, old, new = source.shape[1], source.reshape(-1), target.reshape(-1)
+    for stretch in range(len(starts)):
+        start, place = np.uint64(starts[stretch] * width), np.uint64(places[stretch] * width)
+        for cell in range(np.uint64(lengths[stretch] * width)):
+            new[place + cell] = old[start + cell]
 
 
 @kernel

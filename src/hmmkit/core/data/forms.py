@@ -1,15 +1,13 @@
 """The forms that data arrive in, and results going back in the same form."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import reduce
 from itertools import pairwise
-from operator import iadd
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Ints, joined
-from hmmkit.core.data.values import factorise, is_number, items_of, rows_as_array
+from hmmkit.core.data.values import factorise, flattened, is_number, items_of, rows_as_array
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:
@@ -25,6 +23,7 @@ class ArrayForm:
     lengths: Ints | None = None
     title = "the data"
     device = "cpu"
+    is_one_table = False
 
     def __init__(self, values: Any) -> None:
         if type(values) is not np.ndarray:
@@ -77,9 +76,6 @@ class ArrayForm:
         """Per-row results as the caller expects them. `labels` name their columns."""
         return values
 
-    def wrap_names(self, codes: Ints, names: Any, label: str, offsets: Ints) -> Any:
-        return self.wrap(names.take(codes), [label], offsets)
-
 
 class ListForm(ArrayForm):
     """Several sequences, joined end to end. Results are lists."""
@@ -90,7 +86,7 @@ class ListForm(ArrayForm):
         except TypeError:
             raise DataError("the list mixes sequences with single values; give one or the other") from None
         if isinstance(sequences[0], list):
-            super().__init__(rows_as_array(reduce(iadd, sequences, list[Any]())))
+            super().__init__(rows_as_array(flattened(sequences)))
             return
         if set(map(type, sequences)) != {np.ndarray}:
             sequences = [form_of(sequence).values for sequence in sequences]

@@ -1,6 +1,6 @@
 """Passes over the gaps between the times of each sequence. `offsets` cut the times into sequences."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,19 @@ from hmmkit.core.arrays import Ints, read_only
 from hmmkit.core.compiling import kernel
 from hmmkit.core.data.copying import in_blocks
 
-FRIDAY = 4
+FRIDAY, NAT = 4, -(2**63)
+
+
+class Gaps(NamedTuple):
+    """`least` and `greatest` mean nothing unless all times are `known`, and are None if no sequence has two rows."""
+
+    known: bool
+    least: Any
+    greatest: Any
+    # Only from a weekly survey: (N, 7) rows on each weekday from Monday, and the rows before a gap of over a day,
+    # except from Friday to Monday.
+    weekdays: Any = None
+    suspects: Any = None
 
 
 def _ticks(times: Any) -> Any:
@@ -16,23 +28,37 @@ def _ticks(times: Any) -> Any:
 
 
 def _gap_type(times: Any) -> Any:
-    return (times[:0] - times[:0]).dtype
+    return np.dtype(times.dtype.str.replace("M", "m"))
 
 
-def gap_range(times: Any, offsets: Ints) -> tuple[Any, Any] | None:
-    """The least and the greatest gap, or None if every sequence has one row."""
-    if len(times) < len(offsets):
-        return None
+def _day(times: Any) -> int:
+    return int(np.timedelta64(1, "D").astype(_gap_type(times)).view(np.int64))
+
+
+def survey(times: Any, offsets: Ints, weekly: bool = False) -> Gaps:
+    """A survey is `weekly` if that is asked for, or if the first gaps suggest that it will be."""
     ticks, offsets = _ticks(times), read_only(offsets, np.int64)
-    first = 0 if offsets[1] > 1 else offsets[np.argmax(np.diff(offsets) > 1)]
-    some = ticks[first + 1] - ticks[first]
+    if times.dtype.kind == "M" and (weekly or np.count_nonzero(np.diff(ticks[:12]) == _day(times)) > 5):
+        day, weekdays = _day(times), np.zeros((len(offsets) - 1, 7), np.int64)
+    else:
+        day, weekdays = 0, None
+    bound = np.inf if times.dtype.kind == "f" else -NAT - 1
 
     def search(begin: int, end: int) -> Any:
-        return _range(ticks, offsets[offsets.searchsorted(begin, "right") :], begin, end, some)
+        first, last = offsets.searchsorted((begin, end - 1), "right").tolist()
+        if weekdays is None:
+            return _extremes(ticks, offsets[first : last + 1], begin, end, bound)
+        counts, found = np.zeros((last - first + 1, 7), np.int64), np.empty(end - begin, np.int64)
+        *extremes, n_found = _weekly(ticks, offsets[first : last + 1], begin, end, day, counts, found)
+        return *extremes, (first - 1, counts), found[:n_found].copy()
 
-    lows, highs = zip(*in_blocks(search, len(ticks)), strict=True)
-    low, high = np.array([min(lows), max(highs)]).view(_gap_type(times))
-    return low, high
+    known, lows, highs, *more = zip(*in_blocks(search, len(ticks)), strict=True)
+    extremes = np.array([min(lows), max(highs)]).view(_gap_type(times)) if len(times) >= len(offsets) else (None, None)
+    if weekdays is None:
+        return Gaps(all(known), *extremes)
+    for first, counts in more[0]:
+        weekdays[first : first + len(counts)] += counts
+    return Gaps(all(known), extremes[0], extremes[1], weekdays, np.concatenate(more[1]))
 
 
 def wide_gaps(times: Any, offsets: Ints, widest: Any) -> Ints:
@@ -44,62 +70,50 @@ def wide_gaps(times: Any, offsets: Ints, widest: Any) -> Ints:
     return found[offsets[offsets.searchsorted(found, "right")] != found + 1]
 
 
-def weekly_survey(times: Any, offsets: Ints) -> tuple[Ints, Ints]:
-    """(N, 7) rows on each weekday, from Monday, and the rows before a gap of over a day that is not just a weekend."""
-    ticks, offsets = _ticks(times), read_only(offsets, np.int64)
-    day = int(np.timedelta64(1, "D").astype(_gap_type(times)).view(np.int64))
-
-    def survey(begin: int, end: int) -> tuple[int, Ints, Ints]:
-        first, last = (offsets.searchsorted((begin, end - 1), "right") - 1).tolist()
-        counts, found = np.zeros((last - first + 1, 7), np.int64), np.empty(end - begin, np.int64)
-        return first, counts, found[: _survey(ticks, offsets[first:], begin, end, day, counts, found)].copy()
-
-    blocks, total = in_blocks(survey, len(ticks)), np.zeros((len(offsets) - 1, 7), np.int64)
-    for first, counts, _ in blocks:
-        total[first : first + len(counts)] += counts
-    return total, np.concatenate([found for _, _, found in blocks])
-
-
 @kernel
-def _range(ticks: Any, ends: Ints, begin: int, end: int, some: Any) -> tuple[Any, Any]:
-    """Of the gaps after rows `begin` to `end`, and the gap `some`. Sequences from there on end at `ends`."""
-    low = high = some
-    sequence = 0
-    while begin < end:
-        first, stop = np.uint64(begin), np.uint64(min(end, ends[sequence] - 1))
+def _extremes(ticks: Any, ends: Ints, begin: int, end: int, bound: Any) -> tuple[bool, Any, Any]:
+    """Whether rows `begin` to `end` lie within the bound, and the least and the greatest gap after one of them.
+
+    The sequences that hold them end at `ends`.
+    """
+    known, low, high = True, bound, -bound
+    for stop in ends:
+        first, last = np.uint64(begin), np.uint64(min(end, stop - 1))
+        known &= -bound < ticks[last] < bound
         outside = False
-        for row in range(first, stop):
+        for row in range(first, last):
             gap = ticks[row + np.uint64(1)] - ticks[row]
             outside |= (gap < low) | (gap > high)
+            known &= (-bound < ticks[row]) & (ticks[row] < bound)
         # Comparing runs on vectors, and keeping extremes does not. They seldom move.
-        for row in range(first, stop if outside else first):
+        for row in range(first, last if outside else first):
             gap = ticks[row + np.uint64(1)] - ticks[row]
             low, high = min(low, gap), max(high, gap)
-        begin, sequence = ends[sequence], sequence + 1
-    return low, high
+        begin = stop
+    return known, low, high
 
 
 @kernel
-def _survey(ticks: Ints, offsets: Ints, begin: int, end: int, day: int, counts: Ints, found: Ints) -> int:
-    """The weekday is carried from row to row, since dividing would take longer than all the rest."""
-    n_found = 0
-    for sequence in range(len(counts)):
-        row, final, own = max(begin, offsets[sequence]), offsets[sequence + 1] - 1, counts[sequence]
-        stop = min(end, final + 1)
-        while row < stop:
+def _weekly(ticks: Ints, ends: Ints, begin: int, end: int, day: int, counts: Ints, found: Ints) -> Any:
+    """`_extremes`, and how many suspects are `found`. The weekday is carried along, since dividing is slow."""
+    known, low, high, n_found, row = True, -NAT - 1, NAT + 1, 0, begin
+    for sequence in range(len(ends)):
+        last = min(end, ends[sequence] - 1)
+        while row < min(end, ends[sequence]):
+            known &= ticks[row] != NAT
             weekday = (ticks[row] // day + 3) % 7  # day 0 was a Thursday
-            while True:
-                own[np.uint64(weekday)] += 1
-                gap = ticks[np.uint64(row + 1)] - ticks[np.uint64(row)] if row < final else 0
-                row += 1
-                if gap == day:
-                    weekday = 0 if weekday == 6 else weekday + 1
-                elif gap == 3 * day and weekday == FRIDAY:
-                    weekday = 0
-                else:
-                    found[n_found] = row - 1
-                    n_found += gap > day
+            while row < last:
+                gap = ticks[np.uint64(row + 1)] - ticks[np.uint64(row)]
+                if gap != day and (gap != 3 * day or weekday != FRIDAY):
                     break
-                if row == stop:
-                    break
-    return n_found
+                counts[sequence, np.uint64(weekday)] += 1
+                low, high = min(low, gap), max(high, gap)
+                weekday, row = weekday + 1 if gap == day and weekday < 6 else 0, row + 1
+            if row < end:
+                counts[sequence, weekday] += 1
+            if row < last:
+                gap = ticks[row + 1] - ticks[row]
+                low, high, found[n_found] = min(low, gap), max(high, gap), row
+                n_found += gap > day
+            row += 1
+    return known, low, high, n_found

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Ints
-from hmmkit.core.compiling import kernel
-from hmmkit.core.data.copying import taken
-from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.copying import copy_stretches
+from hmmkit.core.data.sequences import Sequences, with_room_for_gaps
 from hmmkit.core.errors import DataError
 
 # Holes may add this many rows, or ten for each given row if that is more. Beyond that a time is probably mistyped.
@@ -16,40 +15,67 @@ MAX_INSERTED = 2_000_000
 
 
 class Filled(Sequences):
-    """`given`, with `sizes` rows put in after its sorted rows `before`."""
+    """`given`, with `sizes` rows put in after its sorted rows `before`. What few queries need is made lazily."""
 
     _as_given: Sequences
-    inserted: Bools
 
     def __init__(self, given: Sequences, before: Ints, sizes: Ints) -> None:
-        self.__dict__.update(given.__dict__)
-        for name in ("_positions", "_filled", "times"):
-            self.__dict__.pop(name, None)
+        lazy = ("order", "times", "_positions", "_filled")
+        self.__dict__.update({name: value for name, value in vars(given).items() if name not in lazy})
         added = np.concatenate([[0], np.cumsum(sizes)])
-        self._as_given, self._before, self._sizes, self.n_rows = given, before, sizes, given.n_rows + int(added[-1])
+        self._as_given, self.n_rows = given, given.n_rows + int(added[-1])
         self.offsets = given.offsets + added[before.searchsorted(given.offsets)]
-        self._source, self.inserted = np.empty(self.n_rows, np.int64), np.zeros(self.n_rows, bool)
-        _spread(before, sizes, self._source, self.inserted)
-        self.order = self._source if given.order is None else taken(given.order, self._source)
+        # The stretches between holes: where they start among the given rows and among these, and their lengths.
+        edges = np.concatenate([[0], before + 1, [given.n_rows]])
+        self._starts, self._places, self._lengths = edges[:-1], edges[:-1] + added, np.diff(edges)
+        # For each row that is put in, the given row before it, and its own position.
+        self._before = np.repeat(before, sizes)
+        self._holes = self._before + np.arange(1, added[-1] + 1)
         if given.labels is not None:
             distinct, codes = given.labels
-            self.labels = [*distinct, None], np.where(self.inserted, len(distinct), codes[self._source])
+            self.labels = [*distinct, None], self._spread(codes, len(distinct))
 
-    @cached_property
-    def _positions(self) -> Ints:
-        kept = np.flatnonzero(~self.inserted)
+    def _spread(self, values: Any, fill: Any) -> Any:
+        """Values for the given rows, sorted, with `fill` in the holes."""
+        spread = np.empty((self.n_rows, *values.shape[1:]), values.dtype)
+        if _is_in_words(values):
+            copy_stretches(values, self._starts, spread, self._places, self._lengths)
+        else:
+            spread[~self.inserted] = values
+        spread[self._holes] = fill
+        return spread
+
+    def sorted(self, values: Any) -> Any:
+        return self._spread(with_room_for_gaps(self._as_given.sorted(values)), None)
+
+    def unsorted(self, values: Any) -> Any:
+        if not _is_in_words(values):
+            return self._as_given.unsorted(values[~self.inserted])
+        kept = np.empty((self.n_given, *values.shape[1:]), values.dtype)
+        copy_stretches(values, self._places, kept, self._starts, self._lengths)
         return self._as_given.unsorted(kept)
 
     @cached_property
+    def inserted(self) -> Bools:  # type: ignore[override]
+        inserted = np.zeros(self.n_rows, bool)
+        inserted[self._holes] = True
+        return inserted
+
+    @cached_property
+    def order(self) -> Ints:  # type: ignore[override]
+        rows = self._as_given.sorted(np.arange(self.n_given))
+        return self._spread(rows, rows[self._before])
+
+    @cached_property
     def times(self) -> Any:  # type: ignore[override]
-        given, sizes = self._as_given, self._sizes
+        given, before = self._as_given, self._before
         assert given.clock is not None
-        before = np.repeat(self._before, sizes)
-        ahead = np.arange(1, len(before) + 1) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        within = given.clock.after(before, ahead)
-        times = given.times[self._source].astype(within.dtype, copy=False)
-        times[self.inserted] = within
-        return times
+        within = given.clock.after(before, np.arange(1, len(before) + 1) - before.searchsorted(before))
+        return self._spread(given.times.astype(within.dtype, copy=False), within)
+
+
+def _is_in_words(values: Any) -> bool:
+    return bool(values.dtype.kind in "iufmM" and values.itemsize == 8 and values.size)
 
 
 def filled(given: Sequences) -> Filled | None:
@@ -67,17 +93,3 @@ def filled(given: Sequences) -> Filled | None:
             "sequences, or take the rows as consecutive (step=False, or --consecutive)"
         )
     return Filled(given, before, sizes)
-
-
-@kernel
-def _spread(before: Ints, sizes: Ints, source: Ints, inserted: Bools) -> None:
-    """For each new row, the given row that it is or that it follows."""
-    row = added = 0
-    for hole in range(len(before) + 1):
-        end = before[hole] + added + 1 if hole < len(before) else len(source)
-        for at in range(np.uint64(row), np.uint64(end)):
-            source[at] = np.int64(at) - added
-        size = sizes[hole] if hole < len(before) else 0
-        for inside in range(end, end + size):
-            source[inside], inserted[inside] = before[hole], True
-        row, added = end + size, added + size

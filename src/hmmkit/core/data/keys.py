@@ -19,7 +19,7 @@ FIXED, OFFSETS, VIEWS = range(3)
 ARROW_TEXT = {"string": (OFFSETS, 4), "large_string": (OFFSETS, 8), "string_view": (VIEWS, 16)}
 # A view holds text of up to this many bytes in itself.
 INLINE_BYTES = 12
-RUN_BLOCK, HASH_BLOCK, MOST_SKIPPED = 2**18, 2**16, 1024
+RUN_BLOCK, HASH_BLOCK, MOST_SKIPPED = 2**18, 2**16, 512
 # No result depends on it, and so no data can be made to collide.
 SEED = int.from_bytes(os.urandom(7))
 MIX = 0x1E3779B97F4A7C15
@@ -156,30 +156,36 @@ def _repeats(address: int, width: int, n_rows: int) -> Any:
 
 
 @inlined
-def _skipped(chunk: Chunk, row: int, n_rows: int, size: int) -> Any:
-    """How many rows from `row` on plainly repeat the one before, which has `size` bytes."""
-    if chunk.layout != OFFSETS:
-        return _repeats(chunk.cells + row * chunk.width, chunk.width, n_rows)
-    start, uneven = _offset(chunk, row), 0
-    n_rows = min(n_rows, MOST_SKIPPED)
-    count = _repeats(chunk.text + start, size, min(n_rows, (_offset(chunk, row + n_rows) - start) // size))
-    for ahead in range(row, row + count):
-        uneven |= (_offset(chunk, ahead + 1) - _offset(chunk, ahead)) ^ size
-    return 0 if uneven else count
+def _skipped(chunk: Chunk, row: int, n_rows: int, size: int, address: int) -> Any:
+    """How many rows from `row` on plainly repeat the one before, which has `size` bytes at `address`."""
+    cell = chunk.cells + row * chunk.width
+    if chunk.layout == FIXED or (chunk.layout == VIEWS and word(cell + 8) == word(cell - 8)):
+        return _repeats(cell, chunk.width, n_rows)
+    n_rows, count = min(n_rows, MOST_SKIPPED), 0
+    # Rows of one size that lie end to end can be compared as if that were their width.
+    if chunk.layout == OFFSETS:
+        count = _repeats(
+            address + size, size, min(n_rows, (_offset(chunk, row + n_rows) - _offset(chunk, row)) // size)
+        )
+        uneven = 0
+        for ahead in range(row, row + count):
+            uneven |= (_offset(chunk, ahead + 1) - _offset(chunk, ahead)) ^ size
+        return 0 if uneven else count
+    while count < n_rows and word(cell) == word(cell - 16) and word(cell + 8) - word(cell - 8) == size << 32:
+        cell, count = cell + 16, count + 1
+    return _repeats(address + size, size, count) if size > INLINE_BYTES else 0
 
 
 @kernel
 def _find_changes(chunk: Chunk, begin: int, end: int, found: Ints) -> int:
     """Lists the rows from `begin` to `end` that differ from the one before, and counts them."""
     count, row, run, last = 0, max(begin - 1, 0), 0, (-2, 0, 0, 0)
-    # The views of long text differ even where the text is the same.
-    longest = 0 if chunk.valid else INLINE_BYTES if chunk.layout == VIEWS else 2**62
     while row < end:
         key = _key(chunk, row)
         if key[0] == last[0] and key[1] == last[1] and key[2] == last[2] and _same_middle(key[3], last[3], key[0]):
             run += 1
-            if run & 63 == 2 and 0 < key[0] <= longest:
-                row += _skipped(chunk, row + 1, end - row - 1, key[0])
+            if run & 7 == 2 and key[0] > 0 and not chunk.valid and row + 1 < end:
+                row += _skipped(chunk, row + 1, end - row - 1, key[0], key[3])
         else:
             found[count] = chunk.first_row + row
             count, run, last = count + (row >= begin), 0, key
@@ -208,18 +214,19 @@ def _number(chunk: Chunk, rows: Ints, seed: int, slots: Any, seen: Ints, placed:
         for at in range(8, size - 8, 8):
             state = _mixed(state, word(address + at))
         state = _mixed(state, tail) * MIX >> 30
-        slot = np.uint64(state & mask)
-        while slots[slot]:
-            known = seen[np.uint64(slots[slot] - 1)]
-            alike = known[HEAD] == head and known[TAIL] == tail and known[SIZE] == size
-            if alike and _same_middle(address, known[ADDRESS], size):
+        slot = state & mask
+        while True:
+            code = np.int64(slots[np.uint64(slot)]) - 1
+            if code < 0:
                 break
-            slot = np.uint64((np.int64(slot) + 1) & mask)
-        if not slots[slot]:
-            known = seen[count]
-            known[HASH], known[SIZE], known[HEAD], known[TAIL] = state, size, head, tail
-            known[ADDRESS], known[FIRST] = address, rows[position]
-            count += 1
-            slots[slot] = count
-        codes[position] = slots[slot] - 1
+            known = np.uint64(code)
+            alike = (seen[known, HEAD] == head) & (seen[known, TAIL] == tail) & (seen[known, SIZE] == size)
+            if alike and _same_middle(address, seen[known, ADDRESS], size):
+                break
+            slot = (slot + 1) & mask
+        if code < 0:
+            code, count = count, count + 1
+            seen[code, HASH], seen[code, SIZE], seen[code, HEAD], seen[code, TAIL] = state, size, head, tail
+            seen[code, ADDRESS], seen[code, FIRST], slots[slot] = address, rows[position], count
+        codes[position] = code
     return count

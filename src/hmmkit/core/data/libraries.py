@@ -1,14 +1,15 @@
 """The few things that are asked of pandas, Polars and Arrow, each in the way that is quickest in that library."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache
+from functools import cache, reduce
 from importlib import import_module
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Ints, joined
-from hmmkit.core.data.copying import JOB_CELLS, converted, rows_as_columns
+from hmmkit.core.data.copying import JOB_CELLS, converted, rows_as_columns, turn_in_place
 from hmmkit.core.data.keys import Keys
 
 
@@ -67,9 +68,10 @@ class Library:
     def items(self, series: Any, rows: Ints) -> list[Any]:
         raise NotImplementedError
 
-    def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
-        """From (T, D) values, with the index of `like`."""
-        columns = map(as_column, rows_as_columns(values))
+    def table(self, values: Any, labels: Sequence[Hashable], like: Any, in_place: bool = False) -> Any:
+        """From (T, D) values, with the index of `like`. If it is made `in_place`, the values are lost."""
+        pieces = turn_in_place(values) if in_place else None
+        columns = map(as_column, rows_as_columns(values)) if pieces is None else self._chunked(values.ravel(), pieces)
         return self._table(dict(zip(map(str, labels), columns, strict=True)))
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
@@ -79,6 +81,10 @@ class Library:
         raise NotImplementedError
 
     def _table(self, columns: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _chunked(self, cells: Any, pieces: list[list[tuple[int, int]]]) -> Any:
+        """Columns made of pieces of one array, with no copy."""
         raise NotImplementedError
 
 
@@ -123,10 +129,9 @@ class Pandas(Library):
     def items(self, series: Any, rows: Ints) -> list[Any]:
         return np.asarray(series.array.take(rows).astype(object)).tolist()
 
-    def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
-        return self.module.DataFrame(
-            values, like.index, self.module.Index(list(labels), tupleize_cols=False), copy=False
-        )
+    def table(self, values: Any, labels: Sequence[Hashable], like: Any, in_place: bool = False) -> Any:
+        columns = self.module.Index(list(labels), tupleize_cols=False)
+        return self.module.DataFrame(values, like.index, columns, copy=False)
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self.module.DataFrame({label: self.module.Series(names).array.take(codes)}, like.index, copy=False)
@@ -157,8 +162,10 @@ class Polars(Library):
         # Polars would widen dates, and join the pieces of a column, on one thread.
         if kind is polars.Date:
             return converted(self.array(series.to_physical()), np.int64).view("M8[D]")
-        pieces = [chunk.to_numpy() for chunk in series.get_chunks()] if series.dtype.is_numeric() else []
-        return joined(pieces, np.array(list(map(len, pieces)))) if len(pieces) > 1 else series.to_numpy()
+        if series.n_chunks() == 1 or not series.dtype.is_numeric():
+            return series.to_numpy()
+        pieces = [chunk.to_numpy() for chunk in series.get_chunks()]
+        return joined(pieces, np.array(list(map(len, pieces))))
 
     def wall_times(self, series: Any) -> Any:
         return series.dt.replace_time_zone(None).to_numpy() if getattr(series.dtype, "time_zone", None) else None
@@ -176,6 +183,10 @@ class Polars(Library):
 
     def _table(self, columns: dict[str, Any]) -> Any:
         return self.module.DataFrame(columns)
+
+    def _chunked(self, cells: Any, pieces: list[list[tuple[int, int]]]) -> Any:
+        whole = self.module.Series(cells)
+        return [reduce(type(whole).append, starmap(whole.slice, column)) for column in pieces]
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self.module.Series(label, as_column(names))[codes].to_frame()
@@ -222,6 +233,10 @@ class Arrow(Library):
 
     def _table(self, columns: dict[str, Any]) -> Any:
         return self.module.table(columns)
+
+    def _chunked(self, cells: Any, pieces: list[list[tuple[int, int]]]) -> Any:
+        whole = self.module.array(cells)
+        return [self.module.chunked_array(list(starmap(whole.slice, column))) for column in pieces]
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self._table({label: self.module.array(as_column(names)).take(codes)})

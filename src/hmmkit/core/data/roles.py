@@ -1,15 +1,16 @@
 """The columns that are not modelled but say how rows belong together: ids, times, labels and weights."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, all_finite
-from hmmkit.core.data.copying import converted, in_blocks, taken
+from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.data.copying import converted, taken
 from hmmkit.core.data.dates import compact_dates, times_from_symbols
 from hmmkit.core.data.forms import ArrayForm, is_missing
-from hmmkit.core.data.gaps import gap_range
+from hmmkit.core.data.gaps import survey
 from hmmkit.core.data.grouping import grouped
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.values import factorise
@@ -73,13 +74,22 @@ def _group(data: Sequences, by: Any) -> list[Any]:
 
 def _sort(data: Sequences, given: Any) -> None:
     """Rows with equal times stay in the input's order."""
-    times = data.sorted(_as_times(data, given))
-    gaps = gap_range(times, data.offsets)
-    if gaps is not None and gaps[0] < 0 * gaps[0]:
-        order = _time_order(times, data.offsets)
+    times = data.sorted(given := _as_times(data, given))
+    gaps = survey(times, data.offsets)
+    if not gaps.known and not (known := np.isfinite(given)).all():
+        row = int(np.argmin(known))
+        raise DataError(f"{_time_place(data, row)}: the time is {'infinite' if np.isinf(given[row]) else 'missing'}")
+    if gaps.least is not None and gaps.least < (zero := 0 * gaps.least):
+        order = _reversed_order(data.offsets) if gaps.greatest < zero else _time_order(times, data.offsets)
         data.order, times = order if data.order is None else taken(data.order, order), taken(times, order)
-        gaps = gap_range(times, data.offsets)
+        gaps = survey(times, data.offsets)
     data.times, data._gaps = times, gaps
+
+
+def _reversed_order(offsets: Ints) -> Ints:
+    order = np.repeat(offsets[:-1] + offsets[1:] - 1, np.diff(offsets))
+    order -= np.arange(len(order))
+    return order
 
 
 def _time_order(times: Any, offsets: Ints) -> Ints:
@@ -96,31 +106,22 @@ def _time_order(times: Any, offsets: Ints) -> Ints:
     return np.concatenate(list(map(order, pairwise(cuts))))
 
 
-def _as_times(data: Sequences, times: Any) -> Any:
-    def where(row: int) -> str:
-        return f"{data.form.place(row)}, column {data.time or 'time'!r}"
+def _time_place(data: Sequences, row: int) -> str:
+    return f"{data.form.place(row)}, column {data.time or 'time'!r}"
 
+
+def _as_times(data: Sequences, times: Any) -> Any:
     if times.ndim != 1:
         raise DataError(f"time has shape {times.shape}; it must have one value for each row")
     if times.dtype.kind not in "iufmM":
-        times = times_from_symbols(*factorise(times), where)
+        times = times_from_symbols(*factorise(times), partial(_time_place, data))
     if times.dtype.kind in "iu":
         times = converted(times, np.int64)  # unsigned times would wrap round when subtracted
         return times if (dates := compact_dates(times)) is None else dates
-    if not _all_known(times):
-        row = int(np.argmin(np.isfinite(times)))
-        raise DataError(f"{where(row)}: the time is {'infinite' if np.isinf(times[row]) else 'missing'}")
     if times.dtype.kind == "f":
         return times.astype(float, copy=False)
-    return times.astype("M8[D]") if times.dtype in ("M8[Y]", "M8[M]", "M8[W]") else times
-
-
-def _all_known(times: Any) -> bool:
-    if times.dtype.kind == "f":
-        return all_finite(times)
-    # NaT is the least integer.
-    ticks = times.view(np.int64)
-    return bool(min(in_blocks(lambda begin, end: ticks[begin:end].min(), len(ticks))) > -(2**63))
+    coarse = times.dtype.kind == "M" and np.datetime_data(times.dtype)[0] in "YMW"
+    return times.astype("M8[D]" if coarse else times.dtype.newbyteorder("="), copy=False)
 
 
 def _weights(data: Sequences, weights: Any) -> Floats:

@@ -15,8 +15,15 @@ from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:
     from hmmkit.core.data.clock import Clock
+    from hmmkit.core.data.gaps import Gaps
     from hmmkit.core.data.grouping import Groups
     from hmmkit.core.data.steps import Step
+
+
+def with_room_for_gaps(values: Any) -> Any:
+    """The values, in a type that has a missing value."""
+    kind = values.dtype.kind
+    return values if kind in "mM" else converted(values, float if kind in "biuf" else object)
 
 
 class Sequences:
@@ -50,8 +57,7 @@ class Sequences:
     overlap: float = 1
     _as_given: "Sequences | None" = None
     _groups: "Groups | None" = None
-    # The least and the greatest gap between times, if they are known.
-    _gaps: tuple[Any, Any] | None = None
+    _gaps: "Gaps | None" = None
 
     def __new__(cls, data: Any = None, *_: Any, **roles: Any) -> Any:
         if cls is Sequences and hasattr(type(data), "npartitions"):
@@ -171,9 +177,8 @@ class Sequences:
             return values
         values = taken(values, self.order)
         if self.inserted is not None:
-            kind = values.dtype.kind
-            values = converted(values, float if kind in "biuf" else values.dtype if kind in "mM" else object)
-            values[np.flatnonzero(self.inserted)] = None
+            values = with_room_for_gaps(values)
+            values[self.inserted] = None
         return values
 
     def sorted_codes(self, distinct: list[Hashable], codes: Ints, carry: bool = False) -> tuple[list[Hashable], Ints]:
@@ -200,9 +205,18 @@ class Sequences:
 
     def wrap_names(self, codes: Ints, names: Any, label: str) -> Any:
         """`wrap` for `names[codes]`. A table's column of text is then made without an array of strings."""
-        if type(self).wrap is not Sequences.wrap:
-            return self.wrap(names[codes], [label])
-        return self.form.wrap_names(self.unsorted(codes), names, label, (self._as_given or self).offsets)
+        if not self._wraps_a_table():
+            return self.wrap(names.take(codes), [label])
+        return self.form.wrap_names(self.unsorted(codes), names, label)  # type: ignore[attr-defined]
+
+    def hand_over(self, values: Any, labels: Sequence[Hashable]) -> Any:
+        """`wrap` for a (T, D) array that nothing will read again, whose memory a table may then rearrange."""
+        if not self._wraps_a_table():
+            return self.wrap(values, labels)
+        return self.form.hand_over(self.unsorted(values), labels)  # type: ignore[attr-defined]
+
+    def _wraps_a_table(self) -> bool:
+        return self.form.is_one_table and type(self).wrap is Sequences.wrap
 
     def take(self, rows: Ints, offsets: Ints) -> "Sequences":
         """Some of the sorted rows, cut by `offsets` into new sequences, to fit or score but not to wrap results."""

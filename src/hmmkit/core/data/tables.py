@@ -20,6 +20,7 @@ class TableForm(ArrayForm):
     """Columns by name. Results are the same kind of table, with the same index."""
 
     names: tuple[Any, ...]
+    is_one_table = True
 
     def __init__(self, native: Any) -> None:
         self.native, self.n_rows = native, len(native)
@@ -68,7 +69,10 @@ class TableForm(ArrayForm):
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         return self.library.table(values.reshape(len(values), -1), labels, self.native)
 
-    def wrap_names(self, codes: Ints, names: Any, label: str, offsets: Ints) -> Any:
+    def hand_over(self, values: Any, labels: Sequence[Hashable]) -> Any:
+        return self.library.table(values, labels, self.native, in_place=True)
+
+    def wrap_names(self, codes: Ints, names: Any, label: str) -> Any:
         return self.library.table_of_names(codes, names, label, self.native)
 
     def extended(self, columns: dict[str, Any]) -> Any:
@@ -114,7 +118,7 @@ class TableListForm(ArrayForm):
 class SeriesForm(TableForm):
     """One column with no name. Results are arrays, except that those for a pandas Series keep its index."""
 
-    names, width = None, 1  # type: ignore[assignment]
+    names, width, is_one_table = None, 1, False  # type: ignore[assignment]
 
     def __init__(self, native: Any, library: Library) -> None:
         self.native, self.library, self.n_rows, self._known = native, library, len(native), set()
@@ -131,9 +135,6 @@ class SeriesForm(TableForm):
             return values
         table = super().wrap(values, labels, offsets)
         return table.iloc[:, 0] if values.ndim == 1 else table
-
-    def wrap_names(self, codes: Ints, names: Any, label: str, offsets: Ints) -> Any:
-        return super().wrap_names(codes, names, label, offsets)[label] if self.library.has_index else names[codes]
 
 
 def _as_polars(data: Any) -> Any:
@@ -152,8 +153,12 @@ def _as_polars(data: Any) -> Any:
 def _as_values(column: Any) -> Any:
     if isinstance(column, str) or not hasattr(column, "__array__"):
         return column
-    values = form_of(column).values
-    return [None if is_missing(value) else value for value in values] if values.dtype == object else values
+    if (values := form_of(column).values).dtype.kind not in "OU" or values.ndim > 1 or not len(values):
+        return values
+    import polars
+
+    distinct, codes = factorise(values)
+    return polars.Series([None if is_missing(value) else value for value in distinct], strict=False)[codes]
 
 
 def table_form(data: Any) -> ArrayForm | None:

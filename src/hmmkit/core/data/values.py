@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import chain, count
 from numbers import Real
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -20,11 +22,18 @@ def is_number(value: Any) -> bool:
     return value is None or isinstance(value, Real | np.bool_)
 
 
+def flattened(lists: Sequence[Any]) -> list[Any]:
+    return reduce(iadd, lists, [])
+
+
 def rows_as_array(rows: Sequence[Any]) -> Any:
     """Numbers become a numeric array. Anything else stays as it is: NumPy would turn [1, "a"] into text."""
     first: Any = next((row for row in rows if row is not None), None)
     nested = isinstance(first, list | tuple | np.ndarray)
-    if len(rows) >= MANY and type(first) in (int, float) and (numbers := _read_by_polars(rows, first)) is not None:
+    if nested and len(rows) * len(first) >= MANY and set(map(type, rows)) in ({list}, {tuple}):
+        if len(set(map(len, rows))) == 1 and type(first[0]) in (int, float):
+            return rows_as_array(flattened(rows)).reshape(len(rows), -1)
+    elif len(rows) >= MANY and type(first) in (int, float) and (numbers := _read_by_polars(rows, first)) is not None:
         return numbers.to_numpy()
     if is_number(first) or (nested and all(map(is_number, first))):
         with suppress(ValueError):  # ragged, or whole rows are None
