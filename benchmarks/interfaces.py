@@ -1,6 +1,6 @@
 """The same job through every interface, the command's start-up, and the rate of `watch`.
 
-python benchmarks/interfaces.py [forms] [ids] [files] [start] [watch]
+python benchmarks/interfaces.py [forms] [ids] [files] [decode] [start] [watch]
 """
 
 import subprocess
@@ -146,18 +146,28 @@ def ids(folder):
 
 
 def files(folder):
-    import joblib
-
-    def calls(table, lengths):
+    def calls(table, lengths, suffixes=("csv", "parquet", "jsonl")):
         writers = {"csv": table.write_csv, "parquet": table.write_parquet, "jsonl": table.write_ndjson}
-        for suffix, write in writers.items():
-            write(folder / f"table.{suffix}")
+        for suffix in suffixes:
+            writers[suffix](folder / f"table.{suffix}")
         peer = peer_model()
-        return {s: lambda s=s: MODEL.loglik(hk.read(folder / f"table.{s}", by="id", time="t")) for s in writers} | {
+        return {s: lambda s=s: MODEL.loglik(hk.read(folder / f"table.{s}", by="id", time="t")) for s in suffixes} | {
             "csv by pandas, then hmmlearn": lambda: peer.score(pd.read_csv(folder / "table.csv")[["x"]].values, lengths)
         }
 
+    def typed_by_people(table, lengths):
+        """Names for ids, working days, and numbers of a few digits."""
+        days = np.busday_offset("2020-01-01", table["t"].to_numpy())
+        return calls(table.with_columns(id=pl.format("S{}", "id"), t=days, x=pl.col("x").round(4)), lengths, ["csv"])
+
     by_size("read and loglik, ms", calls)
+    print()
+    by_size("with names and dates, ms", typed_by_people)
+
+
+def decode(folder):
+    import joblib
+
     joblib.dump(peer_model(), folder / "peer.joblib")
     rows = []
     for n_rows in SIZES.values():
@@ -167,7 +177,6 @@ def files(folder):
         times = [seconds(lambda c=c: run(c), 0, warm=n_rows == SIZES["small"]) for c in (ours, theirs)]
         assert pl.read_csv(folder / "ours.csv")["state"].equals(pl.read_csv(folder / "theirs.csv")["state"])
         rows.append([f"{n_rows:,}", *times, times[1] / times[0]])
-    print()
     print_table(["CSV to labelled CSV, rows", "hmmkit decode, s", "pandas and hmmlearn, s", "ratio"], rows)
 
 
@@ -238,7 +247,7 @@ def watch(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (forms, ids, files, start, watch)}
+    parts = {part.__name__: part for part in (forms, ids, files, decode, start, watch)}
     with tempfile.TemporaryDirectory() as scratch:
         hk.save(MODEL, Path(scratch, "model.json"))
         for name in sys.argv[1:] or parts:

@@ -3,8 +3,11 @@
 import bz2
 import datetime as dt
 import gzip
+import io
 import json
 import lzma
+import pickle
+import random
 import zipfile
 
 import numpy as np
@@ -228,6 +231,81 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, d
         assert hk.read(path).n_rows > 0
     except hk.DataError as error:
         assert "\n" not in str(error)
+
+
+CELLS = {
+    "count": ["1", "0", "-3", "12", "007", "", "NA", "+4", " 5", "2.5", "-", "1e3", "1" * 19],
+    "level": ["1.5", "2", "1.200", "-0.25", "", "NA", "nan", "1e-3", "inf", '"2.5"', '""', '"1,5"', "oops", "5%"],
+    "word": ["a", "b", "", "NA", " a", '"a"', '"a, b"', '"two\nlines"', "Total", "# a", "é", "'=1", "1.200.000", "A"],
+    "date": ["2024-01-12", "2024-01-15", "", "NA", "2024-01-16 "],
+    "id": ["1", "2", "01", "x"],
+}
+ODD_LINES = ["", " ", ",,", "# a comment", "Total,1,2", "1,2,3,4,5,6", "7", "(kg),,"]
+
+
+def outcome(path, **options):
+    try:
+        data = hk.read(path, **options)
+    except hk.DataError as error:
+        return str(error)
+    form, places = data.form, list(map(data.where, range(data.n_rows)))
+    return form.native.schema, form.native.fill_nan(None).rows(), form.written.rows(), form.faults, data.notes, places
+
+
+@given(st.integers(0, 2**32))
+def test_the_quick_way_to_read_a_plain_file_misses_nothing(tmp_path_factory, seed):
+    rng, path = random.Random(seed), tmp_path_factory.getbasetemp() / "plain.csv"
+    names, oddness = rng.sample(list(CELLS), rng.randint(1, 4)), rng.choice([0, 0.003, 0.02, 0.2])
+    lines = [",".join(names)]
+    for _ in range(rng.choice([2, 5, 60])):
+        cells = (rng.choice(CELLS[name][: None if rng.random() < oddness else 2]) for name in names)
+        lines.append(rng.choice([*ODD_LINES, lines[0]]) if rng.random() < oddness / 2 else ",".join(cells))
+    text = "\n".join(lines) + rng.choice(["", "\n", "\n", "\n\n"])
+    path.write_text(text.replace(",", rng.choice(",,\t")), "utf-8")
+    options = {"by": "id"} if "id" in names else {}
+    found = outcome(path, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hmmkit.files.reading.plain_cells", lambda *_: None)
+        assert found == outcome(path, **options)
+
+
+def test_a_plain_file_needs_no_sniffer_and_no_grid_and_can_be_pickled(read, monkeypatch):
+    monkeypatch.setattr("hmmkit.files.delimited._sniffed", None)
+    monkeypatch.setattr("hmmkit.files.delimited.Delimited.grid", None)
+    data = pickle.loads(pickle.dumps(read('"","id","x"\n"1","007",1.50\n"2","7",NA\n', by="id")))
+    assert data.table.rows() == [(1, "007", 1.5), (2, "7", None)] and data.form.written["x"][0] == "1.50"
+
+
+def ods(rows):
+    body = f'<office:body><office:spreadsheet><table:table table:name="S">{rows}</table:table></office:spreadsheet>'
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:document-content>{body}</office:body></office:document-content>")
+    return file.getvalue()
+
+
+def test_a_far_off_value_in_a_workbook_is_refused_but_a_far_off_colour_is_not(read):
+    def xlsx(last):
+        with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+            sheet = book.add_worksheet()
+            sheet.write_column(0, 0, [5, 6])
+            sheet.write(1_048_575, 16_383, last, book.add_format({"bg_color": "red"}))
+        return file.getvalue()
+
+    def sheet(last):
+        row, cell = (
+            "<table:table-row{}>{}</table:table-row>",
+            '<table:table-cell office:value-type="float" office:value="{}"/>',
+        )
+        gap = '<table:table-cell table:number-columns-repeated="16383"/>'
+        rows = [("", cell.format(5)), ("", cell.format(6)), (' table:number-rows-repeated="1048573"', gap)]
+        return ods("".join(row.format(*parts) for parts in [*rows, ("", gap + (cell.format(last) if last else ""))]))
+
+    for make, name in ((xlsx, "far.xlsx"), (sheet, "far.ods")):
+        assert read(make(None), name).table.rows() == [(5,), (6,)]
+        with pytest.raises(hk.DataError, match="row 1,048,576 and column 16,384 but has only 3 values"):
+            read(make(1), name)
 
 
 def test_real_files(shared_data, references):

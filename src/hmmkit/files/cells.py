@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from hmmkit.core.data.dates import parsed_times
+from hmmkit.core.data.keys import Keys
 from hmmkit.core.errors import DataError
-from hmmkit.files.form import folded
+from hmmkit.files.form import FileForm, folded
 
 # These mean a missing value in any column but one of ids or of words. The second group does so among numbers.
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 MISSING = (*MARKERS, "na", "n.a.", "Null", "None", "none", "<NA>", "NaT", "\\N", "-", "--", "–", "—", ".", "?")  # noqa: RUF001
 # A column of text with more distinct values than this holds words, among which "NA" is one.
 FEW_SYMBOLS = 50
+# The decimal mark is judged from this many cells at the top of a table.
+VOTING_CELLS = 20_000
 DATE = re.compile(
     r"(?i)(\d{1,4}[-/.年]\d{1,2}[-/.月]\d{1,4}|\d{4}[-/M]\d\d$|\d\d/\d{4}$|\d{4}\W?Q[1-4]|Q[1-4]\W?\d{4}|\d\d?:\d\d"
     r"|.{0,16}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d)"
@@ -48,7 +53,7 @@ def _votes(text: pl.Series) -> dict[str, int]:
 
 def decimal_mark(cells: pl.DataFrame) -> str | None:
     """The mark that a table's numbers use, if any of its first rows shows it."""
-    top = cells.head(max(20_000 // max(cells.width, 1), 2))
+    top = cells.head(max(VOTING_CELLS // max(cells.width, 1), 2))
     votes = _votes(_undressed(pl.concat(list(top), rechunk=True))) if top.width else {}
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
@@ -56,26 +61,31 @@ def decimal_mark(cells: pl.DataFrame) -> str | None:
 class Typist:
     """Types the columns of one table. `faults` holds why a column cannot be used, to be raised only if it is."""
 
-    def __init__(self, mark: str | None, stated: bool, separator: str | None, date_format: str | None) -> None:
-        self.mark, self.stated, self.separator, self.date_format = mark, stated, separator, date_format
+    def __init__(self, raw: FileForm, stated_mark: str | None, separator: str | None, date_format: str | None) -> None:
+        self.raw, self.stated, self.separator, self.date_format = raw, stated_mark, separator, date_format
         self.faults: dict[str, str] = {}
         self.notes: list[str] = []
         # Columns of numbers that were spelled in a way that other programs would not read, and columns of dates.
         self.respelled: set[str] = set()
         self.dated: set[str] = set()
 
+    @cached_property
+    def mark(self) -> str | None:
+        return self.stated or decimal_mark(self.raw.written.select(pl.col(pl.String)))
+
     def typed(self, text: pl.Series, place: Place, is_time: bool = False) -> pl.Series:
         def where(row: int) -> str:
             return f"{place(row)}, column {text.name!r}"
 
-        present = text.drop_nulls()
+        sample = _sample(text)
         try:
-            if _mostly(present, DATE.match) or (is_time and self.date_format):
+            if _mostly(sample, DATE.match) or (is_time and self.date_format):
                 self.dated.add(text.name)
-                times = parsed_times(text.replace(list(MISSING), None), where, self.date_format)
-                return pl.Series(text.name, times)
-            if (numbers := self._numbers(text, where)) is not None:
-                if unusual := set(text.filter(numbers.is_null()).drop_nulls().unique()) - set(MARKERS):
+                return self._times(text, where)
+            numeric = not sample or _mostly(sample, lambda cell: cell in MISSING or re.search(r"\d", cell))
+            if numeric and (numbers := self._numbers(text, where)) is not None:
+                marked = text.filter(numbers.is_null()).unique() if numbers.null_count() > text.null_count() else ()
+                if unusual := set(marked) - {None, *MARKERS}:
                     self.notes.append(f"{min(unusual)!r} in column {text.name!r} was read as a missing value")
                 return numbers
             return self._symbols(text, where)
@@ -85,15 +95,23 @@ class Typist:
 
     def ids(self, text: pl.Series, place: Place) -> pl.Series:
         """Integers only if that loses nothing: 007 is not 7."""
-        distinct = text.unique()
+        distinct = text[Keys.of_text(text).run_starts()]
         if distinct.cast(pl.Int64, strict=False).cast(pl.String).equals(distinct):
             return text.cast(pl.Int64)
         _refuse_slips(text, _counts(text), lambda row: f"{place(row)}, column {text.name!r}")
         return text
 
+    def _times(self, text: pl.Series, where: Place) -> pl.Series:
+        """Each distinct cell is read once, since a table of many sequences repeats its dates."""
+        first_rows, codes = Keys.of_text(text).numbered()
+        distinct = text[first_rows] if len(first_rows) < len(text) else text
+        if (distinct.str.len_bytes() <= max(map(len, MISSING))).any():
+            distinct = distinct.replace(list(MISSING), None)
+        return pl.Series(
+            text.name, parsed_times(distinct, lambda code: where(first_rows[code]), self.date_format)[codes]
+        )
+
     def _numbers(self, text: pl.Series, where: Place) -> pl.Series | None:
-        if text.count() and not _mostly(text.drop_nulls(), lambda cell: cell in MISSING or re.search(r"\d", cell)):
-            return None
         if (plain := _cast(text)).null_count() == text.null_count() and self._point_is_decimal(text, plain):
             return plain
         given = text.replace(list(MISSING), None)
@@ -152,12 +170,19 @@ class Typist:
 
 
 def _counts(text: pl.Series) -> dict[str, int]:
-    return dict(text.drop_nulls().rename("value").value_counts().rows())
+    first_rows, codes = Keys.of_text(text).numbered()
+    counts = dict(zip(text[first_rows].to_list(), np.bincount(codes).tolist(), strict=True))
+    counts.pop(None, None)
+    return counts
 
 
-def _mostly(cells: pl.Series, test: Callable[[str], Any]) -> bool:
-    """Judged from cells spread over the column."""
-    sample = cells.gather_every(len(cells) // 40 + 1).to_list()
+def _sample(text: pl.Series) -> list[str]:
+    """Some of the cells that are not empty, spread over the column."""
+    present = text.drop_nulls() if text.null_count() else text
+    return present[np.arange(0, len(present), len(present) // 40 + 1)].to_list()
+
+
+def _mostly(sample: list[str], test: Callable[[str], Any]) -> bool:
     return sum(map(bool, map(test, sample))) >= len(sample) / 2 > 0
 
 

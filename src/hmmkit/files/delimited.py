@@ -16,6 +16,7 @@ SAMPLE_CHARACTERS, SAMPLE_LINES = 2**20, 200
 MAX_COLUMNS = 20_000
 # A grid may have this many cells, or two for each character of its text, if that is more.
 MAX_CELLS = 20_000_000
+SPACED = re.compile(r"(?<!\S)[-+]?[\d.]+(e[-+]?\d+)? +[-+]?[\d.]+(e[-+]?\d+)?(?!\S)|^ *\S+ +[-+]?[\d.]+ *$")
 
 
 class Dialect(NamedTuple):
@@ -25,38 +26,47 @@ class Dialect(NamedTuple):
 
 
 def sample_lines(text: str) -> list[str]:
-    return [
-        line for line in text[:SAMPLE_CHARACTERS].split("\n", 10 * SAMPLE_LINES)[: 10 * SAMPLE_LINES] if line.strip()
-    ][:SAMPLE_LINES]
+    """The first lines that are not blank."""
+    for most in (SAMPLE_LINES, 10 * SAMPLE_LINES):
+        if len(lines := list(filter(str.strip, text[:SAMPLE_CHARACTERS].split("\n", most)[:most]))) >= SAMPLE_LINES:
+            break
+    return lines[:SAMPLE_LINES]
 
 
-def _most(lines: list[str], pattern: str) -> bool:
-    return sum(bool(re.search(pattern, line)) for line in lines) > len(lines) / 2
+def _most_hold(lines: list[str], mark: str) -> bool:
+    return sum([mark in line for line in lines]) > len(lines) / 2
 
 
-def sniffed(lines: list[str], separator: str | None = None) -> Dialect:
+def _sniffed(sample: str) -> tuple[str, str, str | None]:
+    """The separator, the quote and the escape."""
     import duckdb
 
-    lines = [line for line in lines if not line.startswith("#")] or lines
-    sample = "\n".join(lines)
-    # An apostrophe is a quote only where every one of them is round a whole cell.
-    single = "'" in sample and "'" not in re.sub(r"(?m)(^|[,;|\t] ?)'[^'=+@\n-][^'\n]*'(?=[,;|\t]|$)", "", sample)
-    sample = sample if single else sample.replace("'", "")
-    # Decimal commas would pass for separators: those of a table with semicolons, and those of a lone column.
-    if _most(lines, ";") or ("," not in lines[0] and all(re.fullmatch(r"-?[\d.]+(,\d+)?", x) for x in lines[1:])):
-        sample = re.sub(r"(?<=\d),(?=\d)", ".", sample)
     settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:  # type: ignore[arg-type]
         (file := Path(folder, "sample.csv")).write_text(sample + "\n", "utf-8")
         query = "select Delimiter, Quote, Escape from sniff_csv(?, null_padding = true, strict_mode = false)"
         try:
-            found, quote, escape = database.execute(query, [str(file)]).fetchall()[0]
+            return database.execute(query, [str(file)]).fetchall()[0]
         except duckdb.Error:
-            found, quote, escape = "\t" if _most(lines, "\t") else ",", '"', None
-    if separator is None and not _most(sample.split("\n"), re.escape(found)):
+            return "\t" if _most_hold(sample.split("\n"), "\t") else ",", '"', None
+
+
+def dialect_of(lines: list[str], separator: str | None = None) -> Dialect:
+    lines = [line for line in lines if line[0] != "#"] or lines
+    sample = "\n".join(lines)
+    # An apostrophe is a quote only where every one of them is round a whole cell.
+    single = "'" in sample and "'" not in re.sub(r"(?m)(^|[,;|\t] ?)'[^'=+@\n-][^'\n]*'(?=[,;|\t]|$)", "", sample)
+    sample = sample if single else sample.replace("'", "")
+    # Decimal commas would pass for separators: those of a table with semicolons, and those of a lone column.
+    lone = "," in sample and "," not in lines[0] and all(re.fullmatch(r"-?[\d.]+(,\d+)?", x) for x in lines[1:])
+    if lone or (";" in sample and _most_hold(lines, ";")):
+        sample = re.sub(r"(?<=\d),(?=\d)", ".", sample)
+    # The sniffer takes 20 ms, so it is asked only where there is a choice.
+    marks = [mark for mark in ",;|\t" if mark in sample] or [","]
+    found, quote, escape = _sniffed(sample) if marks[1:] or single or '\\"' in sample else (marks[0], '"', None)
+    if separator is None and not (found in sample and _most_hold(sample.split("\n"), found)):
         # One column, unless spaces set off numbers.
-        spaced = _most(lines, r"(?<!\S)[-+]?[\d.]+(e[-+]?\d+)? +[-+]?[\d.]+(e[-+]?\d+)?(?!\S)|^ *\S+ +[-+]?[\d.]+ *$")
-        spaced &= len(lines[0].split()) > 1
+        spaced = len(lines[0].split()) > 1 and sum(bool(SPACED.search(line)) for line in lines) > len(lines) / 2
         found = " " if spaced else found if found in sample else "\t"
     return Dialect(separator or found, "'" if single and quote == "'" else '"', "\\" if escape == "\\" else None)
 
@@ -64,38 +74,59 @@ def sniffed(lines: list[str], separator: str | None = None) -> Dialect:
 def _is_unquoted(text: str, dialect: Dialect) -> bool:
     """Whether quotes are ordinary characters, as in word lists: some never close, yet all lines have equal cells."""
     mark, quote = re.escape(dialect.separator), dialect.quote
-    lines = pl.Series(text.split("\n"))
-    if not lines.str.contains(rf"(^|{mark}){quote}([^{mark}]*[^{quote}{mark}])?({mark}|$)").any():
+    if not pl.Series([text]).str.contains(rf"(?m)(^|{mark}){quote}([^{mark}\n]*[^{quote}{mark}\n])?({mark}|$)")[0]:
         return False
-    counts = lines.filter(lines != "").str.count_matches(dialect.separator, literal=True)
-    return counts.n_unique() == 1
+    lines = pl.Series(text.split("\n"))
+    return lines.filter(lines != "").str.count_matches(dialect.separator, literal=True).n_unique() == 1
 
 
-def delimited_grid(text: str, separator: str | None, title: str) -> tuple[pl.DataFrame, str]:
-    """A row for each record, blank ones too so that rows keep their numbers, and the separator."""
-    if not (lines := sample_lines(text)):
-        raise DataError(f"{title} has no table: its first thousands of lines are empty")
-    if separator is not None and len(separator := separator.replace("\\t", "\t").replace("tab", "\t")) != 1:
-        raise DataError(f"the separator must be one character, not {separator!r}")
-    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):
-        separator, text = separator or declared[1], text.replace(lines[0], "", 1)
-    dialect = sniffed(lines, separator)
-    if dialect.separator == " ":
-        text = re.sub(r"(?m)^ +| +$", "", re.sub(" +", " ", re.sub(r"\A# *(?=.*\n *[-+\d])", "", text)))
-    if not dialect.quote or dialect.quote not in text or _is_unquoted(text, dialect):
-        dialect = dialect._replace(quote=None)
-    # The spare column catches rows that have too many cells.
-    width = max(line.count(dialect.separator) for line in lines) + 2
-    if width > MAX_COLUMNS or (width > 8 and width * text.count("\n") > max(MAX_CELLS, 2 * len(text))):
-        raise DataError(f"{title} has a line with {width - 1:,} cells, over {MAX_COLUMNS:,} or far more than the rest")
-    names = list(map(str, range(width)))
-    plain = not dialect.quote or (not dialect.escape and f"{dialect.separator} {dialect.quote}" not in text)
-    if plain and dialect.separator.isascii():
-        with suppress(pl.exceptions.ComputeError):
-            content = f"{dialect.separator.join(names)}\n{text}".encode()
-            options = {"separator": dialect.separator, "quote_char": dialect.quote, "truncate_ragged_lines": True}
-            return pl.read_csv(content, infer_schema=False, **options), dialect.separator  # type: ignore[arg-type]
-    return _loosely_quoted(text, dialect, names, title), dialect.separator
+class Delimited:
+    """A file's text and its dialect. `utf8` is the text as bytes, if they are at hand."""
+
+    def __init__(self, text: str, separator: str | None, title: str, utf8: bytes | None = None) -> None:
+        if not (lines := sample_lines(text)):
+            raise DataError(f"{title} has no table: its first thousands of lines are empty")
+        if separator is not None and len(separator := separator.replace("\\t", "\t").replace("tab", "\t")) != 1:
+            raise DataError(f"the separator must be one character, not {separator!r}")
+        if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):
+            separator, text, utf8 = separator or declared[1], text.replace(lines[0], "", 1), None
+        dialect = dialect_of(lines, separator)
+        if dialect.separator == " ":
+            text, utf8 = re.sub(r"(?m)^ +| +$", "", re.sub(" +", " ", re.sub(r"\A# *(?=.*\n *[-+\d])", "", text))), None
+        if not dialect.quote or dialect.quote not in text or _is_unquoted(text, dialect):
+            dialect = dialect._replace(quote=None)
+        self.text, self.lines, self.dialect, self.title, self._utf8 = text, lines, dialect, title, utf8
+        strict = not dialect.quote or (not dialect.escape and f"{dialect.separator} {dialect.quote}" not in text)
+        self.suits_polars = strict and dialect.separator.isascii()
+        # The spare column catches rows that have too many cells.
+        self.width = width = max([line.count(dialect.separator) for line in lines]) + 2
+        if width > MAX_COLUMNS or (width > 8 and width * text.count("\n") > max(MAX_CELLS, 2 * len(text))):
+            raise DataError(
+                f"{title} has a line with {width - 1:,} cells, over {MAX_COLUMNS:,} or far more than the rest"
+            )
+
+    def content(self) -> bytes:
+        return self._utf8 or self.text.encode()
+
+    def is_bare(self) -> bool:
+        """Whether no cell below the first line needs tidying."""
+        below, marks = self.text.find("\n"), " \t\"'\0\v\f".replace(self.dialect.separator, "")
+        return self.text.isascii() and all(self.text.find(mark, below) < 0 for mark in marks)
+
+    def unit(self, n_rows: int) -> str:
+        """A cell with a line break in it puts an editor's lines out of step with a spreadsheet's rows."""
+        return "line" if not self.dialect.quote or n_rows >= self.text.count("\n") else "row"
+
+    def grid(self) -> pl.DataFrame:
+        """A row of text for each record, blank ones too so that rows keep their numbers."""
+        (separator, quote, _), names = self.dialect, list(map(str, range(self.width)))
+        if self.suits_polars:
+            with suppress(pl.exceptions.ComputeError):
+                content = f"{separator.join(names)}\n".encode() + self.content()
+                return pl.read_csv(
+                    content, infer_schema=False, separator=separator, quote_char=quote, truncate_ragged_lines=True
+                )
+        return _loosely_quoted(self.text, self.dialect, names, self.title)
 
 
 def _loosely_quoted(text: str, dialect: Dialect, names: list[str], title: str) -> pl.DataFrame:

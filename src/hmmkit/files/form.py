@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -12,8 +14,10 @@ from hmmkit.core.errors import DataError
 
 class Cells(NamedTuple):
     table: pl.DataFrame
-    lines: pl.Series | None  # each row's number in the file, if that is not just its position from 1
+    lines: Any  # each row's number in the file, or None if that is just its position from 1
     notes: list[str]
+    # Gives the table with its cells as the file has them, if some of `table` has been parsed already.
+    spelling: Callable[[], pl.DataFrame] | None = None
 
 
 class IfPresent(str):
@@ -34,14 +38,22 @@ def matching(name: Any, names: Any) -> Any:
 
 
 class FileForm(TableForm):
-    """`written` is the table with its cells as the file had them, for output that repeats them."""
+    """`unit` is what the file's rows are called."""
 
     def __init__(self, cells: Cells, title: str, unit: str = "row") -> None:
         super().__init__(cells.table)
-        self.written, self.lines, self.notes = cells
+        _, self.lines, self.notes, self.spelling = cells
         self.title, self.unit = title, unit
         # Why a column cannot be used. Nothing is raised for a column that is never read.
         self.faults: dict[str, str] = {}
+        # Columns of numbers that were spelled in a way that other programs would not read.
+        self.respelled: set[str] = set()
+
+    @cached_property
+    def written(self) -> pl.DataFrame:
+        """The table with its cells as the file had them, for output that repeats them."""
+        table = self.native if self.spelling is None else self.spelling()
+        return table.with_columns(self.native[name] for name in self.respelled)  # type: ignore[no-any-return]
 
     def find(self, name: Any) -> Any:
         return matching(name, self.names)

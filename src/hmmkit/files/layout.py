@@ -17,11 +17,7 @@ SERIAL_EPOCH = np.datetime64("1899-12-30")
 
 def numbered_dates(column: pl.Series) -> pl.Series:
     """Spreadsheet serial numbers and Unix times as dates, in a column named as one. Weekends then show."""
-    if (
-        not column.dtype.is_numeric()
-        or not column.count()
-        or not re.search(r"(?i)dat[eu]|stamp|epoch|unix", column.name)
-    ):
+    if not (re.search(r"(?i)dat[eu]|stamp|epoch|unix", column.name) and column.dtype.is_numeric() and column.count()):
         return column
     values = column.cast(pl.Float64).to_numpy()
     low, high = np.nanmin(values), np.nanmax(values)

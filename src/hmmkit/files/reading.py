@@ -12,11 +12,12 @@ from hmmkit.core.atomic import FilePath
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 from hmmkit.files import texts
-from hmmkit.files.cells import Typist, decimal_mark
-from hmmkit.files.delimited import delimited_grid, sample_lines
+from hmmkit.files.cells import Typist
+from hmmkit.files.delimited import Delimited, sample_lines
 from hmmkit.files.form import Cells, FileForm, IfPresent, folded
 from hmmkit.files.grids import table_in
 from hmmkit.files.layout import refuse_mixed_sequences, with_time_found
+from hmmkit.files.plain import plain_cells
 from hmmkit.files.records import json_cells
 from hmmkit.files.source import as_text, unpacked
 from hmmkit.files.typed import typed_form
@@ -77,17 +78,18 @@ def read(
         )
         return read_shards(path, roles, _listed(columns))
     wanted = {folded(name) for name in _listed(by, time, labels, weights, columns, text)}
-    raw = _raw_table(Path(path).expanduser(), format, encoding, Hints(wanted, sheet, header_row, separator))
+    unparsed = {folded(name) for name in _listed(by, labels, text, time if date_format else None)}
+    hints = Hints(wanted, unparsed, sheet, header_row, separator, decimal)
+    raw = _raw_table(given, format, encoding, hints)
     usual_ids, by, time = _listed(by), _if_present(by, raw), _if_present(time, raw)
     form, dated = raw.form, set[str]()
     if raw.format in ("fasta", "text", "words"):
-        several = "record" in form.names and form.written["record"][0] != form.written["record"][-1]
+        several = "record" in form.names and form.native["record"][0] != form.native["record"][-1]
         by, time, columns = "record" if by is None and several else by, time or False, columns or "symbol"
     elif raw.format != "parquet":
-        if raw.format != "jsonl":
+        if raw.format != "jsonl" and form.spelling is None:
             form = _without_spacers(form, raw.text, bool(by or time))
-        mark = decimal or decimal_mark(form.written.select(pl.col(pl.String)))
-        typist = Typist(mark, bool(decimal), raw.separator, date_format)
+        typist = Typist(form, decimal, raw.separator, date_format)
         form, dated = typed_form(form, typist, _listed(by), _listed(labels), _listed(text), time), typist.dated
     options = {"by": by or None, "labels": labels, "weights": weights, "step": step}
     if time is None:
@@ -103,10 +105,12 @@ def read(
 class Hints(NamedTuple):
     """What the user has said of where the table lies."""
 
-    wanted: set[str]
+    wanted: set[str]  # folded names
+    as_text: set[str]  # those of them that must not be parsed as numbers
     sheet: str | None
     header_row: int | None
     separator: str | None
+    decimal: str | None
 
 
 class Raw(NamedTuple):
@@ -128,18 +132,15 @@ def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hint
         cells = Cells(_parquet_table(content, title), None, [])
     elif format == "jsonl":
         cells, unit = json_cells(text, title)
-    elif format in ("csv", "xlsx"):
-        if format == "csv":
-            grid, separator = delimited_grid(text, hints.separator, title)
-            # A cell with a line break in it puts an editor's lines out of step with a spreadsheet's rows.
-            unit = "line" if '"' not in text or len(grid) >= text.count("\n") else "row"
-        else:
-            from hmmkit.files.workbooks import sheet_grid
+    elif format == "csv":
+        unchanged = text.isascii() and len(text) == len(content) and b"\r" not in content
+        table = Delimited(text, hints.separator, title, content if unchanged else None)
+        (cells, unit), separator = _delimited_cells(table, hints), table.dialect.separator
+    elif format == "xlsx":
+        from hmmkit.files.workbooks import sheet_grid
 
-            grid = sheet_grid(content, hints.sheet, hints.wanted, title, notes)
-        below = text.find("\n")
-        bare = format == "csv" and text.isascii() and all(text.find(c, below) < 0 for c in " \t\"'\0" if c != separator)
-        cells = table_in(grid, hints.header_row, hints.wanted, lambda row: f"{unit} {row} of {title}", bare)
+        grid = sheet_grid(content, hints.sheet, hints.wanted, title, notes)
+        cells = table_in(grid, hints.header_row, hints.wanted, lambda row: f"row {row} of {title}", False)
     else:
         spell = texts.word_table if format == "words" else texts.character_table
         cells = Cells(texts.fasta_table(text, title, notes) if format == "fasta" else spell(text), None, [])
@@ -147,6 +148,16 @@ def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hint
     if cells.table.is_empty():
         raise DataError(f"{title} has no rows of data")
     return Raw(FileForm(cells._replace(notes=notes + cells.notes), title, unit), format, text, separator)
+
+
+def _delimited_cells(file: Delimited, hints: Hints) -> tuple[Cells, str]:
+    if hints.header_row in (None, 1) and hints.decimal != "," and (cells := plain_cells(file, hints.as_text)):
+        return cells, file.unit(len(cells.table) + 1)
+    grid = file.grid()
+    unit = file.unit(len(grid))
+    return table_in(
+        grid, hints.header_row, hints.wanted, lambda row: f"{unit} {row} of {file.title}", file.is_bare()
+    ), unit
 
 
 def _if_present(role: Any, raw: Raw) -> Any:
@@ -167,9 +178,9 @@ def _format_of(text: str, suffix: str, separator: str | None) -> str:
     if named in ("parquet", "xlsx"):
         # Some programs export text under a workbook's name.
         return named if named == "parquet" or not re.search("[,;\t]", text[:1000]) or "<" in text[:10] else "csv"
-    lines = sample_lines(text) or [""]
     if named or separator:
         return named or "csv"
+    lines = sample_lines(text) or [""]
     if lines[0].startswith(">") or re.match(r"\s*(\{\s*\"|\[\s*([{\d]|$))", lines[0]):
         return "fasta" if lines[0].startswith(">") else "jsonl"
     later = lines[len(lines) // 2 :]
@@ -189,7 +200,7 @@ def _parquet_table(content: bytes, title: str) -> pl.DataFrame:
 
 def _without_spacers(form: FileForm, text: str, keyed: bool) -> FileForm:
     """An empty row is a step with every value missing only if it could be one. Otherwise it is for the eye."""
-    table, lines, notes = form.written, form.lines, form.notes
+    table, lines, notes = form.native, form.lines, form.notes
     empty = table.select(pl.all_horizontal(pl.all().is_null())).to_series()
     if lines is None or not empty.any():
         return form

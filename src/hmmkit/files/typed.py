@@ -14,7 +14,7 @@ def typed_form(
 ) -> FileForm:
     ids, labels, text = (list(map(raw.find, names)) for names in (ids, labels, text))
     time, typed = raw.find(time), []
-    for column in raw.written:
+    for column in raw.native:
         name = column.name
         if name in text:
             column = column.cast(pl.String)
@@ -26,7 +26,7 @@ def typed_form(
             if name in labels and name not in typist.dated and "is not a number" in typist.faults.get(name, ""):
                 del typist.faults[name]
         typed.append(column if name in ids or (time and name != time) else numbered_dates(column))
-    form = FileForm(Cells(pl.DataFrame(typed), raw.lines, raw.notes + typist.notes), raw.title, raw.unit)
-    form.faults = typist.faults
-    form.written = raw.written.with_columns(column for column in typed if column.name in typist.respelled)
+    cells = Cells(pl.DataFrame(typed), raw.lines, raw.notes + typist.notes, raw.spelling or raw.native.clone)
+    form = FileForm(cells, raw.title, raw.unit)
+    form.faults, form.respelled = typist.faults, typist.respelled
     return form

@@ -1,18 +1,21 @@
 """A sheet of an Excel or OpenDocument workbook, as a grid of text."""
 
 import io
+import zlib
 from typing import Any
-from zipfile import ZipFile, is_zipfile
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import fastexcel
 import polars as pl
 
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import folded
+from hmmkit.files.sheet_sizes import refuse_sparse
 
 
 def sheet_grid(content: bytes, sheet: str | None, wanted: set[str], title: str, notes: list[str]) -> pl.DataFrame:
     """The named sheet, or else the one with most of the `wanted` column names and then most numbers."""
+    n_errors = _checked(content, title)
     try:
         book = fastexcel.read_excel(content)
         if sheet is not None and sheet not in book.sheet_names:
@@ -30,16 +33,19 @@ def sheet_grid(content: bytes, sheet: str | None, wanted: set[str], title: str, 
     best = max(grids, key=merit)
     if sum(not grid.is_empty() for grid in grids.values()) > 1:
         notes.append(f"{title} has several sheets; {best!r} was read (choose with sheet=, or --sheet)")
-    if count := _error_cells(content):
-        notes.append(f"{title} has {count:,} cells with errors such as #N/A, which were read as missing values")
+    if n_errors:
+        notes.append(f"{title} has {n_errors:,} cells with errors such as #N/A, which were read as missing values")
     return grids[best]
 
 
-def _error_cells(content: bytes) -> int:
-    """The reader gives them as empty, without a word."""
+def _checked(content: bytes, title: str) -> int:
+    """Returns the number of cells with errors, which the reader gives as empty, without a word."""
     if not is_zipfile(file := io.BytesIO(content)):
         return 0
-    archive = ZipFile(file)
+    try:
+        refuse_sparse(archive := ZipFile(file), title)
+    except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise DataError(f"cannot read {title} as a workbook: {error}") from None
     return sum(archive.read(name).count(b' t="e"') for name in archive.namelist() if name.startswith("xl/worksheets/"))
 
 
