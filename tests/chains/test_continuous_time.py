@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
 import hmmkit as hk
-from hmmkit.chains import varying
+from hmmkit.chains import gaps
 
 TIMES, X = np.array([0.0, 0.4, 1.9, 1.9, 9.0]), np.array([0.3, 1.9, 0.2, 2.4, 1.1])
 START = np.array([0.5, 0.3, 0.2])
@@ -73,14 +73,13 @@ def test_blank_rows_change_nothing_about_exact_entry(last):
     assert_allclose(np.asarray(model.filter(hk.Sequences(padded, time="t")))[2], matrix(MORTAL, 1)[0], rtol=1e-12)
 
 
-@pytest.mark.parametrize("cells", [0, 2**20])
+@pytest.mark.parametrize("small", [0, 2**20])
 @pytest.mark.parametrize(
     "chain",
     [hk.ContinuousTime(RATES, START), hk.ContinuousTime(RATES, "stationary"), hk.ContinuousTime(MORTAL / 9, exact=2)],
 )
-def test_learning_and_copies(chain, cells, monkeypatch, tmp_path):
-    monkeypatch.setattr(varying, "_SMALL_TABLE", 0)
-    monkeypatch.setattr(varying, "TABLE_CELLS", cells)
+def test_learning_and_copies(chain, small, monkeypatch, tmp_path):
+    monkeypatch.setattr(gaps, "SMALL_TABLE", small)
     rng, model = np.random.default_rng(0), gaussian_model(chain.with_values(time="t"))
     data = []
     for length in (1, 6, 20):

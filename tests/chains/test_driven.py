@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import hmmkit as hk
-from hmmkit.chains import varying
 from hmmkit.core.parameters.space import Space
 
 X, Z = np.array([0.3, 1.9, np.nan, 2.4, 1.1]), np.array([0.5, -1.0, 2.0, 0.1, -0.3])
@@ -25,20 +24,13 @@ def weight_under(matrices):
     return lambda path: START[path[0]] * np.prod([matrices[t][path[t - 1], path[t]] for t in range(1, len(path))])
 
 
-@pytest.fixture(params=["table", "computed"])
-def either_form(request, monkeypatch):
-    monkeypatch.setattr(varying, "_SMALL_TABLE", 0)
-    if request.param == "computed":
-        monkeypatch.setattr(varying, "TABLE_CELLS", 0)
-
-
 def random_table(length, seed=0):
     rng = np.random.default_rng(seed)
     return pl.DataFrame({"z": rng.normal(size=length), "action": rng.choice(list(MATRICES), length)})
 
 
 @pytest.mark.parametrize(("formula", "z"), [("~ z", Z), ("~ lag(z)", np.roll(Z, 1))])
-def test_input_driven_matches_enumeration(formula, z, either_form):
+def test_input_driven_matches_enumeration(formula, z):
     matrices = [softmax(COEFFICIENTS @ [1, value], axis=1) for value in z]
     model = gaussian_model(hk.InputDriven(COEFFICIENTS, formula, START))
     table = pl.DataFrame({"z": Z, "x": X})
@@ -69,7 +61,7 @@ def test_controlled_matches_enumeration(taken, actions):
 @pytest.mark.parametrize(
     "chain", [hk.InputDriven(COEFFICIENTS, "~ z", START), hk.Controlled(MATRICES, start=START)], ids=type
 )
-def test_learning_and_copies(chain, either_form, tmp_path):
+def test_learning_and_copies(chain, tmp_path):
     model = gaussian_model(chain)
     data = [model.simulate(random_table(n, n).select(chain.covariate_names()), rng=n).observations for n in (1, 5, 80)]
     check_learning(model, [data[:1], data[1:]], data)

@@ -57,3 +57,11 @@ def test_components_tied_across_states_move_in_all_of_them_together():
     model = hk.HMM(CHAIN, hk.Mixture(families, weights=[[0.4, 0.6], [0.1, 0.9]]))
     swapped = hk.HMM(CHAIN, hk.Mixture(families[::-1], weights=[[0.6, 0.4], [0.9, 0.1]]))
     assert components_in_order(model, model.opened()) == swapped
+
+
+def test_a_fit_sorts_the_components():
+    x = hk.HMM(CHAIN, mixture()).simulate(1500, rng=0).observations
+    # Starts order the components along the main direction of both columns, which is not that of the first.
+    for given in (np.c_[x, -x + np.random.default_rng(0).normal(size=1500)], -x):
+        found = hk.fit(given, 2, emission=hk.Mixture(hk.Normal(), components=3), restarts=2, tol=1e-3).model.emission
+        assert (np.diff([family.sort_key() for family in found.families], axis=0) > 0).all()

@@ -7,30 +7,27 @@ blank rows. The second can never be reported later, since its report would have 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmkit.chains.exponential import Exponentials
-from hmmkit.chains.gaps import SECONDS_IN, blank_rows, gap_lengths, moved_back, row_times
+from hmmkit.chains.exponential import Exponentials, Powers, pace_of
+from hmmkit.chains.gaps import SECONDS_IN, Gaps, blank_rows, gap_lengths, moved_back, row_times
 from hmmkit.chains.lowered import LoweredChain, is_stationary, renumbered, square_size, template_size, with_marks_of
-from hmmkit.chains.varying import Drivers
-from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, weighted_log_sum
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.domains import NonNegative, Simplex
 from hmmkit.core.parameters.parts import Path
+from hmmkit.core.terms import Computed, Series, Table, Term
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
 from hmmkit.kinetics.stationary_start import start_potential
 
 MAX_STATES = 256
-
-
-class Gaps(NamedTuple):
-    lengths: Floats  # (T,), the time since the row before
-    drivers: Drivers  # of each gap's length, and of whether the row that ends it is blank
+# The most jumps that the fastest state may expect in a gap, for one series to serve every gap.
+SERIES_JUMPS = 64
 
 
 @dataclass(frozen=True, init=False)
@@ -128,7 +125,7 @@ class ContinuousTime(LoweredChain):
 
     @property
     def _pace(self) -> float:
-        return float(2 * self.rates.sum(1).max() or 1.0)
+        return 2 * pace_of(self.rates)
 
     @property
     def _jumps(self) -> Floats:
@@ -168,8 +165,7 @@ class ContinuousTime(LoweredChain):
         return prepared if self.exact is None else self._gaps(prepared.lengths, columns is None or blank_rows(columns))
 
     def _gaps(self, lengths: Floats, blank: Any) -> Gaps:
-        inputs = np.column_stack([lengths, np.broadcast_to(blank, len(lengths))])
-        return Gaps(lengths, Drivers.of(inputs, self.n_states**2))
+        return Gaps(read_only(lengths), np.broadcast_to(blank, len(lengths)), self.n_states)
 
     @cached_property
     def _layout(self) -> tuple[Ints, Ints, Ints]:
@@ -193,43 +189,64 @@ class ContinuousTime(LoweredChain):
         reported = np.isin(target, self.exact or ())
         return reported & (source != target), target >= self.n_states, reported & (source == target)
 
-    def _edge_weights(self, matrices: Floats, blank: Floats) -> Floats:
+    def _edge_weights(self, matrices: Floats, blank: Bools) -> Floats:
         (source, target, column), (entering, unreported, resting) = self._layout, self._entering
         weights = matrices[:, column[source], column[target]]
         if self.exact:
             densities = matrices[:, source[entering]] * self.rates[:, target[entering]].T
-            weights[:, entering] = densities.sum(2) * (1 - blank[:, None])
+            weights[:, entering] = densities.sum(2) * ~blank[:, None]
             weights[:, unreported] *= blank[:, None]
             weights[:, resting] = 1.0
         return weights
 
-    def _weights(self, inputs: Floats) -> Floats:
-        return self._edge_weights(Exponentials(self.rates, inputs[:, 0]).matrices, inputs[:, 1])
+    def _series(self, gaps: Gaps) -> Powers | None:
+        """The powers whose mixtures give every move, where that is the quickest way."""
+        jumps = pace_of(self.rates) * gaps.longest
+        return None if gaps.table or jumps > SERIES_JUMPS or gaps.blank.any() else Powers(self.rates, jumps)
+
+    def _moves(self, gaps: Gaps) -> Term:
+        def weights(lengths: Floats, blank: Bools) -> Floats:
+            return self._edge_weights(Exponentials(self.rates, lengths).matrices, blank)
+
+        def sums(rows: Ints, counts: Floats) -> Statistics:
+            return self._from_counts(gaps.lengths[rows], gaps.blank[rows], counts)
+
+        if gaps.table:
+            return Table(gaps.table[0], read_only(weights(*gaps.table[1:])))
+        if powers := self._series(gaps):
+            coefficients = self._edge_weights(powers.matrices, gaps.blank[:1]).T
+            return Series(gaps.lengths[:, None], read_only([powers.pace]), read_only(coefficients))
+        return Computed(lambda rows: weights(gaps.lengths[rows], gaps.blank[rows]), sums)
 
     def graph(self, prepared: Gaps | None) -> Graph:
         if prepared is None:
             raise ModelError("a continuous-time chain needs the rows' times: give Sequences(table, time=...)")
         source, target, column = self._layout
-        moves = Edges(source, target, prepared.drivers.term(self._weights, self._jumps_and_time))
+        moves = Edges(source, target, self._moves(prepared))
         return Graph(np.pad(self.start, (0, len(column) - self.n_states)), moves, column if self.exact else None)
 
-    def _jumps_and_time(self, inputs: Floats, counts: Floats) -> Statistics:
-        """The expected number of each jump, and the expected time in each state."""
-        (source, target, column), entering = self._layout, self._entering[0]
-        exponentials = Exponentials(self.rates, inputs[:, 0])
-        matrices = exponentials.matrices
-        by_edge = ratio(counts, self._edge_weights(matrices, inputs[:, 1]))
+    def _from_counts(self, lengths: Floats, blank: Bools, counts: Floats) -> Statistics:
+        exponentials = Exponentials(self.rates, lengths)
+        return self._jumps_and_time(exponentials, ratio(counts, self._edge_weights(exponentials.matrices, blank)))
+
+    def _jumps_and_time(self, origin: Exponentials | Powers, by_edge: Floats) -> Statistics:
+        """The expected number of each jump and time in each state, from a gradient in the weights of the edges."""
+        (source, target, column), entering, matrices = self._layout, self._entering[0], origin.matrices
         plain = ~entering & ~np.isin(column[source], self.exact or ())
         by_matrix, by_rate = np.zeros(matrices.shape), np.zeros(self.rates.shape)
         by_matrix[:, source[plain], column[target[plain]]] = by_edge[:, plain]
         for edge in np.flatnonzero(entering):
             by_matrix[:, source[edge]] += by_edge[:, edge, None] * self.rates[:, target[edge]]
             by_rate[:, target[edge]] += by_edge[:, edge] @ matrices[:, source[edge]]
-        by_generator = exponentials.pull(by_matrix)
+        by_generator = origin.pull(by_matrix)
         return {"jumps": self.rates * (by_generator + by_rate), "time": by_generator.diagonal().copy()}
 
     def statistics(self, prepared: Gaps, start: Floats, moves: Statistics) -> Statistics:
-        return {"start": start[: self.n_states], **prepared.drivers.statistics(moves, self._jumps_and_time)}
+        if prepared.table:
+            moves = self._from_counts(*prepared.table[1:], moves)
+        elif powers := self._series(prepared):
+            moves = self._jumps_and_time(powers, moves.T)
+        return {"start": start[: self.n_states], **moves}
 
     def expected(self, stats: Statistics) -> float:
         moves = weighted_log_sum(stats["jumps"], self.rates) - float(stats["time"] @ self.rates.sum(1))

@@ -1,16 +1,42 @@
 """What a continuous-time chain reads from data: the time between rows, and which rows are blank."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats
+from hmmkit.core.arrays import Bools, Floats, Ints, read_only
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import is_missing
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 
 SECONDS_IN = {"years": 31_557_600, "weeks": 604_800, "days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+# The most entries in a table of distinct moves, and the size below which every row may as well have its own.
+TABLE_CELLS, SMALL_TABLE = 2**20, 2**12
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    lengths: Floats  # (T,), the time since the row before
+    blank: Bools  # (T,), the rows that cannot be an exactly timed entry, if the chain has such states
+    n_states: int
+
+    @cached_property
+    def longest(self) -> float:
+        return float(self.lengths.max())
+
+    @cached_property
+    def table(self) -> tuple[Ints, Floats, Bools] | None:
+        """Each row's kind of gap, and each kind's length and blankness. None if the kinds are too many."""
+        if len(self.lengths) * self.n_states**2 <= SMALL_TABLE:
+            return read_only(np.arange(len(self.lengths)), np.int64), self.lengths, self.blank
+        distinct, width = np.unique(self.lengths), 1 + bool(self.blank.any())
+        if width * len(distinct) > min(len(self.lengths) // 4, TABLE_CELLS // self.n_states**2):
+            return None
+        codes = width * np.searchsorted(distinct, self.lengths) + self.blank
+        return read_only(codes, np.int64), distinct.repeat(width), np.arange(width * len(distinct)) % width > 0
 
 
 def row_times(data: Sequences, name: str | None) -> Any:

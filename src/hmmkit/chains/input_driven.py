@@ -12,14 +12,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hmmkit.chains.lowered import LoweredChain, template_size, with_marks_of
-from hmmkit.chains.varying import TABLE_CELLS, Drivers
-from hmmkit.core.arrays import Floats, Ints, Statistics, log, ratio, weighted_log_sum
+from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.formula.design import Formula
 from hmmkit.core.parameters.domains import Real, Simplex
 from hmmkit.core.parameters.parts import Path
+from hmmkit.core.term_values import term_values
+from hmmkit.core.terms import Logit
 from hmmkit.core.trellis import Edges, Graph
 
 MAX_HESSIAN = 2**25
@@ -39,6 +40,15 @@ class Extent:
         return self
 
     __rmul__ = __truediv__ = __mul__
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    design: Floats  # (T, F)
+
+    @cached_property
+    def extent(self) -> Extent:
+        return Extent(*np.array([(column.min(), column.max()) for column in self.design.T]).T)
 
 
 @dataclass(frozen=True, init=False)
@@ -141,55 +151,36 @@ class InputDriven(LoweredChain):
     def _edges(self) -> tuple[Ints, ...]:
         return np.nonzero(self.allowed)
 
-    def prepare(self, data: Sequences) -> Drivers:
+    def prepare(self, data: Sequences) -> Covariates:
         design, firsts = np.array(self.formula.design(data)), data.offsets[:-1]
         # No move enters a first row, so it may as well look like some other.
         entered = firsts[np.diff(data.offsets) > 1] + 1
         design[firsts] = design[entered[0]] if len(entered) else 0.0
-        return Drivers.of(design, len(self._edges[0]))
+        return Covariates(read_only(design))
 
-    def observing(self, prepared: Drivers, columns: Columns | None) -> Drivers:
+    def observing(self, prepared: Covariates, columns: Columns | None) -> Covariates:
         for name, lag in self.formula.uses:
             if columns is not None and name in (columns.keys or ()) and not lag:
                 raise ModelError(f"the move into a row cannot read that row's own response; write lag({name})")
         return prepared
 
-    def _matrices(self, design: Floats) -> Floats:
-        """(K, K, n). Rows come last so that NumPy's inner loops are long."""
-        logits = self.coefficients @ design.T + log(self.allowed * 1.0)[:, :, None]
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-        return odds / odds.sum(1, keepdims=True)
+    def _term(self, design: Floats) -> Logit:
+        bounds = np.searchsorted(self._edges[0], np.arange(self.n_states + 1))
+        return Logit(design, read_only(self.coefficients[self._edges]), read_only(bounds, np.int64))
 
     def transitions_at(self, covariates: Any) -> Floats:
         """(n, K, K): the transition matrix for each row of a table of covariates. NaN where a lag has no value."""
         data = Sequences.of(covariates, self)
-        return data.unsorted(np.moveaxis(self._matrices(self.formula.design(data)), 2, 0))
+        probs = term_values(self._term(self.formula.design(data)), np.arange(data.n_rows))
+        matrices = np.zeros((data.n_rows, *self.allowed.shape)) + 0 * probs[:, :1, None]
+        matrices[:, self.allowed] = probs
+        return data.unsorted(matrices)
 
-    def graph(self, prepared: Drivers | None) -> Graph:
+    def graph(self, prepared: Covariates | None) -> Graph:
         if prepared is None:
             raise ModelError(f"the transitions depend on {self.formula.text!r}, so they need a table of covariates")
         source, target = self._edges
-        weights = prepared.term(lambda design: self._matrices(design)[source, target].T, self._derivatives)
-        return Graph(self.start, Edges(source, target, weights))
-
-    def _derivatives(self, design: Floats, counts: Floats) -> Statistics:
-        """The expected log-likelihood of these rows, to second order, as pull @ b - b @ curvature @ b / 2."""
-        size, _, width = self.coefficients.shape
-        slope, curvature = np.zeros((size, size * width)), np.zeros((size, size * width, size * width))
-        step = max(64, TABLE_CELLS // 16 // (size * max(size, width)))
-        for begin in range(0, len(design), step):
-            x = np.ascontiguousarray(design[begin : begin + step].T)
-            probs, moves = self._matrices(x.T), np.zeros((size, size, x.shape[1]))
-            moves[self._edges] = counts[begin : begin + step].T
-            expected = moves.sum(1, keepdims=True) * probs
-            slope += ((moves - expected) @ x.T).reshape(size, -1)
-            for i, j in zip(*np.nonzero(self._free.reshape(size, size, width).any(2)), strict=True):
-                covariance = expected[i, j] * ((np.arange(size) == j)[:, None] - probs[i])
-                block = x @ (covariance[:, None] * x).reshape(size * width, -1).T
-                curvature[i, j * width : (j + 1) * width] += block
-        curvature *= self._free[:, None] & self._free[:, :, None]
-        pull = slope * self._free + self._bent(curvature)
-        return {"pull": pull, "curvature": curvature, "extent": Extent(design.min(0), design.max(0))}
+        return Graph(self.start, Edges(source, target, self._term(prepared.design)))
 
     @cached_property
     def _free(self) -> Any:
@@ -198,8 +189,24 @@ class InputDriven(LoweredChain):
     def _bent(self, curvature: Floats) -> Floats:
         return (curvature @ self.coefficients.reshape(self.n_states, -1, 1))[:, :, 0]
 
-    def statistics(self, prepared: Drivers, start: Floats, moves: Statistics) -> Statistics:
-        return {"start": start, **prepared.statistics(moves, self._derivatives)}
+    def statistics(self, prepared: Covariates, start: Floats, moves: Statistics) -> Statistics:
+        """The moves' expected log-likelihood is, to second order, pull @ b - b @ curvature @ b / 2."""
+        (source, target), (size, _, width) = self._edges, self.coefficients.shape
+        slope, pairs = np.zeros(self.coefficients.shape), np.zeros((size, size, size, width, width))
+        slope[source, target] = moves[:, 0]
+        edge, later = np.nonzero(
+            np.arange(1, size) + np.arange(len(source))[:, None] < source.searchsorted(source, "right")[:, None]
+        )
+        lower = moves[:, 1:].reshape(len(source), -1, width, width)[edge, later]
+        pairs[source[edge], target[edge], target[edge + 1 + later]] = lower + np.tril(lower, -1).mT
+        pairs = pairs + pairs.swapaxes(1, 2)
+        # A state's probabilities sum to one, which gives the diagonal blocks with no subtraction.
+        pairs[:, np.arange(size), np.arange(size)] = -pairs.sum(2)
+        curvature = -pairs.swapaxes(2, 3).reshape(size, size * width, -1) * (
+            self._free[:, None] & self._free[:, :, None]
+        )
+        pull = slope.reshape(size, -1) * self._free + self._bent(curvature)
+        return {"start": start, "pull": pull, "curvature": curvature, "extent": prepared.extent}
 
     def expected(self, stats: Statistics) -> float:
         moves = (stats["pull"] - self._bent(stats["curvature"]) / 2).ravel() @ self.coefficients.ravel()
@@ -230,12 +237,12 @@ class InputDriven(LoweredChain):
         share = ratio(np.log1p(reach), reach, 1.0)
         return goal.with_values(coefficients=self.coefficients + share[:, None, None] * step)
 
-    def guess(self, prepared: Drivers | None, transitions: Floats) -> Self:
+    def guess(self, prepared: Covariates | None, transitions: Floats) -> Self:
         """Covariates start with no effect."""
         size, _, width = self.coefficients.shape
         constant = np.eye(width)[0] * self.formula.has_intercept
         if not self.formula.has_intercept and prepared is not None:
-            sample = prepared.inputs[:: len(prepared.inputs) // 4096 + 1]
+            sample = prepared.design[:: len(prepared.design) // 4096 + 1]
             constant = np.linalg.lstsq(sample, np.ones(len(sample)))[0]
         anchored = ~self._free.reshape(size, size, width).any(2) & self.allowed
         base = np.where(self.allowed.diagonal(), np.arange(size), anchored.argmax(1))

@@ -1,9 +1,24 @@
 """Terms in plain NumPy: the definition that the vector kernels are tested against."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Statistics
-from hmmkit.core.terms import Circular, Computed, Extreme, Gaussian, Linear, Mixed, Quadratic, Student, Table, Term
+from hmmkit.core.arrays import Floats, Ints, Statistics, ratio
+from hmmkit.core.terms import (
+    Circular,
+    Computed,
+    Extreme,
+    Gaussian,
+    Linear,
+    Logit,
+    Mixed,
+    Quadratic,
+    Series,
+    Student,
+    Table,
+    Term,
+)
 
 
 def term_values(term: Term, rows: Ints) -> Floats:
@@ -24,6 +39,12 @@ def term_values(term: Term, rows: Ints) -> Floats:
             return np.where(np.isnan(term.x[rows, :1]), 0.0, _curve(term, rows)[0])
         case Mixed():
             return np.logaddexp.reduce(_branch_values(term, rows))
+        case Logit(features, coefficients, bounds):
+            logits, lengths = coefficients @ features[rows].T, np.diff(bounds)
+            odds = np.exp(logits - np.maximum.reduceat(logits, bounds[:-1]).repeat(lengths, 0))
+            return (odds / np.add.reduceat(odds, bounds[:-1]).repeat(lengths, 0)).T
+        case Series():
+            return _poisson(term, rows) @ term.coefficients.T
         case Computed(function, _):
             return function(rows)
 
@@ -55,8 +76,29 @@ def term_sums(term: Term, rows: Ints, weights: Floats) -> Statistics:
             shares = weights * np.exp(values - np.where(total > -np.inf, total, 0))
             paired = zip(branches, shares, strict=True)
             return shares.sum(1).T, [[term_sums(inner, rows, share) for inner in branch] for branch, share in paired]
+        case Logit():
+            return _logit_sums(term, rows, weights)
+        case Series():
+            return ratio(weights, term_values(term, rows)).T @ _poisson(term, rows)
         case Computed(_, function):
             return None if function is None else function(rows, weights)
+
+
+def _logit_sums(term: Logit, rows: Ints, weights: Floats) -> Floats:
+    x, probs, sums = term.features[rows], term_values(term, rows), np.zeros(term.shape_of_sums())
+    for low, high in pairwise(term.bounds):
+        for e in range(low, high):
+            expected = weights[:, low:high].sum(1) * probs[:, e]
+            sums[e, 0] = (weights[:, e] - expected) @ x
+            pairs = np.tril((expected * probs[:, e + 1 : high].T)[:, None] * x.T @ x).reshape(-1, x.shape[1])
+            sums[e, 1 : 1 + len(pairs)] = pairs
+    return sums
+
+
+def _poisson(term: Series, rows: Ints) -> Floats:
+    """(n, J)"""
+    mean = term.pace * term.x[rows]
+    return np.hstack([np.exp(-mean), mean / np.arange(1, term.coefficients.shape[1])]).cumprod(1)
 
 
 def _branch_values(term: Mixed, rows: Ints) -> Floats:

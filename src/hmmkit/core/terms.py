@@ -81,6 +81,33 @@ class Circular(NamedTuple):
     coefficients: Floats  # (C, 4): the centre's cosine and sine, rho, constant
 
 
+class Logit(NamedTuple):
+    """For moves alone: p, the softmax of coefficients @ features within each stretch of edges that leave one state.
+
+    Sums: (E, 1 + (D - 1) F, F), where D is the longest stretch and n the weight of an edge's whole stretch. Row 0 sums
+    (weight - n p) x. Then, for each later edge of the stretch, comes the lower triangle of the sum of n p p' x x^T.
+    """
+
+    features: Floats  # (T, F), with no NaN
+    coefficients: Floats  # (E, F)
+    bounds: Ints  # (K + 1,)
+
+    def shape_of_sums(self) -> tuple[int, int, int]:
+        count, size = self.coefficients.shape
+        return count, 1 + (int((self.bounds[1:] - self.bounds[:-1]).max()) - 1) * size, size
+
+
+class Series(NamedTuple):
+    """For moves alone: coefficients @ q, where q holds the Poisson probabilities of 0 to J - 1 at the mean pace * x.
+
+    Sums: (E, J), of q over the edge's value.
+    """
+
+    x: Floats  # (T, 1), with no NaN
+    pace: Floats  # (1,)
+    coefficients: Floats  # (E, J)
+
+
 class Computed(NamedTuple):
     """Anything else, worked out by NumPy for a block of rows at a time. Rows come in any order and may repeat."""
 
@@ -98,4 +125,6 @@ class Mixed(NamedTuple):
     log_weights: Floats  # (C, M)
 
 
-Term: TypeAlias = Mixed | Table | Gaussian | Quadratic | Linear | Student | Extreme | Circular | Computed
+Term: TypeAlias = (
+    Mixed | Table | Gaussian | Quadratic | Linear | Student | Extreme | Circular | Logit | Series | Computed
+)

@@ -213,6 +213,6 @@ class Binomial(WithTrials, _Successes):
         return ratio(prepared.values, self._trials_of(prepared), np.nan)[prepared.codes[rows], None]
 
     def cumulative(self, prepared: Any, rows: Ints) -> tuple[Floats, Floats]:
-        x = self.values_at(prepared, rows)
-        family = self.with_values(trials=self._trials_of(prepared)[prepared.codes[rows], None])
-        return family.cdf(x - 1)[:, :, None], family.cdf(x)[:, :, None]
+        codes, which = np.unique(prepared.codes[rows], return_inverse=True)
+        x, family = prepared.values[codes, None], self.with_values(trials=self._trials_of(prepared)[codes, None])
+        return family.cdf(x - 1)[which, :, None], family.cdf(x)[which, :, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import is_
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from hmmkit.core.parameters.domains import Simplex
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Mixed, Term
 from hmmkit.emissions.base.quadrature import bisected
-from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, is_discrete
+from hmmkit.emissions.base.support import Tabulated
+from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, is_discrete, mixed_sums, quickest
 from hmmkit.emissions.by_column import as_emission
 
 MOST_COMPONENTS = 1024
@@ -68,7 +70,9 @@ class Mixture(Wrapper):
         return self.with_values(families=tuple(families))
 
     def prepare(self, columns: Columns) -> list[Any]:
-        return self.each(lambda family: family.prepare(columns))
+        packed = self.each(lambda family: family.prepare(columns))
+        # Counts are tabulated in one way whatever their family, and `quickest` must see that they are.
+        return [packed[0]] * len(packed) if all(type(own) is Tabulated for own in packed) else packed
 
     def _with(self, pieces: list[Any]) -> Iterator[tuple[Any, Any]]:
         return zip(self.families, pieces, strict=True)
@@ -76,11 +80,14 @@ class Mixture(Wrapper):
     def usable(self, prepared: list[Any]) -> Any:
         return np.logical_and.reduce([family.usable(own) for family, own in self._with(prepared) if family.look_back])
 
+    def _mixed(self, prepared: list[Any]) -> Mixed:
+        return Mixed(tuple(family.terms(own) for family, own in self._with(prepared)), read_only(log(self.weights)))
+
     def terms(self, prepared: list[Any]) -> list[Term]:
-        return [Mixed(tuple(family.terms(own) for family, own in self._with(prepared)), read_only(log(self.weights)))]
+        return [quickest(self._mixed(prepared)) if type(prepared[0]) is Tabulated else self._mixed(prepared)]
 
     def statistics(self, prepared: list[Any], sums: list[Statistics]) -> Statistics:
-        counts, branches = sums[0]
+        counts, branches = mixed_sums(self._mixed(prepared), sums[0]) if type(prepared[0]) is Tabulated else sums[0]
         paired = zip(self.families, prepared, branches, strict=True)
         return {"counts": counts, "inner": [family.statistics(own, branch) for family, own, branch in paired]}
 
@@ -154,7 +161,8 @@ class Mixture(Wrapper):
 
     def cumulative(self, prepared: list[Any], rows: Ints) -> tuple[Floats, Floats]:
         below, through = zip(*(family.cumulative(own, rows) for family, own in self._with(prepared)), strict=True)
-        return self._averaged(list(below), 1), self._averaged(list(through), 1)
+        upper = self._averaged(list(through), 1)
+        return upper if all(map(is_, below, through)) else self._averaged(list(below), 1), upper
 
     def sort_key(self) -> Floats | None:
         keys = self.each(lambda family: family.sort_key())

@@ -10,6 +10,7 @@ from hmmkit.core.data.columns import Columns
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.domains import Simplex
 from hmmkit.core.terms import Computed, Linear, Term
+from hmmkit.emissions.base.stirling import log_factorial
 from hmmkit.emissions.binomial import Binomial, WithTrials
 from hmmkit.emissions.categorical import Shares
 
@@ -35,18 +36,18 @@ class Multinomial(WithTrials, Shares):
         self.settle_trials()
 
     def prepare(self, columns: Columns) -> Tallies:
-        from scipy.special import gammaln
-
         x = columns.counts(None if self.probs is None else self.probs.shape[1])
         if x.shape[1] < 2:
             raise ModelError(
                 "Multinomial takes a column of counts for each kind; for one symbol a row, use Categorical"
             )
-        absent, totals = np.isnan(x), x.sum(1)
-        columns.refuse(absent & ~absent.all(1, keepdims=True), "is missing, but other counts of the row are not")
+        ones = np.ones(x.shape[1])
+        if np.isnan(totals := x @ ones).any():
+            absent = np.isnan(x)
+            columns.refuse(absent & ~absent.all(1, keepdims=True), "is missing, but other counts of the row are not")
         trials = self.trials_in(columns.data)
         columns.refuse(np.abs(totals - trials) > 0, f"is a row of counts whose total is not trials={self.trials!r}")
-        features = read_only(np.column_stack([gammaln(totals + 1) - gammaln(x + 1).sum(1), x]))
+        features = read_only(np.column_stack([log_factorial(totals) - log_factorial(x) @ ones, x]))
         return Tallies(features, np.fmax(totals, trials))
 
     def terms(self, prepared: Tallies) -> list[Term]:
@@ -76,9 +77,13 @@ class Multinomial(WithTrials, Shares):
 
     def cumulative(self, prepared: Tallies, rows: Ints) -> tuple[Floats, Floats]:
         """Of each column by itself, given the row's total."""
-        x = prepared.features[rows, None, 1:]
-        margins = Binomial(trials=1).with_values(p=self.probs, trials=prepared.totals[rows, None, None])
-        return margins.cdf(x - 1), margins.cdf(x)
+        below, through = np.empty((2, len(rows), *self.probs.shape))
+        for column, p in enumerate(self.probs.T):
+            outcomes = prepared.features[rows, 1 + column] + 1j * prepared.totals[rows]
+            distinct, which = np.unique(outcomes, return_inverse=True)
+            margin, x = Binomial(trials=1).with_values(p=p, trials=distinct.imag[:, None]), distinct.real[:, None]
+            below[:, :, column], through[:, :, column] = margin.cdf(x - 1)[which], margin.cdf(x)[which]
+        return below, through
 
     def draw_with(self, trials: Any, states: Ints, rng: np.random.Generator) -> Ints:
         return rng.multinomial(trials, self.probs[states])

@@ -8,6 +8,7 @@ import numpy as np
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, read_only
 from hmmkit.core.parameters.domains import Positive, Real
 from hmmkit.core.terms import Student, Term
+from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.spread import rough_moments, variance_floor
 from hmmkit.emissions.base.stirling import LOG_ROOT_TWO_PI, log_minus_digamma, log_minus_digamma_slope, peak
@@ -57,8 +58,9 @@ class StudentT(Scalar):
         coefficients = np.array([self.mean, 1 / self.scale, self.df, self._constant()]).T
         return [Student(prepared[:, None], read_only(coefficients))]
 
-    def statistics(self, prepared: Floats, sums: list[Statistics]) -> Statistics:
-        (weight, z, zz, logs, r, ru, zu, zru), scale, df = sums[0].T, self.scale, self.df
+    def _derivatives(self, weight: Any, *sums: Floats) -> tuple[list[Floats], list[list[Floats]]]:
+        """The slope and the Hessian in link coordinates, from the last five of a `Student` term's sums."""
+        (logs, r, ru, zu, zru), scale, df = sums, self.scale, self.df
         half, pull = df / 2, (df + 1) / df / scale
         # The constant's first and second derivatives in log df.
         halves = np.array([half, half + 0.5])
@@ -72,7 +74,21 @@ class StudentT(Scalar):
             [mean_scale, -2 * (df + 1) * ru, scale_df],
             [mean_df, scale_df, second * weight - half * logs + df * r - (df + 1) / 2 * ru],
         ]
-        moments = np.array([weight, z * scale, zz * scale**2])
+        return slope, hessian
+
+    def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
+        z = (x - self.mean) / self.scale
+        y = z * z / self.df
+        u, logs = 1 / (1 + y), np.log1p(y)
+        slope, hessian = self._derivatives(1.0, logs, y * u, y * u * u, z * u, z * y * u * u)
+        own = self.parameter_names()
+        pairs = {(a, b): hessian[i][j] for i, a in enumerate(own) for j, b in enumerate(own)}
+        return analytic(self._constant() - (self.df + 1) / 2 * logs, dict(zip(own, slope, strict=True)), pairs, names)
+
+    def statistics(self, prepared: Floats, sums: list[Statistics]) -> Statistics:
+        weight, z, zz, *rest = sums[0].T
+        slope, hessian = self._derivatives(weight, *rest)
+        moments = np.array([weight, z * self.scale, zz * self.scale**2])
         return self._centred({"moments": moments, "slope": np.array(slope).T, "hessian": np.array(hessian).T})
 
     def at_limit(self, slope: Floats) -> Bools:

@@ -13,8 +13,9 @@ from hmmkit.core.parameters.domains import Probability
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Mixed, Table, Term
 from hmmkit.emissions.base.scalar import same_shapes
+from hmmkit.emissions.base.support import Tabulated
 from hmmkit.emissions.base.ties import best_ratio
-from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family
+from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, mixed_sums, quickest
 
 ZERO, OTHER, MISSING = range(3)
 
@@ -82,15 +83,23 @@ class ZeroInflated(Wrapper):
         """(3, K), for each kind of row."""
         return read_only(log(np.stack([self.zero, 1 - self.zero, np.ones(len(self.zero))])))
 
+    def _mixed(self, prepared: Inflated) -> Mixed:
+        """For a family that gives zeros of its own."""
+        inner = prepared.inner
+        codes, values = inner if type(inner) is Tabulated else (prepared.kinds, np.array([0, 1, np.nan]))
+        only_zero = read_only(np.where(values > 0, -np.inf, 0.0)[:, None].repeat(len(self.zero), 1))
+        return Mixed(([Table(codes, only_zero)], self.family.terms(inner)), read_only(self._logs[:2].T))
+
     def terms(self, prepared: Inflated) -> list[Term]:
-        inner = self.family.terms(prepared.inner)
-        if not self.discrete:
-            return [Table(prepared.kinds, self._logs), *inner]
-        only_zero = Table(prepared.kinds, read_only(np.repeat([[0], [-np.inf], [0]], len(self.zero), 1)))
-        return [Mixed(([only_zero], inner), read_only(self._logs[:2].T))]
+        if self.discrete:
+            return [quickest(self._mixed(prepared))]
+        return [Table(prepared.kinds, self._logs), *self.family.terms(prepared.inner)]
 
     def statistics(self, prepared: Inflated, sums: list[Statistics]) -> Statistics:
-        counts, inner = (sums[0][0], sums[0][1][1]) if self.discrete else (sums[0][:2].T, sums[1:])
+        if self.discrete:
+            counts, (_, inner) = mixed_sums(self._mixed(prepared), sums[0])
+        else:
+            counts, inner = sums[0][:2].T, sums[1:]
         return {"counts": counts, "inner": [self.family.statistics(prepared.inner, inner)]}
 
     def own_expected(self, counts: Floats) -> float:

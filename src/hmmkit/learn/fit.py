@@ -108,6 +108,10 @@ def solve(problem: Problem, options: Options, rng: Seed, monitor: Monitor, with_
 def _in_order(problem: Problem, outcome: Outcome) -> tuple[Any, Any]:
     """The model with its states sorted, if nothing that the caller gave tells them apart, and the order used."""
     model, template = outcome.climb.point.model, problem.template
+    if problem.has_states and not problem.is_complete and any(model.emission.children()):
+        from hmmkit.emissions.component_order import components_in_order
+
+        model = components_in_order(model, template)
     if problem.is_complete or not problem.has_states or model.chain.states or problem.data.labels is not None:
         return model, slice(None)
     if (key := model.emission.sort_key()) is None:

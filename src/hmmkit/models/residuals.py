@@ -1,12 +1,16 @@
 """Pseudo-residuals: each value's place in the law that the model gives it, on the scale of a standard Normal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Seed
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
+from hmmkit.core.term_values import term_values
+from hmmkit.core.threads import in_parallel
+from hmmkit.core.trellis import Trellis
 from hmmkit.engine.reference.outlook import outlooks
 from hmmkit.models.prepared import Prepared
 
@@ -15,7 +19,9 @@ if TYPE_CHECKING:
 
 # The least gap below one that a double can show. Residuals therefore lie within about 8.2 of zero.
 _LEAST_TAIL = 2.0**-53
-BLOCK_CELLS = 2**16
+BLOCK_CELLS = 2**15
+# A filter keeps all the digits of a state whose evidence is no further than this below the best, in logs.
+DEEPEST = 500.0
 
 
 def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "random", rng: Seed = None) -> Any:
@@ -45,29 +51,53 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
     # A stream of its own: one that shared its seed with a simulation would be correlated with the simulated rows.
     generator = np.random.default_rng([0x5EED, int(np.random.default_rng(0 if rng is None else rng).integers(2**63))])
     levels = generator.random(shape) if counts == "random" else np.full(shape, 0.5)
+    values = np.empty(shape)
+
+    def judge(rows: Ints, laws: Floats) -> None:
+        lower, upper = emission.cumulative(own, rows)
+        found = np.einsum("nc,ncd->nd", laws, lower)
+        if upper is not lower:
+            found += levels[rows] * (np.einsum("nc,ncd->nd", laws, upper) - found)
+        values[rows] = ndtri(np.clip(found, _LEAST_TAIL, 1 - _LEAST_TAIL))
+
+    trellis, n_own = prepared.trellis(model, given == "rest"), len(emission.terms(own))
     try:
-        for rows, laws in _outlooks(model, prepared, given == "rest"):
-            below, through = (np.einsum("nc,ncd->nd", laws, bound) for bound in emission.cumulative(own, rows))
-            levels[rows] = below + levels[rows] * (through - below)
+        if given == "rest" or not _from_filter(prepared, trellis, n_own, judge):
+            for rows, laws in outlooks(trellis, n_own, given == "rest"):
+                judge(rows, laws)
     except ImpossibleRow as error:
         raise DataError(
             f"{prepared.data.where(error.row)} is impossible under the model, so it has no residual"
         ) from None
-    values = ndtri(np.clip(levels, _LEAST_TAIL, 1 - _LEAST_TAIL))
     keys = prepared.columns.keys or range(width)
     return prepared.data.wrap(
         values[:, 0] if width == 1 else values, list(keys) if len(keys) == width else ["residual"]
     )
 
 
-def _outlooks(model: "HMM", prepared: Prepared, later: bool) -> Iterator[tuple[Ints, Floats]]:
-    """Blocks of rows with the law of their states. A plain chain's forecasts are one product away from its filter."""
-    trellis, n_own = prepared.trellis(model, later), len(model.emission.terms(prepared.for_emission))
-    graph, offsets = trellis.graph, trellis.offsets
-    if later or len(trellis.terms) > n_own or not (graph.is_plain and isinstance(graph.moves, np.ndarray)):
-        yield from outlooks(trellis, n_own, later)
-        return
-    filtered, first = prepared.engine.filter(trellis), np.zeros(offsets[-1], bool)
-    first[offsets[:-1]] = True
-    for rows in np.array_split(np.arange(len(first)), min(1 + filtered.size // BLOCK_CELLS, len(first))):
-        yield rows, np.where(first[rows, None], graph.start, filtered[rows - 1] @ graph.moves)
+def _from_filter(prepared: Prepared, trellis: Trellis, n_own: int, judge: Callable[[Ints, Floats], None]) -> bool:
+    """Judge every row by the law of its column given the past. False if the filter does not hold that law.
+
+    A plain chain's forecast is one product away from its filter. Any other's is its filter without the row's evidence.
+    """
+    graph, n_rows = trellis.graph, prepared.data.n_rows
+    plain = graph.is_plain and isinstance(graph.moves, np.ndarray) and len(trellis.terms) == n_own
+    by_column = graph if graph.visible is None else replace(graph, visible=np.arange(graph.n_columns))
+    filtered, first = prepared.engine.filter(trellis._replace(graph=by_column)), np.zeros(n_rows, bool)
+    first[trellis.offsets[:-1]] = True
+
+    def judged(rows: Ints) -> bool:
+        if plain:
+            laws = filtered.take(rows - 1, 0) @ graph.moves
+            laws[first[rows]] = graph.start
+        else:
+            evidence = np.asfortranarray(sum(term_values(term, rows) for term in trellis.terms[:n_own]))
+            depth = evidence.max(1, keepdims=True) - evidence
+            if not depth.max() < DEEPEST:
+                return False
+            laws = np.exp(depth) * filtered[rows[0] : rows[-1] + 1]
+            laws /= laws @ np.ones((graph.n_columns, 1))
+        judge(rows, laws)
+        return True
+
+    return all(in_parallel(judged, np.array_split(np.arange(n_rows), min(1 + filtered.size // BLOCK_CELLS, n_rows))))

@@ -95,7 +95,8 @@ def analytic(
     value: Floats, gradient: dict[str, Any], hessian: dict[tuple[str, str], Any], names: tuple[str, ...]
 ) -> Derivatives:
     """Derivatives from formulas. `hessian` holds each pair of names in one order."""
-    first, second = np.empty((len(names), *value.shape)), np.empty((len(names), len(names), *value.shape))
+    # With the rows last in memory, where NumPy's inner loops are long.
+    first, second = np.empty((len(names), *value.T.shape)).mT, np.empty((len(names), len(names), *value.T.shape)).mT
     for i, a in enumerate(names):
         first[i] = gradient[a]
         for j, b in enumerate(names):

@@ -135,10 +135,17 @@ class Scalar(Emission):
         x = self.values_at(prepared, rows)[:, 0]
         seen = ~np.isnan(x)
         values, which = np.unique(x[seen], return_inverse=True) if self.discrete else (x[seen], slice(None))
-        below, through = np.full((2, len(x), self.n_states or 0, 1), np.nan)
-        through[seen, :, 0] = self.cdf(values[:, None])[which]
-        below[seen, :, 0] = self.cdf(values[:, None] - 1)[which] if self.discrete else through[seen, :, 0]
-        return below, through
+
+        def up_to(points: Floats) -> Floats:
+            found = self.cdf(points[:, None])[which, :, None]
+            if len(found) == len(x):
+                return found
+            spread = np.full((len(x), *found.shape[1:]), np.nan)
+            spread[seen] = found
+            return spread
+
+        through = up_to(values)
+        return up_to(values - 1) if self.discrete else through, through
 
     def sort_key(self) -> Floats | None:
         return self.average()

@@ -31,6 +31,15 @@ def peak(x: Floats) -> Floats:
     return np.where(large, _series(x), plain) if np.count_nonzero(large) else plain
 
 
+def log_factorial(counts: Floats) -> Floats:
+    """Looked up, where the counts are many and small and none is missing."""
+    from scipy.special import gammaln
+
+    if (top := counts.max()) < counts.size:
+        return gammaln(np.arange(top + 1) + 1).take(counts.astype(np.intp))
+    return gammaln(counts + 1)
+
+
 def half_deviance(x: Floats, mean: Floats) -> Floats:
     """x log(x / mean) - (x - mean), to full precision when both are huge and close."""
     with np.errstate(all="ignore"):

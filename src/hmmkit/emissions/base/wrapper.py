@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints, Statistics
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, read_only
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.parameters.space import maximise
 from hmmkit.core.protocols import Chain, Emission
+from hmmkit.core.term_values import term_sums, term_values
+from hmmkit.core.terms import Mixed, Table, Term
 from hmmkit.emissions.by_column import any_collapsed
 
 
@@ -142,6 +144,29 @@ class _InTurn:
             for (_, family), own in zip(self.wrapper.inner(), self.held, strict=True)
         ]
         return self.wrapper.blend(rng, states, draws)
+
+
+def _by_entry(term: Mixed) -> tuple[Mixed, Ints, Ints] | None:
+    """For branches that are short tables of the same codes: the term on each entry, the entries, and the codes."""
+    tables = [branch[0] for branch in term.branches if len(branch) == 1 and type(branch[0]) is Table]
+    if len(tables) < len(term.branches) or any(table.codes is not tables[0].codes for table in tables):
+        return None
+    if len({len(table.values) for table in tables}) > 1 or 4 * len(tables[0].values) > len(tables[0].codes):
+        return None
+    entries = np.arange(len(tables[0].values))
+    return Mixed(tuple([Table(entries, table.values)] for table in tables), term.log_weights), entries, tables[0].codes
+
+
+def quickest(term: Mixed) -> Term:
+    """Counts are mixed once for each distinct count, not for each row."""
+    if (found := _by_entry(term)) is None:
+        return term
+    return Table(found[2], read_only(term_values(*found[:2])))
+
+
+def mixed_sums(term: Mixed, sums: Statistics) -> Statistics:
+    """The term's own sums, from those of its `quickest` form."""
+    return sums if (found := _by_entry(term)) is None else term_sums(*found[:2], sums)
 
 
 def is_discrete(family: Any) -> bool:

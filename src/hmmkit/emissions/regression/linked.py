@@ -5,24 +5,28 @@ gradient and Hessian in the F slopes and the P intercepts, the latter taken at t
 conditioned. They define a quadratic stand-in for the expected log-likelihood that has its exact gradient.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, log, ratio
+from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, add_statistics, log, ratio
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parameters.domains import PROBABILITY, REAL
+from hmmkit.core.parameters.domains import REAL
 from hmmkit.core.terms import Computed, Term
 from hmmkit.emissions.base.links import interval, shifted
 from hmmkit.emissions.base.newton import LONGEST_STEP
+from hmmkit.emissions.regression.canonical import canonical_derivatives, canonical_logpdf, is_canonical
 from hmmkit.emissions.regression.steps import is_free, newton_step, uphill
 
 # A state whose rows have a density this many times that of the whole data has shrunk onto its curve.
 COLLAPSED_DENSITY = 1e7
+# Rows x states in a block, whose temporary arrays then stay in the cache.
+BLOCK_CELLS = 2**15
 
 
 class Design(NamedTuple):
@@ -54,9 +58,9 @@ class Linked:
         return np.concatenate([self.slopes, np.where(np.isfinite(self._at_origin), self._at_origin, 0.0)], axis=1)
 
     def links(self, x: Floats) -> dict[int, Floats]:
-        """(n, K) for each regressed parameter."""
-        x, own = x - self.origin, {j: self.owner == j for j in self.regressed}
-        return {j: self._at_origin[:, j] + x[:, own[j]] @ self.slopes[:, own[j]].T for j in self.regressed}
+        """(n, K) for each regressed parameter. Rows come last in memory, so that NumPy's inner loops are long."""
+        x, own = np.subtract(x.T, self.origin[:, None], order="C"), {j: self.owner == j for j in self.regressed}
+        return {j: (self.slopes[:, own[j]].dot(x[own[j]]) + self._at_origin[:, j, None]).T for j in self.regressed}
 
     def _with_links(self, links: dict[int, Floats], trials: Any = None) -> Any:
         names = self.family.parameter_names()
@@ -98,49 +102,66 @@ class Linked:
     def terms(self, prepared: Design) -> list[Term]:
         return [Computed(partial(self.values, prepared), partial(self.sums, prepared))]
 
+    def _blocks(self, prepared: Design, rows: Ints) -> Iterator[tuple[Any, Floats, Any]]:
+        """The rows that give evidence: their positions in `rows`, their z, and their numbers of trials."""
+        step = max(BLOCK_CELLS // len(self.slopes), 256)
+        for begin in range(0, len(rows), step):
+            places: Any = slice(begin, begin + step)
+            z = prepared.z.take(rows[places], 0)
+            if np.isnan(z).any():
+                whole = np.flatnonzero(~np.isnan(z @ np.ones(z.shape[1])))
+                places, z = begin + whole, z.take(whole, 0)
+            if len(z):
+                yield (
+                    places,
+                    np.asfortranarray(z),
+                    None if prepared.trials is None else prepared.trials[rows[places], None],
+                )
+
+    @np.errstate(all="ignore")
     def values(self, prepared: Design, rows: Ints) -> Floats:
-        whole, values = ~np.isnan(prepared.z[rows]).any(1), np.zeros((len(rows), len(self.slopes)))
-        if whole.any():
-            with np.errstate(all="ignore"):
-                values[whole] = np.fmax(self._logpdf(prepared, rows[whole]), -np.inf)
+        values = np.zeros((len(rows), len(self.slopes)))
+        for places, z, trials in self._blocks(prepared, rows):
+            y, links = z[:, -1:], self.links(z[:, :-1])
+            if is_canonical(self.family):
+                values[places] = np.fmax(canonical_logpdf(self.family, y, links[0], trials), -np.inf)
+            else:
+                values[places] = np.fmax(self._with_links(links, trials).logpdf(y), -np.inf)
         return values
 
-    def _logpdf(self, prepared: Design, rows: Ints) -> Floats:
-        y, links = prepared.z[rows, -1:], self.links(prepared.z[rows, :-1])
-        trials = None if prepared.trials is None else prepared.trials[rows, None]
-        if self.family.parameter_names() == ("p",) and self.family.domain("p") is PROBABILITY:
-            # A probability within 1e-16 of one rounds to it, so there the failures are counted instead.
-            total = getattr(self.family, "trials", None) if trials is None else trials
-            if total is not None:
-                y, links = np.where(links[0] > 0, total - y, y), {0: -np.abs(links[0])}
-        return self._with_links(links, trials).logpdf(y)
-
+    @np.errstate(all="ignore")
     def sums(self, prepared: Design, rows: Ints, weights: Floats) -> Statistics:
-        used = ~np.isnan(prepared.z[rows]).any(1) & weights.any(1)
-        rows, weights, (n_states, size) = rows[used], weights[used], self.slopes.shape
-        names, z = self.family.parameter_names(), prepared.z[rows]
-        value, first, second = weights, np.zeros((len(names), *weights.shape)), np.zeros((len(names),) * 2 + (0, 1))
-        if len(rows):
-            with np.errstate(all="ignore"):
-                value, first, second = self.family_at(prepared, rows).derivatives(z[:, -1:], names)
+        blocks = [(z, trials, weights[places]) for places, z, trials in self._blocks(prepared, rows)]
+        nothing = (
+            np.append(self.origin, 1.0)[None],
+            None if prepared.trials is None else np.ones((1, 1)),
+            0 * weights[:1],
+        )
+        return reduce(add_statistics, (self._block_sums(*block) for block in blocks or [nothing]))
+
+    def _block_sums(self, z: Floats, trials: Any, weights: Floats) -> Statistics:
+        names, (n_states, size), links = self.family.parameter_names(), self.slopes.shape, self.links(z[:, :-1])
+        if is_canonical(self.family):
+            found = canonical_derivatives(self.family, z[:, -1:], links[0], trials)
+        else:
+            found = self._with_links(links, trials).derivatives(z[:, -1:], names)
+        weights = np.ascontiguousarray(weights.T)
+        value, first, second = (weights * array.mT for array in found)
+        for array in (value, first, second):
             # A row that a state cannot emit has no weight there, and must not spoil the sums.
-            value, first, second = (np.where(np.isfinite(a), a, 0.0) for a in (value, first, second))
-        u = np.concatenate([z[:, :-1] - self.origin, np.ones((len(z), 1)), z[:, -1:]], axis=1)
+            if not np.isfinite(array.sum()):
+                array[~np.isfinite(array)] = 0
+        u = np.vstack([z.T[:-1] - self.origin[:, None], np.ones(len(z)), z[:, -1]])
         own = [np.append(np.flatnonzero(self.owner == j), size) for j in range(len(names))]
         place = [np.append(columns[:-1], size + j) for j, columns in enumerate(own)]
         slope, hessian = np.zeros((n_states, size + len(names))), np.zeros((n_states, *[size + len(names)] * 2))
         for i, j in combinations_with_replacement(range(len(names)), 2):
-            block = u[:, own[i]].T @ ((weights * second[i, j]).T[:, :, None] * u[:, own[j]])
+            block = _outer_sums(u[own[i]], second[i, j], u[own[j]])
             hessian[:, place[i][:, None], place[j]], hessian[:, place[j][:, None], place[i]] = block, block.mT
             if i == j:
-                slope[:, place[i]] = (weights * first[i]).T @ u[:, own[i]]
-        return {
-            "value": (weights * value).sum(0),
-            "slope": slope,
-            "hessian": hessian,
-            "steepness": (weights * np.abs(first)).sum(1).T,
-            "moments": u.T @ (weights.T[:, :, None] * u),
-        }
+                slope[:, place[i]] = first[i] @ u[own[i]].T
+        steepness, moments = np.abs(first).sum(2).T, _outer_sums(u, weights, u)
+        return {"value": value.sum(1), "slope": slope, "hessian": hessian, "steepness": steepness, "moments": moments}
 
     def statistics(self, sums: list[Statistics]) -> Statistics:
         """The coefficients that the sums were taken at add too, so they come with a count to divide by."""
@@ -209,3 +230,8 @@ class Linked:
             return np.zeros(len(weight), bool)
         sd = np.sqrt(max(square / count - (total / count) ** 2, 1e-16 * square / count, 1e-300))
         return (ratio(stats["value"], weight) > log(COLLAPSED_DENSITY / sd)) & (weight > 1e-6)
+
+
+def _outer_sums(left: Floats, weights: Floats, right: Floats) -> Floats:
+    """(K, A, B) from (A, n), (K, n) and (B, n)."""
+    return (weights[:, None] * left) @ right.T

@@ -10,6 +10,7 @@ from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cpu import counts, paths, recursions, terms
 from hmmkit.engine.cpu import curves as curves  # registers its kernels
 from hmmkit.engine.cpu import mixed as mixed  # registers its kernels
+from hmmkit.engine.cpu import varying as varying  # registers its kernels
 from hmmkit.engine.cpu.access import Tile
 from hmmkit.engine.cpu.lanes import fill_rows
 from hmmkit.engine.cpu.moves import Moves, is_dense, laid_out
