@@ -166,6 +166,9 @@ def test_result_is_repeatable_and_portable():
     post, again = (hk.sample_posterior(x, TWO, draws=20, burn_in=5, thin=2, chains=2, rng=3) for _ in range(2))
     assert list(post) == list(pickle.loads(pickle.dumps(again)))
     assert len(post) == 40
+    assert np.array_equal(post.trace("sd"), post.samples["sd"])
+    fit = hk.fit(x, TWO, lag=2)
+    assert hk.sample_posterior(fit, draws=1, burn_in=1)[0] == hk.sample_posterior(x, fit, draws=1, burn_in=1)[0]
     assert post.summary().height == 10
     assert "transitions[0, 1]" in repr(post)
     assert np.std([run.observations for run in post.simulate(200, 20, rng=0)]) == pytest.approx(x.std(), rel=0.15)

@@ -214,6 +214,18 @@ def test_two_regimes_of_regression_beat_least_squares():
     assert fit.loglik > -50 * (np.log(2 * np.pi * np.var(a - np.polyval(np.polyfit(b, a, 1), b))) + 1)
 
 
+def test_a_state_needs_more_rows_the_more_it_can_fit_exactly():
+    import polars as pl
+
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(80, 3))
+    table = pl.DataFrame(inputs, list("abc")).with_columns(y=inputs @ [1, 0.5, 0] + rng.normal(size=80))
+    fit = hk.fit(table, 2, emission=hk.Regression(hk.Normal(), mean="y ~ a + b + c"))
+    assert fit.model.smooth(table).to_numpy().sum(0).min() > 10
+    inputs[:5] += 20
+    assert "fewer than 7.5 rows" in hk.fit(inputs, 2, emission=hk.MultiNormal(), restarts=3).warnings[0]
+
+
 def test_student_noise_gets_the_likeliest_scale():
     from scipy import stats
 

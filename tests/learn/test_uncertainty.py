@@ -136,6 +136,12 @@ def test_data_changed_after_the_fit_is_noticed():
         fit.summary()
 
 
+def test_a_parameter_can_be_asked_for_by_name(fit):
+    np.testing.assert_array_equal(fit.stat("sd"), fit.stat(lambda m: m.emission.sd))
+    with pytest.raises(hk.ModelError, match="'mean', 'sd'], not 'rate'"):
+        fit.stat("rate")
+
+
 def test_a_bad_level_is_refused(fit):
     with pytest.raises(hk.ModelError, match="level"):
         fit.stat(natural, level=95)

@@ -13,7 +13,7 @@ from hmmkit.core.data.lagged import Lagged
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.subsets import Subset
 from hmmkit.core.errors import ModelError
-from hmmkit.learn.estimate import Estimate
+from hmmkit.learn.estimate import Estimate, as_function
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
@@ -35,7 +35,8 @@ class Bootstrap:
     n_converged: int
 
     def stat(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
-        """The mean, sd and percentile interval of any function of the model."""
+        """The mean, sd and percentile interval of any function of the model, or of a parameter by name."""
+        function = as_function(function, self.models[0])
         return Estimate.of_draws([function(model) for model in self.models], level)
 
     def __repr__(self) -> str:

@@ -15,7 +15,7 @@ def headline(fit: "Fit") -> list[str]:
     updates = counted(len(fit.history) - 1, "update")
     ending = f"Converged after {updates}" if fit.converged else f"Stopped after {updates}, without converging"
     if fit.n_starts > 1:
-        ending += f"; {fit.n_starts} starts, {fit.n_finished} run to the end, of which {fit.n_agreed} agreed"
+        ending += f"; {fit.n_starts} starts, {fit.n_finished} finalists, of which {fit.n_agreed} agreed"
     return [
         f"{model_kind(model)}, fitted to {counted(data.n_given, 'row')} in {counted(len(data), 'sequence')}"
         + " at the posterior mode" * has_priors(model),

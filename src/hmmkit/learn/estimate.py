@@ -1,17 +1,31 @@
 """An estimate with its uncertainty."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmkit.core.errors import ModelError
+from hmmkit.kinetics.matrices import dense
 
 
 def checked_level(level: Any) -> float:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise ModelError(f"level must lie between 0 and 1, as in 0.95, not {level!r}")
     return float(level)
+
+
+def as_function(quantity: Any, model: Any) -> Callable[[Any], Any]:
+    """A function of the model is itself, and the name of a parameter stands for the function that reads it."""
+    if callable(quantity):
+        return quantity
+    from hmmkit.models.display import parameter_name
+
+    paths = {parameter_name(model, path): path for path, _, _ in model.parameters() if model.at(path) is not None}
+    if not isinstance(quantity, str) or quantity not in paths:
+        raise ModelError(f"give a function of the model, or one of {list(paths)!r:.300}, not {quantity!r:.80}")
+    return lambda other: dense(other.at(paths[quantity]))
 
 
 class Estimate(NamedTuple):

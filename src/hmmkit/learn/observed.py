@@ -19,7 +19,7 @@ from hmmkit.kinetics.classes import class_labels
 from hmmkit.kinetics.matrices import Matrix, dense, flat, is_dense, positions, submatrix
 from hmmkit.kinetics.paths import count_moves
 from hmmkit.kinetics.reversible import best_reversible
-from hmmkit.learn.estimate import Estimate
+from hmmkit.learn.estimate import Estimate, as_function
 from hmmkit.learn.lagged import check_lag, unlagged
 
 
@@ -54,6 +54,7 @@ class ChainFit:
         """The posterior mean, sd and interval of any function of the chain. Overlapping moves are counted once."""
         from hmmkit.learn.gibbs.observed import chain_draws, for_drawing
 
+        function = as_function(function, self.model)
         drawn = chain_draws(for_drawing(self), np.random.default_rng(rng))
         return Estimate.of_draws([function(next(drawn)) for _ in range(whole_number("draws", draws))], level)
 

@@ -34,6 +34,11 @@ class Selection:
     criterion: str
     heldout: dict[int, float]
 
+    @property
+    def model(self) -> Any:
+        """The best fit's model."""
+        return self.best.model
+
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
         return [

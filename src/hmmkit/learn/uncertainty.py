@@ -11,7 +11,7 @@ from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parameters.space import Space
 from hmmkit.learn.em import Objective, Point, collapsed_states
-from hmmkit.learn.estimate import Estimate, checked_level
+from hmmkit.learn.estimate import Estimate, as_function, checked_level
 from hmmkit.learn.information import Information
 
 MOST_PARAMETERS = 2000
@@ -80,6 +80,7 @@ class Uncertainty:
 
     def stat(self, function: Callable[[Any], Any], level: float) -> Judged:
         """The delta method. Each end of an interval is the function's value at a real model, so it is in range."""
+        function = as_function(function, self.model)
 
         def at(step: Floats, centre: Floats = self.centre) -> Floats:
             return np.asarray(function(self.space.decode(centre + step)), float).ravel()

@@ -11,7 +11,7 @@ from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.parameters.domains import with_entries
 from hmmkit.core.parameters.parts import Path
-from hmmkit.learn.estimate import Estimate, checked_level
+from hmmkit.learn.estimate import Estimate, as_function, checked_level
 from hmmkit.learn.gibbs.convergence import Convergence, convergence
 from hmmkit.models.display import Grid, axis_labels, entry_names, page_html, page_text, parameter_name
 
@@ -51,7 +51,8 @@ class Posterior:
         return {parameter_name(self.model, path): values for path, values in self.values.items()}
 
     def trace(self, function: Callable[[Any], Any]) -> Floats:
-        """(chains, draws, ...): any function of the model, at every draw."""
+        """(chains, draws, ...): any function of the model, or a parameter by name, at every draw."""
+        function = as_function(function, self.model)
         values = np.array([function(self[index]) for index in range(len(self))], float)
         return values.reshape(self.chains, self.draws, *values.shape[1:])
 

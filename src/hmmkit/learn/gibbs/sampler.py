@@ -41,7 +41,7 @@ FIRST_EVIDENCE = 0.25
 
 def sample_posterior(
     data: Any,
-    model: Any,
+    model: Any = None,
     *,
     emission: Any = None,
     columns: Any = None,
@@ -55,14 +55,17 @@ def sample_posterior(
 ) -> Posterior:
     """Draw models from their posterior: `draws` for each of `chains` chains, after `burn_in`, keeping every `thin`-th.
 
-    `model` is a complete model or a fit, to start from. A number of states or a template, with `emission`, `columns`
-    and `lag` as for `fit`, is fitted first. A complete chain with no emission, as from `fit_chain`, takes the data as
-    its own states. Parameters keep their `prior`, `fixed` and `shared` marks, and the others get weak priors that
-    follow the data's scale. At a lag, only every lag-th row is used, since overlapping moves are not independent.
+    `model` is a complete model or a fit, to start from; a fit alone also brings its data. A number of states or a
+    template, with `emission`, `columns` and `lag` as for `fit`, is fitted first. A complete chain with no emission, as
+    from `fit_chain`, takes the data as its own states. Parameters keep their `prior`, `fixed` and `shared` marks, and
+    the others get weak priors that follow the data's scale. At a lag, only every lag-th row is used, since overlapping
+    moves are not independent.
 
     With `relabel`, each draw's states and mixture components are numbered like those of the starting model. A
     FitWarning tells when the chains disagree. Without `rng` every run gives the same result.
     """
+    if model is None and isinstance(data, Fit | ChainFit):
+        data, model = getattr(data, "data", None), data
     draws, thin, chains = whole_number("draws", draws), whole_number("thin", thin), whole_number("chains", chains)
     burn_in = whole_number("burn_in", burn_in, 0)
     streams = np.random.default_rng(0 if rng is None else rng).spawn(chains)

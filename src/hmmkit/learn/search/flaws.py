@@ -7,10 +7,13 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats
 from hmmkit.core.data.sequences import Sequences
-from hmmkit.learn.em import Climb, Point, collapsed_states
+from hmmkit.core.parameters.parts import Part
+from hmmkit.emissions.multinormal import MultiNormal
+from hmmkit.learn.em import Climb, collapsed_states
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.search.starts import posterior
 
+# For each row that a state can fit exactly. With fewer, chance alone can give it a very small spread.
 FEW_ROWS = 2.5
 MOST_CELLS = 2**22
 # In log-likelihood. Chance alone seldom gives this much.
@@ -26,32 +29,46 @@ def rows_in_states(problem: Problem, model: Any) -> Floats | None:
     return posterior(problem, model).sum(0)
 
 
-def _unsound(problem: Problem, point: Point) -> list[int]:
-    """The states whose density has run away, or could at any moment."""
-    if (unsound := collapsed_states(point)) is None:
-        return []
-    if (rows := rows_in_states(problem, point.model)) is not None:
-        unsound = unsound | ((rows > 0.5) & (rows < FEW_ROWS))
-    return np.flatnonzero(unsound).tolist()
+def _rows_fitted_exactly(part: Part) -> int:
+    own = getattr(part, "own_coefficients", 1)
+    if isinstance(part, MultiNormal) and part.structure == "full" and "cov" not in part.constraints:
+        own = part.mean.shape[1]
+    return max([own, *(_rows_fitted_exactly(child) for _, child in part.children())])
 
 
-def best_of(problem: Problem, climbs: list[Climb]) -> Climb:
-    """The highest, except that a collapsed state's unbounded density counts for nothing.
+class Judge:
+    """Of climbs on one problem that have ended. It looks at each only once."""
 
-    A fit with more unsound states than another wins only if it is clearly better on the rows outside those states.
-    That is so when the data really has a spike, such as a sensor that reads exactly zero when it is off.
-    """
-    leaders: dict[int, tuple[Climb, list[int]]] = {}
-    for climb in sorted(climbs, key=lambda climb: -climb.value):
-        unsound = _unsound(problem, climb.point)
-        leaders.setdefault(len(unsound), (climb, unsound))
-        if not unsound:
-            break
-    (best, _), *challengers = (leaders[count] for count in sorted(leaders))
-    for climb, unsound in challengers:
-        if fair_gain(problem, climb.point.model, unsound, step_logliks(problem, best.point.model)) > FAIR_MARGIN:
-            best = climb
-    return best
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._unsound: dict[Climb, list[int]] = {}
+
+    def unsound(self, climb: Climb) -> list[int]:
+        """The states whose density has run away, or could at any moment."""
+        if climb not in self._unsound:
+            model, flawed = climb.point.model, collapsed_states(climb.point)
+            if flawed is not None and (rows := rows_in_states(self.problem, model)) is not None:
+                flawed = flawed | ((rows > 0.5) & (rows < FEW_ROWS * _rows_fitted_exactly(model.emission)))
+            self._unsound[climb] = [] if flawed is None else np.flatnonzero(flawed).tolist()
+        return self._unsound[climb]
+
+    def best(self, climbs: list[Climb]) -> Climb:
+        """The highest, except that a collapsed state's unbounded density counts for nothing.
+
+        A fit with more unsound states than another wins only if it is clearly better on the rows outside those states.
+        That is so when the data really has a spike, such as a sensor that reads exactly zero when it is off.
+        """
+        leaders: dict[int, Climb] = {}
+        for climb in sorted(climbs, key=lambda climb: -climb.value):
+            leaders.setdefault(len(self.unsound(climb)), climb)
+            if 0 in leaders:
+                break
+        best, *challengers = (leaders[count] for count in sorted(leaders))
+        for climb in challengers:
+            rival = step_logliks(self.problem, best.point.model)
+            if fair_gain(self.problem, climb.point.model, self.unsound(climb), rival) > FAIR_MARGIN:
+                best = climb
+        return best
 
 
 def fair_gain(problem: Problem, model: Any, unsound: list[int], rival: Floats) -> float:
@@ -85,6 +102,12 @@ def state_warnings(model: Any, collapsed: Bools | None, rows: Floats | None) -> 
         for count, words in ((1, "one row"), (2, "two rows")):
             if (few := np.abs(rows - count) <= 0.5).any():
                 yield f"{named(few, 'holds', 'each hold')} only {words}; look for an outlier, or try fewer states"
+        least = 0 if collapsed is None else FEW_ROWS * _rows_fitted_exactly(model.emission)
+        if (few := (rows > 2.5) & (rows < least) & ~degenerate).any():
+            yield (
+                f"{named(few, 'holds', 'each hold')} fewer than {least:g} rows, too few for so many parameters: the "
+                "spread may be small by chance; try fewer states, or share the spread between them"
+            )
     if degenerate.any():
         yield (
             f"{named(degenerate, 'is', 'are')} degenerate: the rows there repeat a value or lie in a plane, so the "

@@ -12,7 +12,7 @@ from hmmkit.emissions.categorical import Categorical
 from hmmkit.learn.em import Climb, Objective, has_collapsed
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.progress import Monitor
-from hmmkit.learn.search.flaws import best_of
+from hmmkit.learn.search.flaws import Judge
 from hmmkit.learn.search.misfits import starts_for_misfits
 from hmmkit.learn.search.portion import portion_of
 from hmmkit.learn.search.starts import Starts, posterior
@@ -25,6 +25,12 @@ SMALL_COST, SMALL_HEATS, WILDCARDS = 1.25, ((9, 1 / 3),), 2
 # Enough to rank maxima, and to tell that two climbs found the same one.
 ROUGH_TOL, SAME = 1e-4, 3e-3
 ROUGH_UPDATES = 150
+# A finalist gives up once it trails the leader by this many times what its last few updates have gained.
+HOPELESS, LAST_FEW = 10, 6
+# It then stops short of its maximum, so rivals are told apart only to this share of their distance from the leader.
+BLUR = 0.1
+# The search ends when this many fresh starts have reached the leader, and all other maxima are clearly lower.
+ENOUGH_AGREEING, CLEARLY = 8, 1.0
 MOST_ROUNDS = 20
 MOST_PATIENCE = 10
 # With fewer symbols than this, running means find the lasting states as well as a spectrum does, and need no SciPy.
@@ -53,7 +59,11 @@ class Search:
         self.portion = problem
         self.whole = self.objective = Objective(problem.prepared, problem.template, monitor.on_pass)
         self.finished: list[Climb] = []
+        self.from_fresh: list[Climb] = []
+        self.collapsed: set[Climb] = set()
         self.n_starts, self.pass_cost = 0, np.inf
+        # The highest value reached with no unsound state.
+        self.to_beat = -np.inf
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -61,6 +71,10 @@ class Search:
             return np.random.default_rng(0 if self.seed is None else self.seed)
         except (TypeError, ValueError):
             raise ModelError(f"rng must be a seed, 0 or more, or a NumPy generator, not {self.seed!r:.80}") from None
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.portion)
 
     def run(self) -> Outcome:
         problem, restarts = self.problem, self.options.restarts
@@ -72,7 +86,7 @@ class Search:
         if problem.is_supervised and restarts in (None, 1):
             return Outcome(self._finish(self._begin(Starts(self.portion, self.rng).fresh())))
         best = self._among_states() if problem.has_states else self._among_own_starts()
-        agreed = sum(abs(climb.value - best.value) < SAME for climb in self.finished)
+        agreed = _agreeing(self.finished, best)
         best = best if self.portion is problem else self._on_whole(best)
         if problem.has_states and not restarts and (rescued := self._rescued(best)) is not best:
             best, agreed = rescued, 1
@@ -128,7 +142,9 @@ class Search:
             parent = rivals[idle // 2 % len(rivals) if idle % 2 == 0 else 0].point.model
             weights = posterior(portion, parent)
             nearby = [starts.near(weights) for _ in range(ROUND // 2 - 1)]
-            self._race([parent.loosened(self.rng.uniform(0.05, 0.4)), *nearby], ROUND, starts.fresh)
+            # Where fresh starts all end alike, more of them have nothing to add.
+            size = ROUND // 2 if _agreeing(self.finished, best) == len(self.finished) else ROUND
+            self._race([parent.loosened(self.rng.uniform(0.05, 0.4)), *nearby], size, starts.fresh)
             leader, best = best, self._best()
             idle = 0 if abs(best.value - leader.value) > SAME else idle + 1
         return best
@@ -145,22 +161,25 @@ class Search:
 
     def _patience(self, best: Climb) -> int:
         """How many rounds may find nothing better before the search ends. It grows with the number of maxima seen."""
-        maxima = 1 + int((np.diff(np.sort([climb.value for climb in self.finished])) > SAME).sum())
-        if maxima > 1:
-            # At a floor the likelihood is too rough for its maxima to be counted.
-            return min(maxima, 3 if has_collapsed(best.point) else max(2, round(MOST_PATIENCE / self.pass_cost**0.5)))
+        # At a floor the likelihood is too rough for its maxima to be counted, so they are all taken as one.
+        behind = best.value - np.sort([climb.value for climb in self.finished if climb not in self.collapsed])
+        if _agreeing(self.from_fresh, best) >= ENOUGH_AGREEING and not ((behind > SAME) & (behind < CLEARLY)).any():
+            return 0
+        if (maxima := int((np.diff(behind, prepend=np.inf) < -SAME).sum()) + bool(self.collapsed)) > 1:
+            return min(maxima, 3 if best in self.collapsed else max(2, round(MOST_PATIENCE / self.pass_cost**0.5)))
         # Slow climbs and few rows for each state both go with a rugged surface.
         slow = np.median([len(climb.history) for climb in self.finished]) > 25
         return int(slow or self.portion.data.n_rows < 200 * self.portion.template.n_states)
 
     def _race(self, models: list[Any], size: int = 0, more: Callable[[], Any] | None = None) -> None:
         """Run these starts, and `more` up to `size`, and keep those that reach the end."""
+        n_derived = len(models) if self.finished else 0
         if more is not None:
             models = models + [more() for _ in range(size - len(models))]
             self.n_starts += len(models)
         self.monitor.stage(f"searching, {self.n_starts} starts")
         runners = [Climb(self.objective.apart(), model, self.options.max_iter) for model in models]
-        runners = [climb for climb in runners if climb.value > -np.inf]
+        fresh, runners = runners[n_derived:], [climb for climb in runners if climb.value > -np.inf]
         if not runners and not self.finished:
             self._refuse(models[0])
         rough = max(self.options.tol, ROUGH_TOL)
@@ -172,15 +191,36 @@ class Search:
             losers = [climb for climb in entered if climb not in runners and not climb.converged]
             runners = runners + [losers[i] for i in self.rng.permutation(len(losers))[:WILDCARDS]]
         for climb in runners:
-            climb.max_iter = min(self.options.max_iter, ROUGH_UPDATES)
-            if not climb.converged:
-                self._carry_on(climb, rough)
+            self._run_final(climb, rough)
         self.finished += runners
+        self.from_fresh += [climb for climb in runners if climb in fresh]
+
+    def _run_final(self, climb: Climb, tol: float) -> None:
+        climb.max_iter = min(self.options.max_iter, ROUGH_UPDATES)
+        # Plain EM can gain next to nothing for a long time, and still have far to go.
+        climb.on_update = None if self.options.method == "em" else self._stop_if_it_cannot_win
+        if not climb.converged:
+            self._carry_on(climb, tol)
+        if has_collapsed(climb.point):
+            self.collapsed.add(climb)
+        elif self.problem.has_states and climb.value > self.to_beat + tol and not self.judge.unsound(climb):
+            self.to_beat = climb.value
+
+    def _stop_if_it_cannot_win(self, climb: Climb) -> None:
+        """It cannot if it is coming to rest on the leader's own maximum, or is too far behind.
+
+        The first round's stragglers run on, since whether they agree decides whether the search does.
+        """
+        history, behind = climb.history, self.to_beat - climb.value
+        judged = self.finished and len(history) > 2 * LAST_FEW
+        hopeless = judged and behind > HOPELESS * (history[-1] - history[-1 - LAST_FEW]) + SAME
+        if hopeless or (behind >= 0 and self.to_beat - history[-2] < SAME / 2):
+            climb.max_iter = len(history) - 1
 
     def _best(self) -> Climb:
         if not self.problem.has_states:
             return max(self.finished, key=lambda climb: climb.value)
-        best = best_of(self.portion, self.finished)
+        best = self.judge.best(self.finished)
         self.monitor.report(best, "search")
         return best
 
@@ -188,8 +228,9 @@ class Search:
         """The best, and the next few distinct maxima that come close to it."""
         rivals = [best]
         for climb in sorted(self.finished, key=lambda climb: -climb.value):
-            distinct = all(abs(climb.value - rival.value) > SAME for rival in rivals)
-            if len(rivals) < count and distinct and climb.value > best.value - 20 and not has_collapsed(climb.point):
+            blur = SAME + BLUR * max(best.value - climb.value, 0)
+            distinct = all(abs(climb.value - rival.value) > blur for rival in rivals)
+            if len(rivals) < count and distinct and climb.value > best.value - 20 and climb not in self.collapsed:
                 rivals.append(climb)
         return rivals
 
@@ -199,7 +240,7 @@ class Search:
         climbs = [self._begin(rival.point.model.loosened(1e-4)) for rival in self._rivals(best, 3)]
         for climb in climbs if len(climbs) > 1 else ():
             self._carry_on(climb, max(self.options.tol, 0.1))
-        return max(climbs, key=lambda climb: (has_collapsed(best.point) or not has_collapsed(climb.point), climb.value))
+        return max(climbs, key=lambda climb: (best in self.collapsed or not has_collapsed(climb.point), climb.value))
 
     def _rescued(self, best: Climb) -> Climb:
         """Try a state for any rows that the search overlooked."""
@@ -209,7 +250,7 @@ class Search:
             self._carry_on(climb, max(self.options.tol, 0.1))
         self.n_starts += len(climbs)
         better = [climb for climb in climbs if climb.value > best.value + 1]
-        return best_of(self.problem, [best, *better]) if better else best
+        return Judge(self.problem).best([best, *better]) if better else best
 
     def _carry_on(self, climb: Climb, tol: float) -> None:
         climb.converged = False
@@ -226,6 +267,10 @@ class Search:
             if method == "auto":
                 climb.confirm(tol, always=not self.problem.has_states)
         return climb
+
+
+def _agreeing(climbs: list[Climb], best: Climb) -> int:
+    return sum(abs(climb.value - best.value) < SAME for climb in climbs)
 
 
 def _pass_cost(prepared: Any, model: Any) -> float:

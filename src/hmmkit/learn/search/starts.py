@@ -15,8 +15,11 @@ from hmmkit.learn.search.portion import can_be_cut, spread_rows
 
 # Running means are taken over at most this many rows.
 POOL_ROWS = 64_000
-# Starting values are worked out from about this many rows.
-PICKED_ROWS = 2000
+
+
+def rows_to_pick(n_states: int) -> int:
+    """Starting values are worked out from about this many rows."""
+    return min(400 * n_states, max(2000, 50 * n_states), 10_000)
 
 
 def posterior(problem: Problem, model: Any) -> Floats:
@@ -30,7 +33,7 @@ class Starts:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.size = problem, rng, problem.template.n_states
         self.pool = spread_rows(problem.data.n_rows, POOL_ROWS, 2000)
-        self.picked = spread_rows(len(self.pool), min(max(PICKED_ROWS, 50 * self.size), 10_000), 50)
+        self.picked = spread_rows(len(self.pool), rows_to_pick(self.size), 50)
         self.rows = self.pool[self.picked]
         offsets = problem.data.offsets
         sequence = offsets.searchsorted(self.rows, "right") - 1
