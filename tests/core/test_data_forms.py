@@ -176,7 +176,11 @@ def test_faults_in_tables_are_placed(table):
         (np.zeros(2), {"by": "id"}, "no column names"),
         (np.zeros(2), {"labels": [1]}, "1 values"),
         ({"a": [1], "b": [1, 2]}, {}, "one length"),
-        (3.0, {}, "cannot read data from a float"),
+        ("quakes.csv", {}, r"names a file: use hk\.read"),
+        (__file__, {}, "names a file"),
+        (pd.DataFrame({"id": [1]}).groupby("id"), {}, r"Sequences\(table, by="),
+        (pl.DataFrame({"id": [1]}).group_by("id"), {}, r"Sequences\(table, by="),
+        (3.0, {}, "cannot read data of type float"),
     ],
 )
 def test_bad_shapes(data, options, message):
@@ -223,3 +227,11 @@ def test_large_tables_agree_with_arrays(table, monkeypatch):
     np.testing.assert_allclose(np.asarray(model.smooth(data)), np.array(model.smooth(list(x)))[ids, rows])
     assert np.asarray(model.viterbi(data)["state"]).tolist() == np.array(model.viterbi(list(x)))[ids, rows].tolist()
     assert model.loglik(np.asfortranarray(x[0])) == model.loglik(x[0])
+
+
+def test_columns_of_several_levels_get_plain_names():
+    def names(*levels):
+        return hk.Sequences(pd.DataFrame(0, [0], pd.MultiIndex.from_product(levels))).names
+
+    assert names(["Open", "Close"], ["SPY"]) == ("Open", "Close") and names(["Close"], ["SPY"]) == ("Close",)
+    assert names(["Open", "Close"], ["A", "B"])[1:3] == ("Open_B", "Close_A")

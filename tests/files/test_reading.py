@@ -129,6 +129,10 @@ def test_a_workbook_keeps_every_digit_and_names_its_rows(tmp_path):
         ('n,x\n1,"two\nlines"\n2,5" disk\n', "x.csv", ["two\nlines", '5" disk']),
         ('{"x": 1}\n\n{"X": "2"}\n{}\n', "x.jsonl", [1, 2, None]),
         ("hi, you\r\n", "x.txt", list("hi, you")),
+        (" to be  or \nnot\n\n", "x.txt", list(" to be  or \nnot")),
+        ("H T  T H \n", "x.txt", list("HTTH")),
+        ("ACGT" * 5 + "\n" + "TTGA" * 5 + " \nAC\n", "x.txt", list("ACGT" * 5 + "TTGA" * 5 + "AC")),
+        ("up \ndown\n up\nup\n", "x.txt", ["up", "down", "up", "up"]),
         ("up\ndown\nup\nup\n", "x.txt", ["up", "down", "up", "up"]),
     ],
 )
@@ -178,6 +182,21 @@ def test_a_late_word_in_long_json_is_an_error(read, value):
         read('{"x": 1.5}\n' * 2000 + f'{{"x": {value}}}', "long.jsonl").column("x")
 
 
+def test_late_keys_in_long_json_are_not_lost(read):
+    lines = '{"x": 1, "at": "1:30"}\n{"x": null, "at": "2:30"}\n' * 1000
+    assert read(lines + '{"y": 5, "at": "3:30"}', "long.jsonl").table["y"][-1] == 5
+
+
+def test_long_columns_that_repeat_are_read_cell_by_cell(read):
+    lines = "d;w;x\n" + "2024-01-12; e\u0301;1,5\n2024-01-15;b;2\n" * 2500
+    assert read(lines, time=False).table.rows()[-2:] == [
+        (dt.date(2024, 1, 12), "é", 1.5),
+        (dt.date(2024, 1, 15), "b", 2),
+    ]
+    with pytest.raises(hk.DataError, match=r"line 5002 .* '24-13-16'"):
+        read(lines + "24-13-16;b;2", time=False).column("d")
+
+
 def test_options_settle_what_is_ambiguous(read):
     data = read('t,x,s\n01/02/2024,"1,234",1\n01/03/2024,"2,500",X\n', date_format="%d/%m/%Y", decimal=",", text="s")
     assert data.table.rows() == [(dt.date(2024, 2, 1), 1.234, "1"), (dt.date(2024, 3, 1), 2.5, "X")]
@@ -216,6 +235,9 @@ def test_a_bomb_is_refused(read, monkeypatch):
     monkeypatch.setattr(source, "MAX_UNPACKED", 2**20)
     with pytest.raises(hk.DataError, match="the limit"):
         read(gzip.compress(b"0\n" * 2**23))
+    pl.DataFrame({"x": pl.zeros(2**21, pl.Int8, eager=True)}).write_parquet(file := io.BytesIO(), row_group_size=2**21)
+    with pytest.raises(hk.DataError, match="the limit"):
+        read(file.getvalue(), "x.parquet")
 
 
 @given(st.data())

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hmmkit.core.data.dates import parsed_times
+from hmmkit.core.data.dates import iso_times, parsed_times
 from hmmkit.core.data.keys import Keys
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import FileForm, folded
+from hmmkit.files.text_columns import by_cell, counts_of, distinct_cells, sample_of
 
 # These mean a missing value in any column but one of ids or of words. The second group does so among numbers.
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
@@ -33,6 +34,8 @@ Place = Callable[[int], str]
 
 def _undressed(text: pl.Series) -> pl.Series:
     """Without currency signs and spaces between thousands, and with any minus sign plain and in front."""
+    if not text.str.contains(r"[^-+0-9.,]|-$").any():
+        return text
     text = text.str.normalize("NFKC").str.replace("[−–]", "-").str.replace_all(r"\s*[$€£¥₹]\s*", "")  # noqa: RUF001
     text = text.str.replace_all(r"[ '’](\d{3})\b", "$1")  # noqa: RUF001
     return text.str.replace(r"^\(([\d.,]+)\)$", "-$1").str.replace(r"^([\d.,]+)-$", "-$1")
@@ -77,12 +80,12 @@ class Typist:
         def where(row: int) -> str:
             return f"{place(row)}, column {text.name!r}"
 
-        sample = _sample(text)
+        sample = sample_of(text)
         try:
             if _mostly(sample, DATE.match) or (is_time and self.date_format):
                 self.dated.add(text.name)
                 return self._times(text, where)
-            numeric = not sample or _mostly(sample, lambda cell: cell in MISSING or re.search(r"\d", cell))
+            numeric = not sample or _mostly(sample, lambda cell: cell in MISSING or re.match(r"\W*\d", cell))
             if numeric and (numbers := self._numbers(text, where)) is not None:
                 marked = text.filter(numbers.is_null()).unique() if numbers.null_count() > text.null_count() else ()
                 if unusual := set(marked) - {None, *MARKERS}:
@@ -95,21 +98,23 @@ class Typist:
 
     def ids(self, text: pl.Series, place: Place) -> pl.Series:
         """Integers only if that loses nothing: 007 is not 7."""
-        distinct = text[Keys.of_text(text).run_starts()]
-        if distinct.cast(pl.Int64, strict=False).cast(pl.String).equals(distinct):
-            return text.cast(pl.Int64)
-        _refuse_slips(text, _counts(text), lambda row: f"{place(row)}, column {text.name!r}")
+        if (text[0] or "0").lstrip("-").isdigit():
+            cells = text if len(text) < 10_000 else text[Keys.of_text(text).run_starts()]
+            if cells.cast(pl.Int64, strict=False).cast(pl.String).equals(cells):
+                return text.cast(pl.Int64)
+        _refuse_slips(text, counts_of(text), lambda row: f"{place(row)}, column {text.name!r}")
         return text
 
     def _times(self, text: pl.Series, where: Place) -> pl.Series:
-        """Each distinct cell is read once, since a table of many sequences repeats its dates."""
-        first_rows, codes = Keys.of_text(text).numbered()
-        distinct = text[first_rows] if len(first_rows) < len(text) else text
-        if (distinct.str.len_bytes() <= max(map(len, MISSING))).any():
-            distinct = distinct.replace(list(MISSING), None)
-        return pl.Series(
-            text.name, parsed_times(distinct, lambda code: where(first_rows[code]), self.date_format)[codes]
-        )
+        cells, codes = distinct_cells(text)
+
+        def place(cell: int) -> str:
+            return where(cell if codes is None else int(np.argmax(codes == cell)))
+
+        times = None if self.date_format else iso_times(cells)
+        if times is None:
+            times = pl.Series(parsed_times(cells.replace(list(MISSING), None), place, self.date_format))
+        return (times if codes is None else times[codes]).alias(text.name)
 
     def _numbers(self, text: pl.Series, where: Place) -> pl.Series | None:
         if (plain := _cast(text)).null_count() == text.null_count() and self._point_is_decimal(text, plain):
@@ -117,7 +122,12 @@ class Typist:
         given = text.replace(list(MISSING), None)
         if (plain := _cast(given)).null_count() == given.null_count() and self._point_is_decimal(given, plain):
             return plain
-        bare, unit = _without_unit(_undressed(given))
+        if self.mark == "," and not given.str.contains(".", literal=True).any():
+            plain = _cast(given.str.replace(",", ".", literal=True))
+            if plain.null_count() == given.null_count():
+                self.respelled.add(text.name)
+                return plain
+        bare, unit = _without_unit(by_cell(given, _undressed))
         mark = self._mark_of(bare, text, where)
         spelled = bare.str.replace_all("." if mark == "," else ",", "", literal=True).str.replace(",", ".")
         numbers = _cast(spelled.zip_with(bare.str.contains(SPELLINGS[mark]), bare.str.replace_all(r"[.,]", "?")))
@@ -157,7 +167,7 @@ class Typist:
         )
 
     def _symbols(self, text: pl.Series, where: Place) -> pl.Series:
-        if text.head(10_000).n_unique() > FEW_SYMBOLS + 1 or len(counts := _counts(text)) > FEW_SYMBOLS:
+        if text.slice(0, 10_000).n_unique() > FEW_SYMBOLS + 1 or len(counts := counts_of(text)) > FEW_SYMBOLS:
             return text
         if marked := sorted(counts.keys() & set(MARKERS)):
             self.notes.append(f"{marked[0]!r} in column {text.name!r} was read as a missing value")
@@ -167,19 +177,6 @@ class Typist:
         if len(counts) <= len(text) / 2:
             _refuse_slips(text, counts, where)
         return text
-
-
-def _counts(text: pl.Series) -> dict[str, int]:
-    first_rows, codes = Keys.of_text(text).numbered()
-    counts = dict(zip(text[first_rows].to_list(), np.bincount(codes).tolist(), strict=True))
-    counts.pop(None, None)
-    return counts
-
-
-def _sample(text: pl.Series) -> list[str]:
-    """Some of the cells that are not empty, spread over the column."""
-    present = text.drop_nulls() if text.null_count() else text
-    return present[np.arange(0, len(present), len(present) // 40 + 1)].to_list()
 
 
 def _mostly(sample: list[str], test: Callable[[str], Any]) -> bool:

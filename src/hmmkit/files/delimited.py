@@ -12,7 +12,7 @@ import polars as pl
 
 from hmmkit.core.errors import DataError
 
-SAMPLE_CHARACTERS, SAMPLE_LINES = 2**20, 200
+SAMPLE_BYTES, SAMPLE_LINES = 2**20, 200
 MAX_COLUMNS = 20_000
 # A grid may have this many cells, or two for each character of its text, if that is more.
 MAX_CELLS = 20_000_000
@@ -25,10 +25,14 @@ class Dialect(NamedTuple):
     escape: str | None = None
 
 
-def sample_lines(text: str) -> list[str]:
+def sample_lines(content: bytes) -> list[str]:
     """The first lines that are not blank."""
-    for most in (SAMPLE_LINES, 10 * SAMPLE_LINES):
-        if len(lines := list(filter(str.strip, text[:SAMPLE_CHARACTERS].split("\n", most)[:most]))) >= SAMPLE_LINES:
+    for size, most in ((SAMPLE_BYTES // 32, SAMPLE_LINES), (SAMPLE_BYTES, 10 * SAMPLE_LINES)):
+        *lines, rest = content[:size].decode(errors="ignore").split("\n", most)
+        lines = list(
+            filter(str.strip, lines if len(lines) == most or (lines and len(content) > size) else [*lines, rest])
+        )
+        if len(lines) >= SAMPLE_LINES:
             break
     return lines[:SAMPLE_LINES]
 
@@ -71,9 +75,9 @@ def dialect_of(lines: list[str], separator: str | None = None) -> Dialect:
     return Dialect(separator or found, "'" if single and quote == "'" else '"', "\\" if escape == "\\" else None)
 
 
-def _is_unquoted(text: str, dialect: Dialect) -> bool:
+def _is_unquoted(content: bytes, dialect: Dialect) -> bool:
     """Whether quotes are ordinary characters, as in word lists: some never close, yet all lines have equal cells."""
-    mark, quote = re.escape(dialect.separator), dialect.quote
+    mark, quote, text = re.escape(dialect.separator), dialect.quote, content.decode()
     if not pl.Series([text]).str.contains(rf"(?m)(^|{mark}){quote}([^{mark}\n]*[^{quote}{mark}\n])?({mark}|$)")[0]:
         return False
     lines = pl.Series(text.split("\n"))
@@ -81,52 +85,51 @@ def _is_unquoted(text: str, dialect: Dialect) -> bool:
 
 
 class Delimited:
-    """A file's text and its dialect. `utf8` is the text as bytes, if they are at hand."""
+    """A file's content, in UTF-8, and its dialect."""
 
-    def __init__(self, text: str, separator: str | None, title: str, utf8: bytes | None = None) -> None:
-        if not (lines := sample_lines(text)):
+    def __init__(self, content: bytes, separator: str | None, title: str) -> None:
+        if not (lines := sample_lines(content)):
             raise DataError(f"{title} has no table: its first thousands of lines are empty")
         if separator is not None and len(separator := separator.replace("\\t", "\t").replace("tab", "\t")) != 1:
             raise DataError(f"the separator must be one character, not {separator!r}")
         if declared := re.fullmatch(r'"?sep=(.)"?', lines[0]):
-            separator, text, utf8 = separator or declared[1], text.replace(lines[0], "", 1), None
-        dialect = dialect_of(lines, separator)
-        if dialect.separator == " ":
-            text, utf8 = re.sub(r"(?m)^ +| +$", "", re.sub(" +", " ", re.sub(r"\A# *(?=.*\n *[-+\d])", "", text))), None
-        if not dialect.quote or dialect.quote not in text or _is_unquoted(text, dialect):
+            separator, content = separator or declared[1], content.replace(lines[0].encode(), b"", 1)
+        separator, quote, escape = dialect = dialect_of(lines, separator)
+        if separator == " ":
+            content = re.sub(
+                rb"(?m)^ +| +$", b"", re.sub(b"  +", b" ", re.sub(rb"\A# *(?=.*\n *[-+\d])", b"", content))
+            )
+        if not quote or quote.encode() not in content or _is_unquoted(content, dialect):
             dialect = dialect._replace(quote=None)
-        self.text, self.lines, self.dialect, self.title, self._utf8 = text, lines, dialect, title, utf8
-        strict = not dialect.quote or (not dialect.escape and f"{dialect.separator} {dialect.quote}" not in text)
-        self.suits_polars = strict and dialect.separator.isascii()
+        self.content, self.lines, self.dialect, self.title = content, lines, dialect, title
+        strict = not dialect.quote or (not escape and f"{separator} {quote}".encode() not in content)
+        self.suits_polars = strict and separator.isascii()
         # The spare column catches rows that have too many cells.
-        self.width = width = max([line.count(dialect.separator) for line in lines]) + 2
-        if width > MAX_COLUMNS or (width > 8 and width * text.count("\n") > max(MAX_CELLS, 2 * len(text))):
+        self.width = width = max([line.count(separator) for line in lines]) + 2
+        if width > MAX_COLUMNS or (width > 8 and width * content.count(b"\n") > max(MAX_CELLS, 2 * len(content))):
             raise DataError(
                 f"{title} has a line with {width - 1:,} cells, over {MAX_COLUMNS:,} or far more than the rest"
             )
 
-    def content(self) -> bytes:
-        return self._utf8 or self.text.encode()
-
     def is_bare(self) -> bool:
         """Whether no cell below the first line needs tidying."""
-        below, marks = self.text.find("\n"), " \t\"'\0\v\f".replace(self.dialect.separator, "")
-        return self.text.isascii() and all(self.text.find(mark, below) < 0 for mark in marks)
+        below, marks = self.content.find(b"\n"), b" \t\"'\0".replace(self.dialect.separator.encode(), b"")
+        return self.content.isascii() and all(self.content.find(mark, below) < 0 for mark in marks)
 
     def unit(self, n_rows: int) -> str:
         """A cell with a line break in it puts an editor's lines out of step with a spreadsheet's rows."""
-        return "line" if not self.dialect.quote or n_rows >= self.text.count("\n") else "row"
+        return "line" if not self.dialect.quote or n_rows >= self.content.count(b"\n") else "row"
 
     def grid(self) -> pl.DataFrame:
         """A row of text for each record, blank ones too so that rows keep their numbers."""
         (separator, quote, _), names = self.dialect, list(map(str, range(self.width)))
         if self.suits_polars:
             with suppress(pl.exceptions.ComputeError):
-                content = f"{separator.join(names)}\n".encode() + self.content()
+                content = f"{separator.join(names)}\n".encode() + self.content
                 return pl.read_csv(
                     content, infer_schema=False, separator=separator, quote_char=quote, truncate_ragged_lines=True
                 )
-        return _loosely_quoted(self.text, self.dialect, names, self.title)
+        return _loosely_quoted(self.content.decode(), self.dialect, names, self.title)
 
 
 def _loosely_quoted(text: str, dialect: Dialect, names: list[str], title: str) -> pl.DataFrame:

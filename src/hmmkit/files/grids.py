@@ -10,6 +10,7 @@ import polars as pl
 from hmmkit.core.errors import DataError
 from hmmkit.files.cells import MISSING
 from hmmkit.files.form import Cells, folded
+from hmmkit.files.text_columns import tidied
 
 # The header is looked for in this many rows, and the rest of the sample shows what the data look like.
 TOP_ROWS, SAMPLE_ROWS = 50, 200
@@ -17,16 +18,6 @@ NUMERIC = re.compile(r"[-+−(]?[$€£¥]? ?[.,]?\d[-+\d.,:/eETZ\s']*[%)$€£�
 SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
 UNIT = re.compile(r"-+|[(\[][^\d].{0,20}[)\]]")
 Row = tuple[str | None, ...]
-
-
-def tidied(column: pl.Series) -> pl.Series:
-    """Text as it looks: no padding, one form of each accent, no quote that only kept it from being a formula."""
-    if column.str.contains(r"^$|^[^!-&(-~]|[^ -~]| $").any():
-        column = (
-            column.str.replace_all(r"^[\s\x00]+|[\s\x00]+$", "").str.normalize("NFC").str.replace(r"^'([=+@-])", "$1")
-        )
-        return column.replace("", None)
-    return column
 
 
 def _is_numeric(cell: str | None) -> bool:

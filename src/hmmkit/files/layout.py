@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.unsaid import refuse_mixed_sequences
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import FileForm
 
@@ -53,7 +54,7 @@ def with_time_found(
         given = data.sorted(timed.unsorted(timed.times))
         rising, falling = (given[1:] > given[:-1])[inner], (given[1:] < given[:-1])[inner]
         if check:
-            refuse_mixed_sequences(timed, [])
+            refuse_repeated_times(timed, [])
         ordered, regular = max(rising.sum(), falling.sum()) >= 0.95 * inner.sum(), timed.step is not None
         if (ordered or regular) if name in dates else (ordered and regular and rising.sum() >= falling.sum()):
             if timed.order is not None and not rising.all():
@@ -64,24 +65,14 @@ def with_time_found(
     return data if options["step"] in (None, False) else Sequences(form, **options)
 
 
-def refuse_mixed_sequences(data: Sequences, absent_ids: list[str]) -> None:
-    """Times that repeat for each value of another column show several sequences, which would be taken as one."""
+def refuse_repeated_times(data: Sequences, absent_ids: list[str]) -> None:
+    """`absent_ids` are columns of ids that a model expects, and that the file lacks."""
     if np.count_nonzero(data.times[1:] == data.times[:-1]) < 0.25 * data.n_rows:
         return
-    table, time, title = data.table, data.time, data.form.title
     otherwise = "or take all rows as one sequence (by=False, or --by none)"
-    for name in data.names or ():
-        is_id = table[name].dtype in (pl.String, pl.Categorical) or re.search(r"(?i)(\b|_)id$", name)
-        if (
-            is_id
-            and 2 * table[name].n_unique() <= len(table) + 1
-            and table.select(name, time).n_unique() >= 0.99 * len(table)
-        ):
-            raise DataError(
-                f"{title} has a row for each {name!r} at each {time!r}, so it seems to hold several sequences. "
-                f"Say so (by={name!r}, or --by {name}), {otherwise}"
-            )
+    refuse_mixed_sequences(data, data.time, data.form.faults, "Say so (by={0!r}, or --by {0}), " + otherwise)  # type: ignore[attr-defined]
     if absent_ids:
         raise DataError(
-            f"{title} repeats each {time!r}, but has no column {absent_ids[0]!r}. Name its ids, {otherwise}"
+            f"{data.form.title} repeats each {data.time!r}, but has no column {absent_ids[0]!r}. "
+            f"Name its ids, {otherwise}"
         )

@@ -15,7 +15,8 @@ import polars as pl
 from hmmkit.files.cells import MISSING, VOTING_CELLS
 from hmmkit.files.delimited import Delimited
 from hmmkit.files.form import Cells, folded
-from hmmkit.files.grids import NUMERIC, SUMMARY, TOP_ROWS, tidied
+from hmmkit.files.grids import NUMERIC, SUMMARY, TOP_ROWS
+from hmmkit.files.text_columns import tidied
 
 NAME = re.compile(r"(?!sep=)[\w(\[%$][^\s\0]*( [^\s\0]+)*")
 # These match a column's first cells, one on each line.
@@ -29,7 +30,7 @@ def plain_cells(file: Delimited, as_text: set[str]) -> Cells | None:
     """Columns whose folded names are in `as_text` are left as text, like all that do not hold plain numbers."""
     if (schema := _schema(file, as_text)) is None:
         return None
-    content, (separator, quote, _) = file.content(), file.dialect
+    content, (separator, quote, _) = file.content, file.dialect
     parse = partial(pl.read_csv, content, has_header=False, skip_rows=1, separator=separator, quote_char=quote)
     numeric = [name for name, kind in schema.items() if kind is not pl.String]
     try:
@@ -37,12 +38,11 @@ def plain_cells(file: Delimited, as_text: set[str]) -> Cells | None:
     except pl.exceptions.PolarsError:
         return None
     words = [table[name] for name in schema if name not in numeric]
-    voters = (cell for column in words for cell in column[: VOTING_CELLS // table.width + 2].to_list() if cell)
-    if COMMA_STYLE.search("\n".join(voters)):
+    voters = {cell for column in words for cell in set(column.slice(0, VOTING_CELLS // table.width + 2).to_list())}
+    if COMMA_STYLE.search("\n".join(filter(None, voters))):
         return None
     if not file.is_bare():
-        words = list(map(tidied, words))
-        table = table.with_columns(words)
+        table = pl.DataFrame([column if column.name in numeric else tidied(column) for column in table])
     # A column with no gap shows that no row is empty. One of text could still hold a comment.
     full = [column.name for column in table if not column.null_count()]
     if not full or (set(full).isdisjoint(numeric) and (b"# " in content or b"`" in content)):
@@ -55,11 +55,11 @@ def _as_written(parse: Any, names: list[str]) -> pl.DataFrame:
 
 
 def _schema(file: Delimited, as_text: set[str]) -> dict[str, Any] | None:
-    (separator, quote, _), text = file.dialect, file.text
+    (separator, quote, _), content = file.dialect, file.content
     # Beside semicolons, a point may mark thousands.
-    if separator not in ",\t|" or not file.suits_polars or not text.startswith(file.lines[0]):
+    if separator not in ",\t|" or not file.suits_polars or not content.startswith(file.lines[0].encode()):
         return None
-    if SUMMARY.search(text, text.rfind("\n", 0, len(text) - 1)):
+    if SUMMARY.search(content[content.rfind(b"\n", 0, -1) + 1 :].decode()):
         return None
     try:
         quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE

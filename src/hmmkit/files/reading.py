@@ -11,15 +11,14 @@ import polars as pl
 from hmmkit.core.atomic import FilePath
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
-from hmmkit.files import texts
-from hmmkit.files.cells import Typist
+from hmmkit.files import source, texts
+from hmmkit.files.cells import FEW_SYMBOLS, Typist
 from hmmkit.files.delimited import Delimited, sample_lines
 from hmmkit.files.form import Cells, FileForm, IfPresent, folded
 from hmmkit.files.grids import table_in
-from hmmkit.files.layout import refuse_mixed_sequences, with_time_found
+from hmmkit.files.layout import refuse_repeated_times, with_time_found
 from hmmkit.files.plain import plain_cells
 from hmmkit.files.records import json_cells
-from hmmkit.files.source import as_text, unpacked
 from hmmkit.files.typed import typed_form
 
 SUFFIXES = {
@@ -31,6 +30,7 @@ SUFFIXES = {
     "text": (),
     "words": (),
 }
+SYMBOL_FORMATS = ("fasta", "text", "words")
 MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 
 
@@ -83,12 +83,12 @@ def read(
     raw = _raw_table(given, format, encoding, hints)
     usual_ids, by, time = _listed(by), _if_present(by, raw), _if_present(time, raw)
     form, dated = raw.form, set[str]()
-    if raw.format in ("fasta", "text", "words"):
+    if raw.format in SYMBOL_FORMATS:
         several = "record" in form.names and form.native["record"][0] != form.native["record"][-1]
         by, time, columns = "record" if by is None and several else by, time or False, columns or "symbol"
     elif raw.format != "parquet":
         if raw.format != "jsonl" and form.spelling is None:
-            form = _without_spacers(form, raw.text, bool(by or time))
+            form = _without_spacers(form, raw.content, bool(by or time))
         typist = Typist(form, decimal, raw.separator, date_format)
         form, dated = typed_form(form, typist, _listed(by), _listed(labels), _listed(text), time), typist.dated
     options = {"by": by or None, "labels": labels, "weights": weights, "step": step}
@@ -97,7 +97,8 @@ def read(
     else:
         data = Sequences(form, time=time or None, **options)
         if time and by is None:
-            refuse_mixed_sequences(data, usual_ids)
+            refuse_repeated_times(data, usual_ids)
+    data.ids_unsaid = by is None and raw.format not in SYMBOL_FORMATS
     data.names = tuple(map(data.require, _listed(columns))) or tuple(n for n in data.names or () if n not in dated)
     return data
 
@@ -116,25 +117,26 @@ class Hints(NamedTuple):
 class Raw(NamedTuple):
     form: FileForm  # of text, unless the format has types of its own
     format: str
-    text: str
+    content: bytes  # of a CSV file
     separator: str | None
 
 
 def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hints) -> Raw:
     title, notes = "standard input" if str(file) == "/dev/stdin" else file.name, list[str]()
-    content, suffix = unpacked(file)
+    content, suffix = source.unpacked(file)
     format = format or MAGIC.get(content[:4])
-    text = "" if format in ("parquet", "xlsx") else as_text(content, encoding, title, notes)
-    if not content or text.isspace() or (not text and format not in ("parquet", "xlsx")):
+    if format not in ("parquet", "xlsx"):
+        content = source.as_utf8(content, encoding, title, notes)
+    if not content or content.isspace():
         raise DataError(f"{title} is empty")
-    format, unit, separator = format or _format_of(text, suffix, hints.separator), "row", None
+    guessed = format is None
+    format, unit, separator = format or _format_of(content, suffix, hints.separator), "row", None
     if format == "parquet":
         cells = Cells(_parquet_table(content, title), None, [])
     elif format == "jsonl":
-        cells, unit = json_cells(text, title)
+        cells, unit = json_cells(content, title)
     elif format == "csv":
-        unchanged = text.isascii() and len(text) == len(content) and b"\r" not in content
-        table = Delimited(text, hints.separator, title, content if unchanged else None)
+        table = Delimited(content, hints.separator, title)
         (cells, unit), separator = _delimited_cells(table, hints), table.dialect.separator
     elif format == "xlsx":
         from hmmkit.files.workbooks import sheet_grid
@@ -142,12 +144,20 @@ def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hint
         grid = sheet_grid(content, hints.sheet, hints.wanted, title, notes)
         cells = table_in(grid, hints.header_row, hints.wanted, lambda row: f"row {row} of {title}", False)
     else:
-        spell = texts.word_table if format == "words" else texts.character_table
+        spell, text = texts.word_table if format == "words" else texts.character_table, content.decode()
         cells = Cells(texts.fasta_table(text, title, notes) if format == "fasta" else spell(text), None, [])
         unit = "symbol"
+        if guessed and format != "fasta" and " " in text:
+            read_as = "words" if format == "words" else "characters, spaces among them"
+            notes.append(f"{title} was read as {read_as} (to choose: format=, or --format, with text or words)")
     if cells.table.is_empty():
         raise DataError(f"{title} has no rows of data")
-    return Raw(FileForm(cells._replace(notes=notes + cells.notes), title, unit), format, text, separator)
+    return Raw(
+        FileForm(cells._replace(notes=notes + cells.notes), title, unit),
+        format,
+        content if format == "csv" else b"",
+        separator,
+    )
 
 
 def _delimited_cells(file: Delimited, hints: Hints) -> tuple[Cells, str]:
@@ -173,14 +183,15 @@ def _listed(*given: Any) -> list[str]:
     return [name for names in groups for name in names if isinstance(name, str)]
 
 
-def _format_of(text: str, suffix: str, separator: str | None) -> str:
+def _format_of(content: bytes, suffix: str, separator: str | None) -> str:
     named = next((format for format, suffixes in SUFFIXES.items() if suffix in suffixes), None)
     if named in ("parquet", "xlsx"):
         # Some programs export text under a workbook's name.
-        return named if named == "parquet" or not re.search("[,;\t]", text[:1000]) or "<" in text[:10] else "csv"
+        is_table = re.search(b"[,;\t]", content[:1000]) and b"<" not in content[:10]
+        return "csv" if named == "xlsx" and is_table else named
     if named or separator:
         return named or "csv"
-    lines = sample_lines(text) or [""]
+    lines = sample_lines(content) or [""]
     if lines[0].startswith(">") or re.match(r"\s*(\{\s*\"|\[\s*([{\d]|$))", lines[0]):
         return "fasta" if lines[0].startswith(">") else "jsonl"
     later = lines[len(lines) // 2 :]
@@ -188,17 +199,24 @@ def _format_of(text: str, suffix: str, separator: str | None) -> str:
     even = any(len(counts := {line.count(mark) for line in later}) == 1 and 0 not in counts for mark in ",;|\t")
     if len(lines) > 1 and (numeric > 0.8 * len(later) or (even and len(later) > 2)):
         return "csv"
-    return "words" if len(lines) > 1 and len(set(lines)) <= len(lines) / 2 and " " not in "".join(lines) else "text"
+    # A few tokens again and again, as in "H T T H", are symbols, and the spaces only set them apart.
+    tokens = " ".join(lines).split()
+    one_each = len(tokens) == len(lines)
+    return "words" if len(set(tokens)) <= min(len(tokens) / 2, len(tokens) if one_each else FEW_SYMBOLS) else "text"
 
 
 def _parquet_table(content: bytes, title: str) -> pl.DataFrame:
     try:
-        return pl.read_parquet(io.BytesIO(content))
+        scan = pl.scan_parquet(io.BytesIO(content))
+        n_cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
+        if n_cells > max(source.MAX_UNPACKED, source.MAX_RATIO * len(content)):
+            raise DataError(f"{title} has {n_cells:,} cells, over the limit for its size; read it in shards, by a glob")
+        return scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise DataError(f"cannot read {title} as Parquet: {error}") from None
 
 
-def _without_spacers(form: FileForm, text: str, keyed: bool) -> FileForm:
+def _without_spacers(form: FileForm, content: bytes, keyed: bool) -> FileForm:
     """An empty row is a step with every value missing only if it could be one. Otherwise it is for the eye."""
     table, lines, notes = form.native, form.lines, form.notes
     empty = table.select(pl.all_horizontal(pl.all().is_null())).to_series()
@@ -207,7 +225,7 @@ def _without_spacers(form: FileForm, text: str, keyed: bool) -> FileForm:
     rest = table.filter(~empty)
     # A step that was recorded would have its date or its number.
     keyed = keyed or (table.width > 1 and any(map(_is_key, rest)))
-    if not keyed and text and len(spelled := text.split("\n")) >= lines[-1]:
+    if not keyed and content and len(spelled := content.decode().split("\n")) >= lines[-1]:
         # In a lone column an empty line is how a missing value is written.
         spacers = empty & pl.Series(spelled).gather(lines - 1).str.contains(r"^\s*$" if table.width > 1 else r"^\s+$")
     else:

@@ -1,22 +1,26 @@
 """JSON Lines, or one JSON array of objects."""
 
 import json
+import re
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from hmmkit.core.data.copying import in_blocks
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import Cells, folded
-from hmmkit.files.grids import tidied
+from hmmkit.files.text_columns import tidied
 
 MAX_CELLS = 20_000_000
 
 
-def json_cells(text: str, title: str) -> tuple[Cells, str]:
+def json_cells(content: bytes, title: str) -> tuple[Cells, str]:
     """A column for each key, and what its rows are called. Nested values are kept as their JSON text."""
-    text = text.replace("```jsonl", "").replace("```json", "").replace("```", "") if text.startswith("```") else text
-    if (table := _flat_table(text)) is not None:
+    content = re.sub(rb"```(jsonl?)?", b"", content) if content.startswith(b"```") else content
+    if (table := _flat_table(content)) is not None:
         return Cells(table, None, []), "line"
+    text = content.decode()
     lines = text.split("\n")
     numbers = [n for n, line in enumerate(lines, 1) if line and not line.isspace()]
     first = lines[numbers[0] - 1].strip() if numbers else ""
@@ -35,24 +39,28 @@ def json_cells(text: str, title: str) -> tuple[Cells, str]:
     return cells, "item" if whole else "line"
 
 
-def _flat_table(text: str) -> pl.DataFrame | None:
+def _flat_table(content: bytes) -> pl.DataFrame | None:
     """The usual file, of flat objects with the same few keys, which Polars parses many times faster. Else None."""
-    first = text[: text.find("\n")]
-    n_lines = text.count("\n") + (not text.endswith("\n"))
-    if n_lines < 1000 or "[" in text or text.count("{") != n_lines:
+    n_lines = _count(content, "\n") + (not content.endswith(b"\n"))
+    if n_lines < 1000 or b"[" in content or _count(content, "{") != n_lines:
         return None
     try:
-        table = pl.read_ndjson(text.encode(), infer_schema_length=1000)
+        table = pl.read_ndjson(content, infer_schema_length=100)
     except pl.exceptions.PolarsError:
         return None
-    # Polars passes over keys that it did not meet early on.
-    keys = [json.dumps(name) + ":" for name in table.columns]
-    same_keys = text.count('":') == n_lines * len(keys) and all(
-        key in first and text.count(key) == n_lines for key in keys
-    )
-    if len(table) != n_lines or not same_keys or not set(table.dtypes) <= {pl.Int64, pl.Float64, pl.String, pl.Boolean}:
+    if len(table) != n_lines or not set(table.dtypes) <= {pl.Int64, pl.Float64, pl.String, pl.Boolean}:
+        return None
+    # Polars passes over keys that it did not meet early on, so all of the file's keys must be accounted for.
+    keys = (content.count(f"{json.dumps(c.name)}:".encode()) if c.null_count() else n_lines for c in table)
+    if (n_keys := sum(keys)) != _count(content, ":") and n_keys != content.count(b'":'):
         return None
     return pl.DataFrame([tidied(column) if column.dtype == pl.String else column for column in table])
+
+
+def _count(content: bytes, character: str) -> int:
+    """Several times as fast as `bytes.count`."""
+    codes = np.frombuffer(content, np.uint8)
+    return sum(in_blocks(lambda begin, end: np.count_nonzero(codes[begin:end] == ord(character)), len(codes)))
 
 
 def _as_record(row: Any) -> dict[str, Any]:

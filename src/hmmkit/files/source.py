@@ -2,6 +2,7 @@
 
 import io
 import sys
+from codecs import BOM_UTF8
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -64,8 +65,8 @@ def _from_archive(content: bytes, limit: int) -> tuple[bytes, str]:
     return _within(archive.open(names[0]), limit), names[0].lower()
 
 
-def as_text(content: bytes, encoding: str | None, title: str, notes: list[str]) -> str:
-    """With every line ending in a newline alone."""
+def as_utf8(content: bytes, encoding: str | None, title: str, notes: list[str]) -> bytes:
+    """Valid UTF-8, with every line ending in a newline alone."""
     if encoding is None and (not content.isascii() or b"\0" in content[:4]):
         import chardet
 
@@ -73,7 +74,7 @@ def as_text(content: bytes, encoding: str | None, title: str, notes: list[str]) 
         if not encoding.lower().startswith("utf"):
             notes.append(f"{title} is not Unicode, and was read as {encoding}; if names look wrong, give its encoding")
     try:
-        text = content.decode(encoding or "ascii").removeprefix("\ufeff")
+        content = content if encoding is None else content.decode(encoding).encode().removeprefix(BOM_UTF8)
     except (UnicodeError, LookupError) as error:
         raise DataError(f"cannot read {title} as text ({error}); give its encoding or its format") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content

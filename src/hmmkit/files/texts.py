@@ -61,8 +61,17 @@ def fasta_table(text: str, title: str, notes: list[str]) -> pl.DataFrame:
 
 
 def character_table(text: str) -> pl.DataFrame:
-    """The whole text is one sequence, with its line breaks but for those at the end."""
-    return _spelled_out(["1"], [unicodedata.normalize("NFC", text).rstrip("\n")], set()).drop("record")
+    """The whole text is one sequence, with its spaces, and its line breaks but for those at the end."""
+    text = unicodedata.normalize("NFC", text).rstrip("\n")
+    # Lines of one width with no space in them were only wrapped, as in FASTA.
+    lines = text.split()
+    if (
+        len(lines) == text.count("\n") + 1
+        and len(set(map(len, lines[:-1]))) == 1
+        and len(lines[0]) >= max(20, len(lines[-1]))
+    ):
+        text = "".join(lines)
+    return _spelled_out(["1"], [text], set()).drop("record")
 
 
 def word_table(text: str) -> pl.DataFrame:

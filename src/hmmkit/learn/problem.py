@@ -10,6 +10,7 @@ import numpy as np
 from hmmkit.chains.markov import Markov
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.unsaid import check_one_sequence
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import sorted_names
 from hmmkit.core.parameters.parts import Part
@@ -78,6 +79,7 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     unsaid = columns is None and emission.column_names is None and data.names is not None
     if unsaid and modelled.width > 1 and not was_whole and (choice := _without_bookkeeping(modelled, emission)):
         modelled = Columns(data, tuple(name for name in modelled.keys or () if name not in choice.left_out))
+    check_one_sequence(data, {*(() if choice else modelled.keys or ()), *chain.covariate_names()})
     # The constructor admits complete models only.
     template = object.__new__(HMM)
     template.__setstate__(

@@ -1,11 +1,13 @@
 """The columns that one emission models, read as numbers or as symbols, with errors that name the place."""
 
 from collections.abc import Hashable
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, all_finite, largest, read_only
+from hmmkit.core.data.changes import parse
 from hmmkit.core.data.copying import columns_as_rows, converted
 from hmmkit.core.data.forms import is_missing
 from hmmkit.core.data.sequences import Sequences
@@ -42,6 +44,8 @@ class Columns:
         """A table is matched by name. An array has no names, so its columns are taken in the model's order."""
         if names is None or data.names is not None:
             return cls(data, names)
+        if derived := next((name for name in names if parse(name)), None):
+            return cls(_with_name(data, derived), names)
         whole = cls(data)
         whole.expect_width(len(names))
         return whole
@@ -138,6 +142,19 @@ class Columns:
             value = str(value) if value.dtype.kind in "mM" else value.tolist()
         column = position if self.keys is None else self.keys[position]
         raise DataError(f"{self.data.where(int(row))}, column {column!r}: {value!r} {reason}")
+
+
+def _with_name(data: Sequences, derived: str) -> Sequences:
+    """Only a name can say whether values are the changes that a model is of, or the levels that they come from."""
+    source, table = (parse(derived) or "  ")[1], data.form.as_table()
+    if table is None or table.names not in ((source,), (derived,)):
+        raise DataError(
+            f"the model is of {derived!r}, and values with no name could be that or {source!r} itself. "
+            f"Give a table with either column, such as {{{source!r}: values}}"
+        )
+    named = copy(data)
+    named.form, named.names = table, table.names
+    return named
 
 
 def _side_by_side(parts: list[Any]) -> Any:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 YEAR_FIRST = ("%Y %m %d", "%Y %m", "%Y %B %d", "%Y %B")
 NAMED_MONTH = ("%d %B %y", "%d %B %Y", "%B %d %y", "%B %d %Y", "%B %y", "%B %Y", "%A %d %B %Y", "%A %B %d %Y", "%m %Y")
 DAY_FIRST, MONTH_FIRST = ("%d %m %y", "%d %m %Y"), ("%m %d %y", "%m %d %Y")
-ISO = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
+ISO = re.compile(r"\d{4}-\d\d?-\d\d?(?:([ T])\d\d:\d\d:\d\d(\.\d+)?)?")
 CLOCK = (
     r"(?i)^(?<day>.*?)(?:[T ,]*(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))? ?(?<half>[AP]M)?"
     r" ?(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
@@ -56,25 +56,40 @@ def parsed_times(text: "pl.Series", where: Callable[[int], str], date_format: st
     """Text as dates or numbers, NaT where it is null. `where` names a row, for a value that cannot be read."""
     import polars as pl
 
-    for form in [date_format] if date_format else ISO:
-        if date_format or text.drop_nulls().head(1).str.to_datetime(form, strict=False).null_count() == 0:
-            try:
-                times = text.str.to_datetime(form, strict=False, time_unit="us")
-            except pl.exceptions.PolarsError as error:
-                raise DataError(f"the date format {form!r} is not valid: {error}") from None
-            if date_format:
-                _refuse_unread(text, times, where, f"does not match the date format {date_format!r}")
-            if times.null_count() == text.null_count() and (date_format or text.str.contains(r"^\d{4}").all()):
-                return (
-                    times.dt.date()
-                    if "%d" in form and not re.search("%[HIsTRXc+]", form)
-                    else times.dt.replace_time_zone(None)
-                ).to_numpy()
+    if date_format:
+        return _formatted_times(text, where, date_format).to_numpy()
+    if (times := iso_times(text)) is not None:
+        return times.to_numpy()
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() - text.null_count() < numbers.count():
         _refuse_unread(text, numbers, where, "is not a number, as the other times are")
         return numbers.to_numpy()
     return _spelled_times(text, where)
+
+
+def iso_times(text: "pl.Series") -> "pl.Series | None":
+    """None unless all are written as ISO 8601 has it, like the first, and with no time zone."""
+    if not text.count() or not (found := ISO.fullmatch(text[0] or text.drop_nulls()[0])):
+        return None
+    if found[1] is None:
+        times = text.str.to_date("%Y-%m-%d", strict=False, cache=False)
+    else:
+        form = f"%Y-%m-%d{found[1]}%H:%M:%S{'%.f' if found[2] else ''}"
+        times = text.str.to_datetime(form, strict=False, time_unit="us", cache=False)
+    # Polars takes a year of two digits too, which may be a day.
+    plausible = times.null_count() == text.null_count() and np.nanmin(times.to_numpy()) >= np.datetime64("0100")
+    return times if plausible else None
+
+
+def _formatted_times(text: "pl.Series", where: Callable[[int], str], form: str) -> "pl.Series":
+    import polars as pl
+
+    try:
+        times = text.str.to_datetime(form, strict=False, time_unit="us")
+    except pl.exceptions.PolarsError as error:
+        raise DataError(f"the date format {form!r} is not valid: {error}") from None
+    _refuse_unread(text, times, where, f"does not match the date format {form!r}")
+    return times.dt.date() if "%d" in form and not re.search("%[HIsTRXc+]", form) else times.dt.replace_time_zone(None)
 
 
 def _refuse_unread(text: "pl.Series", read: "pl.Series", where: Callable[[int], str], reason: str) -> None:

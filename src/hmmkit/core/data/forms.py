@@ -1,5 +1,7 @@
 """The forms that data arrive in, and results going back in the same form."""
 
+import os
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from hmmkit.core.data.keys import Keys
 
 DLPACK_CUDA = 2
+FILE_NAME = re.compile(r"(?i).+\.([ct]sv|txt|dat|parquet|jsonl?|xlsx?|ods|fa(sta)?|npy|gz|bz2|xz|zst|zip)")
 
 
 class ArrayForm:
@@ -45,6 +48,9 @@ class ArrayForm:
         if self.values.ndim == 1 or (name is None and self.width > 1):
             return self.values
         return self.values[:, name or 0]
+
+    def as_table(self) -> "ArrayForm | None":
+        return None
 
     def is_categorical(self, name: Any) -> bool:
         return False
@@ -141,9 +147,11 @@ def form_of(data: Any) -> ArrayForm:
         from hmmkit.core.data.devices import adopted
 
         return adopted(data)
-    if isinstance(data, Iterator):
+    if isinstance(data, Iterator) and "GroupBy" not in type(data).__name__:
         data = list(data)
     if isinstance(data, str):
+        if len(data) < 4096 and (FILE_NAME.fullmatch(data) or (re.search(r"[./\\]", data) and os.path.isfile(data))):
+            raise DataError(f"{data!r} names a file: use hk.read({data!r}), or list({data!r}) for its characters")
         return ArrayForm(np.frombuffer(data.encode("utf-32-le"), "U1"))
     if isinstance(data, list | tuple | range) and not (len(data) and _is_tabular(data[0])):
         return ListForm(data) if _holds_sequences(data) else ArrayForm(rows_as_array(data))
@@ -154,4 +162,5 @@ def form_of(data: Any) -> ArrayForm:
     if hasattr(data, "__array__") and not isinstance(data, Mapping):
         return ArrayForm(np.asarray(data))
     hint = "use hk.read(path)" if hasattr(data, "__fspath__") else "give an array, a list or a table"
-    raise DataError(f"cannot read data from a {type(data).__name__}; {hint}")
+    hint = "use hk.Sequences(table, by=...)" if "GroupBy" in type(data).__name__ else hint
+    raise DataError(f"cannot read data of type {type(data).__name__}; {hint}")

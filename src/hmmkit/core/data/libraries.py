@@ -12,6 +12,11 @@ from hmmkit.core.arrays import Ints, joined
 from hmmkit.core.data.copying import JOB_CELLS, converted, rows_as_columns, turn_in_place
 from hmmkit.core.data.keys import Keys
 
+# Stands for the index of a pandas table where a column's name is expected.
+INDEX = "the index"
+# Up to this many rows, Polars lists a whole column sooner than it picks from it.
+LISTED_ROWS = 2000
+
 
 def as_column(values: Any) -> Any:
     """State names of mixed or compound types have no column type, so they are written as text."""
@@ -37,8 +42,12 @@ class Library:
         return _library, (self.name,)
 
     def eager(self, data: Any) -> Any:
-        """A table or a series in the one class that the other methods take for it."""
-        return data
+        """A table or a series in the one class that the other methods take for it, or None if it is neither."""
+        raise NotImplementedError
+
+    def dated_index(self, data: Any) -> tuple[str, ...]:
+        """INDEX alone if a table or a series has an index of dates, and otherwise nothing."""
+        return ()
 
     def is_table(self, data: Any) -> bool:
         return isinstance(data, self.module.DataFrame)
@@ -92,13 +101,25 @@ class Pandas(Library):
     has_index = True
 
     def eager(self, data: Any) -> Any:
-        return data if isinstance(data, self.module.DataFrame | self.module.Series) else self.module.Series(data)
+        pandas = self.module
+        if isinstance(data, pandas.DataFrame):
+            return data if data.columns.nlevels == 1 else data.set_axis(_one_level(data.columns), axis=1)
+        if isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+            return pandas.Series(data)
+        return data if isinstance(data, pandas.Series) else None
+
+    def dated_index(self, data: Any) -> tuple[str, ...]:
+        return (INDEX,) if isinstance(data.index, self.module.DatetimeIndex) else ()
 
     def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
         return tuple(table.columns), [name for name in table.index.names if name is not None]
 
     def series(self, table: Any, name: Any) -> Any:
-        return table[name] if name in table.columns else table.index.get_level_values(name).to_series()
+        return (
+            table[name]
+            if name in table.columns
+            else table.index.get_level_values(0 if name == INDEX else name).to_series()
+        )
 
     def array(self, series: Any) -> Any:
         if isinstance(dtype := series.dtype, np.dtype):
@@ -143,9 +164,17 @@ class Pandas(Library):
         return wider
 
 
+def _one_level(columns: Any) -> list[str]:
+    """Names of several levels, joined. Levels that never vary are left out, so ("Close", "SPY") is "Close"."""
+    levels = [columns.get_level_values(level) for level in range(columns.nlevels)]
+    varying = [level for level in levels if level.nunique() > 1] or levels[:1]
+    return ["_".join(filter(None, map(str, parts))) for parts in zip(*varying, strict=True)]
+
+
 class Polars(Library):
     def eager(self, data: Any) -> Any:
-        return data.collect() if type(data).__name__ == "LazyFrame" else data
+        data = data.collect() if type(data).__name__ == "LazyFrame" else data
+        return data if isinstance(data, self.module.DataFrame | self.module.Series) else None
 
     def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
         return tuple(table.columns), ()
@@ -179,6 +208,10 @@ class Polars(Library):
         return Keys.of_array(self.array(series.to_physical())) if self.is_categorical(series) else None
 
     def items(self, series: Any, rows: Ints) -> list[Any]:
+        if len(rows) < 8:
+            return [series[row] for row in rows.tolist()]
+        if len(series) <= LISTED_ROWS:
+            return list(map(series.to_list().__getitem__, rows.tolist()))
         return series[rows].to_list()
 
     def _table(self, columns: dict[str, Any]) -> Any:
@@ -199,7 +232,9 @@ class Arrow(Library):
     def eager(self, data: Any) -> Any:
         if isinstance(data, self.module.Array):
             return self.module.chunked_array([data])
-        return data if isinstance(data, self.module.ChunkedArray | self.module.Table) else self.module.table(data)
+        if isinstance(data, self.module.ChunkedArray | self.module.Table):
+            return data
+        return self.module.table(data) if hasattr(data, "__arrow_c_stream__") else None
 
     def is_table(self, data: Any) -> bool:
         return isinstance(data, self.module.Table)

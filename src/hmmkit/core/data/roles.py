@@ -13,6 +13,7 @@ from hmmkit.core.data.forms import ArrayForm, is_missing
 from hmmkit.core.data.gaps import survey
 from hmmkit.core.data.grouping import grouped
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.unsaid import newest_first
 from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
@@ -20,7 +21,7 @@ SORT_ROWS = 512
 
 
 def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengths: Any) -> None:
-    """Finish building `data`. Each argument is a column's name, or values, or None."""
+    """Finish building `data`. Each argument is a column's name, or values, or None. `time` may be False."""
     if sum(given is not None for given in (by, lengths, data.form.lengths)) > 1:
         raise DataError("give only one of `by`, `lengths` and a list of sequences")
     used: list[Any] = []
@@ -28,7 +29,10 @@ def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengt
         used += _group(data, by)
     elif lengths is not None or data.form.lengths is not None:
         data.offsets = _offsets(data.form.lengths if lengths is None else lengths, data.n_rows)
-    if time is not None:
+    if time is None and newest_first(data):
+        order = _reversed_order(data.offsets)
+        data.order = order if data.order is None else data.order[order]
+    elif time is not None and time is not False:
         data.time = data.require(time) if isinstance(time, str) else None
         _sort(data, data.form.times(data.time) if data.time else data.checked_rows("time", time))
     if labels is not None:

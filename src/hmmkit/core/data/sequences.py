@@ -32,7 +32,8 @@ class Sequences:
     For a table, `by` names the column (or columns) of sequence ids, `time` the column that orders each sequence,
     `labels` a column of known states (empty where unknown) and `weights` a column with each sequence's weight. For an
     array, `lengths` cuts it into sequences, `by`, `time` and `labels` have a value for each row, and `weights` one for
-    each sequence. Results come back in the input's row order.
+    each sequence. Results come back in the input's row order. With no `time`, a table whose dates fall at every row is
+    run from its last row to its first, unless `time=False`. `by=False` says that all rows are one sequence.
 
     Where times are regular apart from holes, the chain moves once for each step of a hole, as if its rows were there
     and missing. Weekends are not holes in daily data that never has them. `step` gives the distance between rows, as
@@ -47,6 +48,8 @@ class Sequences:
     # Which rows stand in holes, if any do. Only `of` gives data with such rows.
     inserted: Bools | None = None
     by: Any = None
+    # Whether this is a table that may hold several sequences, of which the user has not spoken.
+    ids_unsaid = False
     time: str | None = None
     times: Any = None
     # The distinct labels, missing ones included, and each row's position among them.
@@ -83,11 +86,16 @@ class Sequences:
         if not form.n_rows:
             raise DataError("the data has no rows")
         self.names, self.offsets, self._step_given = form.names, np.array((0, form.n_rows), np.int64), step
-        if by is time is labels is weights is lengths is step is form.lengths is None:
+        # A form is given by the library itself, which knows what it holds.
+        unsaid = form is not data and hasattr(form, "dated_index")
+        if by is time is labels is weights is lengths is step is form.lengths is None and not unsaid:
             return
         from hmmkit.core.data.roles import assign  # plain arrays, which must be quick, never need it
 
-        assign(self, by, time, labels, weights, lengths)
+        self.ids_unsaid = unsaid and by is lengths is None and form.is_one_table
+        assign(
+            self, None if by is False else by, time if unsaid or time is not None else False, labels, weights, lengths
+        )
         if step is not None and step is not False and self.clock is None:
             raise DataError("step is the distance between times, so it needs time= as well")
 

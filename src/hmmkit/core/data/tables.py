@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.data.dates import on_one_clock, times_from_symbols
 from hmmkit.core.data.forms import ArrayForm, form_of, is_missing
 from hmmkit.core.data.keys import Keys
-from hmmkit.core.data.libraries import Library, library_of
+from hmmkit.core.data.libraries import INDEX, Library, library_of
 from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
@@ -39,6 +39,9 @@ class TableForm(ArrayForm):
     def series(self, name: Any) -> Any:
         """A column as its own library holds it."""
         return self.library.series(self.native, name)
+
+    def dated_index(self) -> tuple[str, ...]:
+        return self.library.dated_index(self.native)
 
     def column(self, name: Any) -> Any:
         return self.library.array(self.series(name))
@@ -103,6 +106,12 @@ class TableListForm(ArrayForm):
         zoned = all(wall is not None for wall in walls)
         return on_one_clock(np.concatenate(walls), self.column(name)) if zoned else self.column(name)
 
+    def dated_index(self) -> tuple[str, ...]:
+        return min(part.dated_index() for part in self.parts)
+
+    def items(self, name: Any, rows: Ints) -> list[Any]:
+        return self.parts[0].items(name, rows) if rows.max() < self.parts[0].n_rows else super().items(name, rows)
+
     def is_categorical(self, name: Any) -> bool:
         return self.parts[0].is_categorical(name)
 
@@ -128,7 +137,11 @@ class SeriesForm(TableForm):
         return self.column(None)
 
     def series(self, name: Any) -> Any:
-        return self.native
+        return self.native.index.to_series() if name == INDEX else self.native
+
+    def as_table(self) -> TableForm | None:
+        """With the series' own name for its column, if it has one."""
+        return TableForm(self.native.to_frame()) if getattr(self.native, "name", None) else None
 
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         if not self.library.has_index:
@@ -163,7 +176,8 @@ def _as_values(column: Any) -> Any:
 
 def table_form(data: Any) -> ArrayForm | None:
     if (library := library_of(data)) is not None:
-        data = library.eager(data)
+        if (data := library.eager(data)) is None:
+            return None
         return TableForm(data) if library.is_table(data) else SeriesForm(data, library)
     listed = isinstance(data, list | tuple)
     if listed and not isinstance(data[0], dict):
