@@ -28,7 +28,7 @@ def test_newest_first_is_run_forwards():
 
 def test_a_model_of_returns_needs_to_know_what_it_is_given():
     returns = np.log(PRICES).diff().rename("log_return(Close)")
-    for data in (PRICES, returns, pl.from_pandas(PRICES)):
+    for data in (PRICES, returns, returns.to_numpy(), pl.from_pandas(PRICES)):
         np.testing.assert_allclose(np.asarray(RETURNS.smooth(data)), EXPECTED)
     for data in (PRICES.to_numpy(), PRICES.rename("x")):
         with pytest.raises(hk.DataError, match="could be that or 'Close' itself"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, all_finite, largest, read_only
-from hmmkit.core.data.changes import parse
+from hmmkit.core.data.changes import log_return, parse
 from hmmkit.core.data.copying import columns_as_rows, converted
 from hmmkit.core.data.forms import is_missing
 from hmmkit.core.data.sequences import Sequences
@@ -44,10 +44,17 @@ class Columns:
         """A table is matched by name. An array has no names, so its columns are taken in the model's order."""
         if names is None or data.names is not None:
             return cls(data, names)
-        if derived := next((name for name in names if parse(name)), None):
-            return cls(_with_name(data, derived), names)
+        sources = [found[1] for found in map(parse, names) if found]
+        table = data.form.as_table() if sources else None
+        if table is not None and table.names == tuple(sources):
+            named = copy(data)
+            named.form, named.names = table, table.names
+            return cls(named, names)
         whole = cls(data)
         whole.expect_width(len(names))
+        for position, name in enumerate(names):
+            if parse(name) and not (table is not None and table.names == (name,)):
+                _refuse_if_levels(cls(data, (position,)), name)
         return whole
 
     def expect_width(self, width: int) -> None:
@@ -144,17 +151,14 @@ class Columns:
         raise DataError(f"{self.data.where(int(row))}, column {column!r}: {value!r} {reason}")
 
 
-def _with_name(data: Sequences, derived: str) -> Sequences:
-    """Only a name can say whether values are the changes that a model is of, or the levels that they come from."""
-    source, table = (parse(derived) or "  ")[1], data.form.as_table()
-    if table is None or table.names not in ((source,), (derived,)):
+def _refuse_if_levels(column: Columns, name: str) -> None:
+    """Values with no name may be the changes that a model is of, or the levels. Only a negative one is no price."""
+    function, source = parse(name) or (None, name)
+    if function is not log_return or not (column.numbers() < 0).any():
         raise DataError(
-            f"the model is of {derived!r}, and values with no name could be that or {source!r} itself. "
+            f"the model is of {name!r}, and values with no name could be that or {source!r} itself. "
             f"Give a table with either column, such as {{{source!r}: values}}"
         )
-    named = copy(data)
-    named.form, named.names = table, table.names
-    return named
 
 
 def _side_by_side(parts: list[Any]) -> Any:
