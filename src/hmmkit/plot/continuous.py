@@ -7,15 +7,16 @@ from matplotlib.axes import Axes
 
 from hmmkit.core.errors import ModelError
 from hmmkit.models.hmm import HMM
-from hmmkit.plot.rows import InOrder, Variable, bins_of, model_of, rows_of
-from hmmkit.plot.series import draw_variable, share_bins, stack, time_axis
+from hmmkit.plot.bins import bins_of, share_bins
+from hmmkit.plot.marks import draw_variable, stack, time_axis
+from hmmkit.plot.rows import InOrder, Variable, model_of, rows_of, with_part
 from hmmkit.plot.style import DISTINCT, axes, label, side_legend, state_legend
 
 
 def smoothed(model: Any, rows: InOrder) -> Any:
     if isinstance(model, HMM):
         raise ModelError("this picture is for continuous states; for a hidden Markov model, see shaded()")
-    return model.smooth(rows)
+    return with_part(model, "smooth", "a model or a fit").smooth(rows)
 
 
 def values_alone(rows: InOrder, own: Variable, ax: Axes | None = None) -> Axes:

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from hmmkit.core.errors import ModelError
+from hmmkit.core.errors import DataError, ModelError
 from hmmkit.models.forecast.ahead import Forecast
-from hmmkit.plot.rows import bins_of, rows_of, variable
-from hmmkit.plot.series import date_ticks, stack, trace
+from hmmkit.plot.bins import bins_of
+from hmmkit.plot.marks import date_ticks, stack, trace
+from hmmkit.plot.rows import rows_of, variable, with_part
 from hmmkit.plot.style import DISTINCT, axes, label, side_legend, state_legend
 
 
@@ -19,7 +20,7 @@ def forecast(
     data: Any = None,
     *,
     column: Any = None,
-    levels: Sequence[float] = (0.5, 0.8, 0.95),
+    levels: float | Sequence[float] = (0.5, 0.8, 0.95),
     past: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -29,7 +30,13 @@ def forecast(
     """
     if isinstance(ahead, list):
         raise ModelError("this picture shows the forecast of one sequence; pick it by position or from .by_id")
+    with_part(ahead, "sample", "what a model's forecast() returns")
+    widest_first = np.sort(np.ravel(levels))[::-1]
+    if not ((widest_first > 0) & (widest_first < 1)).all():
+        raise ModelError(f"levels must lie between 0 and 1, as in 0.95, not {levels!r}")
     if isinstance(ahead, Forecast):
+        if column is not None and column not in ahead.columns:
+            raise DataError(f"the forecast has no column {column!r}; it has {list(ahead.columns)!r:.200}")
         ahead = ahead[ahead.columns[0] if column is None else column]
         column = ahead.columns[0]
         if ahead.symbols is not None:
@@ -56,7 +63,7 @@ def forecast(
         names = ("time", names[1]) if data is None else names
     # One step has no width to fill, so it is drawn as bars.
     band, handles = ax.fill_between if len(x) > 1 else ax.vlines, []
-    for depth, level in enumerate(sorted(levels, reverse=True)):
+    for depth, level in enumerate(widest_first):
         low, high = own(ahead.quantile((1 - level) / 2)), own(ahead.quantile((1 + level) / 2))
         band(x, low, high, color=DISTINCT[0], alpha=0.2, linewidth=0 if len(x) > 1 else 8)
         handles.append(Patch(facecolor=DISTINCT[0], alpha=1 - 0.8 ** (depth + 1), label=f"{100 * level:g}%"))

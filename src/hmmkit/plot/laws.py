@@ -57,7 +57,7 @@ def densities(model: Any, data: Any = None, *, column: Any = None, ax: Axes | No
 
     Where the law depends on covariates or lags, each state's curve is instead the histogram of its own rows.
     """
-    data, model = rows_of(model, data), hidden_markov(model)
+    model, data = hidden_markov(model), rows_of(model, data)
     own, laws = variable(model, data, column), model.smooth(data)
     symbols, values = own.symbols() or (None, own.numbers())
     seen = ~np.isnan(values)

@@ -1,4 +1,4 @@
-"""Data as a picture needs it: plain arrays in time order, cut into no more bins than there are pixels."""
+"""What a picture is of: the model, its columns, and their rows as plain arrays in time order."""
 
 from collections.abc import Hashable, Sequence
 from copy import copy
@@ -17,8 +17,6 @@ from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.forecast.rows import index_dates
 from hmmkit.models.hmm import HMM
 from hmmkit.models.prepared import modelled_columns, state_codes
-
-MOST_BINS = 1200
 
 
 class InOrder(Subset):
@@ -43,20 +41,30 @@ class InOrder(Subset):
         return values
 
 
+def with_part(given: Any, attribute: str, needed: str) -> Any:
+    """`given`, which a picture can only use if it has that attribute."""
+    if not hasattr(given, attribute):
+        raise ModelError(f"this picture needs {needed}, not a {type(given).__name__}")
+    return given
+
+
+def fit_of(source: Any) -> Any:
+    """A selection stands for its best fit."""
+    return getattr(source, "best", source)
+
+
 def model_of(source: Any) -> Any:
     """Fits and posteriors hold a model."""
-    return getattr(source, "model", source)
+    return getattr(fit_of(source), "model", source)
 
 
 def hidden_markov(source: Any) -> HMM:
-    if not isinstance(model := model_of(source), HMM):
-        raise ModelError(f"this picture needs a hidden Markov model or its fit, not a {type(model).__name__}")
-    return model
+    return with_part(model_of(source), "emission", "a hidden Markov model or its fit")
 
 
 def rows_of(source: Any, data: Any, sequence: Any = None, most_rows: int | None = None) -> InOrder:
     """`data`, or else the fit's own; of data in shards, its sample. `sequence` picks one by id or position."""
-    if data is None and (data := getattr(source, "data", None)) is None:
+    if data is None and (data := getattr(fit_of(source), "data", None)) is None:
         raise DataError("this picture needs data: pass it after the model, or pass a fit")
     whole = Sequences.of(data, _chain(source))
     whole = Sequences.of(whole.sample, _chain(source)) if whole.in_shards else whole  # type: ignore[attr-defined]
@@ -143,41 +151,3 @@ def variable(model: Any, rows: Sequences, column: Any) -> Variable:
     ):
         return own
     raise DataError(f"the model has no column {column!r}; it has {[own.name for own in found]!r:.200}")
-
-
-class Bins(NamedTuple):
-    """Runs of consecutive rows, and where they lie along the horizontal axis."""
-
-    starts: Ints  # (B,), each one's first row
-    x: Any  # (B,), its middle
-    edges: Any  # (B + 1,)
-    counts: Ints
-    title: Any
-
-    def means(self, values: Floats) -> Floats:
-        return np.add.reduceat(values[: self.starts[-1] + self.counts[-1]], self.starts) / self.counts[:, None]
-
-    def shares(self, codes: Ints, size: int) -> Floats:
-        """(B, size): how much of each bin has each code."""
-        cells = np.arange(len(self.starts)).repeat(self.counts) * size + codes[self.span]
-        return np.bincount(cells, minlength=len(self.starts) * size).reshape(-1, size) / self.counts[:, None]
-
-    @property
-    def span(self) -> slice:
-        return slice(self.starts[0], self.starts[-1] + self.counts[-1])
-
-
-def bins_of(data: Sequences, rows: slice | None, most: int = MOST_BINS) -> Bins:
-    """Along time for one sequence that has times. Several lie end to end, along their rows."""
-    begin, end, stride = (rows or slice(None)).indices(data.n_rows) if isinstance(rows, slice | None) else (0, 0, 0)
-    if end <= begin or stride != 1:
-        raise DataError(f"rows must be a slice of the {data.n_rows:,} rows, such as slice(0, 100), not {rows!r}")
-    timed = data.times is not None and len(data) == 1 and data.times[begin] < data.times[end - 1]
-    x: Any = data.times[begin:end] if timed else np.arange(begin, end)
-    x = x.astype("M8[us]") if x.dtype.kind == "M" else x / np.timedelta64(1, "s") if x.dtype.kind == "m" else 1.0 * x
-    starts = np.arange(0, len(x), -(-len(x) // most))
-    counts, half = np.diff(starts, append=len(x)), (x[-1] - x[0]) / (2 * (len(x) - 1)) if len(x) > 1 else 0.5
-    inner = x[starts[1:] - 1] + (x[starts[1:]] - x[starts[1:] - 1]) / 2
-    edges = np.concatenate([[x[0] - half], inner, [x[-1] + half]])
-    title = (data.time or "time") if timed else "row" if len(data) == 1 else f"row ({len(data):,} sequences end to end)"
-    return Bins(begin + starts, x[starts + counts // 2], edges, counts, title)

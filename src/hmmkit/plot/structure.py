@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Floats, ratio
 from hmmkit.core.errors import ModelError
 from hmmkit.core.protocols import Chain
 from hmmkit.kinetics.matrices import dense
-from hmmkit.plot.rows import model_of, rows_of
+from hmmkit.plot.rows import hidden_markov, model_of, rows_of
 from hmmkit.plot.style import FAINT, INK, axes, heat_map, ink_on, label, palette, short
 
 MOST_NODES, MOST_NUMBERED, MOST_CELLS = 60, 12, 2000
@@ -47,7 +47,7 @@ def moves_of(source: Any, data: Any, action: Any, most: int) -> Moves:
         return Moves(dense(matrix), names, "probability when a stay ends" if hasattr(chain, "stay") else "probability")
     if chain.covariate_names():
         rows = rows_of(source, data, most_rows=max(2, 2**22 // chain.n_states**2))
-        pairs = model_of(source).pair_probabilities(rows)
+        pairs = hidden_markov(source).pair_probabilities(rows)
         counts = (np.concatenate(pairs) if isinstance(pairs, list) else pairs).sum(0)
     else:
         graph, counts = chain.graph(None), np.zeros((chain.n_states, chain.n_states))

@@ -15,8 +15,9 @@ from hmmkit.learn.selection import Selection
 from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 from hmmkit.models.hmm import HMM
 from hmmkit.models.stream.rows import covariates_of
-from hmmkit.plot.checks import draw_residuals, parameter_groups
 from hmmkit.plot.continuous import values_alone
+from hmmkit.plot.fits import parameter_groups
+from hmmkit.plot.misfit import correlogram, one_for_each_step, quantiles
 from hmmkit.plot.rows import InOrder, Variable, decoded, inputs_of, model_of, rows_of, variables
 from hmmkit.reports.checks import Finding, residual_findings, search_findings, separation_finding
 from hmmkit.reports.markup import NOT_APPLICABLE, page, paragraphs, picture, table
@@ -151,8 +152,8 @@ def _estimates(fit: Fit | None, model: Any) -> str:
     cells = [[f"{v:.4g}" if isinstance(v, float) and abs(v) < 1000 else v for v in row] for row in summary.rows]
     notes = [f"{note}." for note in summary.notes if not note.startswith("Warning")]
     notes += [f"The first {MOST_ESTIMATES:,} of {len(cells):,} are listed."] * (len(cells) > MOST_ESTIMATES)
-    groups = parameter_groups(summary.rows)
-    uncertain = [name for name, rows in groups.items() if name != "start" and any(row.se for row in rows)]
+    groups = parameter_groups([row.parameter for row in summary.rows])
+    uncertain = [name for name, own in groups.items() if name != "start" and any(summary.rows[at].se for at in own)]
     pictures = (
         picture(f"{name}, with 95% intervals.", plot.intervals, summary, name)
         for name in sorted(uncertain, key=lambda name: len(groups[name]))[:MOST_INTERVAL_PICTURES]
@@ -170,10 +171,10 @@ def _checks(fit: Fit | None, model: Any, rows: InOrder, shown: list[Variable], f
     except NOT_APPLICABLE as reason:
         parts, shown = [paragraphs([f"This model has no residuals{':' if str(reason) else '.'} {reason}"], "aside")], []
     for own in shown:
-        values = residuals[:, own.position]
-        findings += residual_findings(own.title, values, rows.offsets)
-        for kind, caption in (("quantiles", "should follow the line"), ("autocorrelation", "should stay in the band")):
-            parts.append(picture(f"{own.title}: these {caption}.", draw_residuals, values, rows, own.title, kind))
+        values, offsets = one_for_each_step(model, residuals[:, own.position], rows.offsets)
+        findings += residual_findings(own.title, values, offsets)
+        parts.append(picture(f"{own.title}: these should follow the line.", quantiles, values, own.title))
+        parts.append(picture(f"{own.title}: these should stay in the band.", correlogram, values, offsets, own.title))
     if fit is not None and len(fit.history) > 1:
         parts.append(picture("The climb of the best start.", plot.convergence, fit))
     cells = [[check, "fine" if passed else "look", words] for check, passed, words in findings]

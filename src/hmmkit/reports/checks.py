@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import bdtrc, chdtrc, kolmogorov, ndtr
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.learn.result import Fit
-from hmmkit.plot.checks import autocorrelations
+from hmmkit.plot.misfit import autocorrelations
 
 # A check fails if chance would give its result less often than this, and the departure is large enough to matter.
 RARE, LAGS = 0.005, 10
@@ -42,12 +42,12 @@ def residual_findings(name: Any, values: Floats, offsets: Ints) -> Iterator[Find
     seen = values[~np.isnan(values)]
     if len(seen) < 2 * LAGS:
         return
-    test, far = stats.ks_1samp(seen, stats.norm.cdf, method="asymp"), int((abs(seen) > 3.29).sum())
-    skewed = test.pvalue < RARE and test.statistic > LARGE_DISTANCE
-    tailed = stats.binom.sf(far - 1, len(seen), 0.001) < RARE and far > 0.002 * len(seen)
-    words = (
-        f"The residuals {'do not follow' if skewed else 'follow'} the normal curve (largest gap {test.statistic:.3f})"
-    )
+    # Kolmogorov's distance: the steps of the sample's distribution function reach half a row above and below these.
+    gap = abs(ndtr(np.sort(seen)) - (np.arange(len(seen)) + 0.5) / len(seen)).max() + 0.5 / len(seen)
+    far = int((abs(seen) > 3.29).sum())
+    skewed = kolmogorov(gap * len(seen) ** 0.5) < RARE and gap > LARGE_DISTANCE
+    tailed = far > 0.002 * len(seen) and bdtrc(far - 1, len(seen), 0.001) < RARE
+    words = f"The residuals {'do not follow' if skewed else 'follow'} the normal curve (largest gap {gap:.3f})"
     words += f", and {far:,} of {len(seen):,} are far out, where {len(seen) / 1000:,.1f} are expected."
     advice = " Try a family with heavier tails, or another state." if tailed else " Try another family." * bool(skewed)
     yield Finding(f"Shape of {name}", not (skewed or tailed), words + advice)
@@ -55,9 +55,9 @@ def residual_findings(name: Any, values: Floats, offsets: Ints) -> Iterator[Find
         found, pairs = autocorrelations(series, offsets, LAGS)
         if not pairs.any():
             return
-        chance, lag = stats.chi2.sf(pairs @ found**2, np.count_nonzero(pairs)), int((pairs * found**2).argmax())
+        chance, lag = chdtrc(np.count_nonzero(pairs), pairs @ found**2), int((pairs * found**2).argmax())
         linked = bool(chance < RARE and abs(found[lag]) > LARGE_CORRELATION)
         verdict = "still depend" if linked else "show little or no dependence"
         words = f"The residuals' {what} {verdict} on those before them "
         words += f"(strongest correlation {found[lag]:.2f}, at lag {lag + 1})." + f" Try {remedy}." * linked
-        yield Finding(f"Memory in the {what} of {name}", not linked, words)
+        yield Finding(f"Memory in {'the size of ' * (what == 'sizes')}{name}", not linked, words)

@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.models.display import Grid, grid_html, printable
@@ -64,6 +65,9 @@ def picture(caption: str, draw: Callable[..., Any], *arguments: Any, **options: 
             draw(*arguments, **options, ax=figure.add_subplot(gid=ANY_SIZE))
         except NOT_APPLICABLE as reason:
             return paragraphs([f"Not shown: {caption} ({str(reason) or 'it does not apply to this model'})"], "aside")
+        # Laid out once, by hand: left to itself, saving draws the whole figure twice.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(image, format="svg", dpi=170, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
     return f'<figure><img alt="{text(caption)}" src="{source}"><figcaption>{text(caption)}</figcaption></figure>'

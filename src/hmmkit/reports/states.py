@@ -69,15 +69,20 @@ def _own_stays(model: HMM) -> Floats | None:
     if hasattr(chain, "stay") or hasattr(chain, "rates"):
         return np.asarray(chain.lifetimes)
     if getattr(getattr(chain, "transitions", None), "ndim", 0) == 2:
-        return ratio(getattr(chain, "lag", 1), 1 - chain.transitions.diagonal(), np.inf)
+        return _mean_stay(chain, chain.transitions.diagonal())
     return None
+
+
+def _mean_stay(chain: Any, staying: Floats) -> Floats:
+    """In rows. A step may span several, and a stay can end at any of them."""
+    return ratio(1.0, 1 - staying ** (1 / getattr(chain, "lag", 1)), np.inf)
 
 
 def _stays(fit: Fit | None, model: HMM, matrix: Floats | None) -> list[str]:
     stays, ends = _own_stays(model), np.full((2, model.n_states), np.nan)
     if stays is None:
         staying = np.full(model.n_states, np.nan) if matrix is None else matrix.diagonal()
-        stays = ratio(getattr(model.chain, "lag", 1), 1 - staying, np.inf)
+        stays = _mean_stay(model.chain, staying)
     elif fit is not None and fit.n_params <= MOST_PARAMETERS and (finite := np.isfinite(stays)).any():
         # The rate of leaving stays finite near a boundary, where the length of a stay does not.
         leaving = fit.stat(lambda varied: 1 / np.asarray(_own_stays(varied))[finite])
@@ -140,7 +145,7 @@ def continuous_section(model: Any, rows: InOrder) -> str:
     parts = paragraphs(["The hidden state is continuous. These are its smoothed estimates."])
     parts += table(Grid("", header, cells))
     if hasattr(found, "regimes"):
-        stays = ratio(1.0, 1 - model.chain.transitions.diagonal(), np.inf)
+        stays = _mean_stay(model.chain, model.chain.transitions.diagonal())
         listed = zip(model.regime_labels, found.regimes.mean(0), stays, strict=True)
         cells = [[name, f"{share:.1%}", number(stay)] for name, share, stay in listed]
         parts += table(Grid("", ["regime", "share of rows", "mean stay (rows)"], cells))

@@ -11,7 +11,7 @@ from scipy import stats
 
 import hmmkit as hk
 from hmmkit import plot
-from hmmkit.plot.checks import autocorrelations
+from hmmkit.plot.misfit import autocorrelations
 
 NAMES = ["$x_1$", "_<script>", r"$\frac$"]
 
@@ -156,3 +156,28 @@ def test_models_and_forecasts_show_as_escaped_tables():
         assert "&lt;script&gt;" in page
         assert "<script>" not in page
     assert "<td>1.5</td>" in model._repr_html_()
+
+
+def test_a_posterior_and_a_selection_stand_for_a_fit():
+    chosen = hk.select({"count": case("counts")[1]}, [2])
+    assert plot.shaded(chosen, ax=new_axes()).get_ylabel() == "count"
+    posterior = hk.sample_posterior(chosen.best.data, chosen.best, draws=100, chains=1)
+    rate = posterior.stat(lambda model: model.emission["count"].rate, level=0.8)
+    bars = np.array(plot.intervals(posterior, "rate", level=0.8, ax=new_axes()).collections[0].get_segments())
+    np.testing.assert_allclose(bars[:, :, 0].T, [rate.low, rate.high])
+
+
+@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"palette"}))
+def test_a_picture_of_the_wrong_thing_is_refused(name):
+    with pytest.raises((hk.ModelError, hk.DataError), match="this picture needs"):
+        getattr(plot, name)(hk.Normal([0, 1], 1), ax=new_axes())
+
+
+def test_bad_options():
+    model, rows, _ = case("normal")
+    with pytest.raises(hk.ModelError, match="truth has 4 values, but there are 3"):
+        plot.intervals(hk.Estimate(*np.ones((4, 3))), truth=[1, 2, 3, 4], ax=new_axes())
+    with pytest.raises(hk.ModelError, match="levels must"):
+        plot.forecast(model.forecast(rows, 2), levels=[50, 95], ax=new_axes())
+    with pytest.raises(hk.DataError, match="no column 'absent'"):
+        plot.forecast(model.forecast(rows, 2), column="absent", ax=new_axes())

@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 from live_cases import P2, P3, case, normal, whole
+from scipy import stats
 
 import hmmkit as hk
 from hmmkit.reports import assembly
@@ -72,7 +73,7 @@ def test_warnings_and_failed_checks_come_first(tmp_path, undrawn):
         fit = hk.fit(rows, hk.HMM(hk.Markov(P2), normal()), method="em", max_iter=2)
     opening = words_of(tmp_path, fit).partition("Made by")[0]
     assert "Warning:" in opening
-    assert re.search("deserve a look: Convergence;.*Memory in the values", opening)
+    assert re.search("deserve a look: Convergence;.*Memory in value", opening)
 
 
 def test_checks_tell_right_from_wrong():
@@ -120,3 +121,20 @@ def test_an_interrupt_leaves_the_old_page(tmp_path, monkeypatch):
     with pytest.raises(hk.ModelError, match="data="):
         hk.report(model, path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.html", "old")]
+
+
+def test_the_right_model_at_a_lag_passes_the_checks(tmp_path, undrawn):
+    """Rows less than a lag apart share their surprises, which is no fault of the model."""
+    moves, emission = np.array([[0.98, 0.02], [0.02, 0.98]]), hk.Normal([0, 5], 1)
+    rows = hk.HMM(hk.Markov(moves), emission).simulate(10_000, rng=0).observations
+    lagged = hk.HMM(hk.Markov(np.linalg.matrix_power(moves, 5), lag=5), emission)
+    words = words_of(tmp_path, lagged, data=rows)
+    assert "deserve a look" not in words
+    # A stay lasts 50 rows. A lag hides the few excursions that return within it.
+    assert all(50 < float(stay) < 53 for stay in re.findall(r"A stay lasts (\S+) rows", words) or [0])
+
+
+def test_the_largest_gap_is_kolmogorovs_distance():
+    values = np.random.default_rng(0).normal(0.2, 1, 25)
+    gap = stats.kstest(values, "norm").statistic
+    assert f"largest gap {gap:.3f}" in next(residual_findings("y", values, np.array([0, 25]))).words
