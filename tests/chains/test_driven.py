@@ -155,3 +155,9 @@ def test_bad_data(chain, columns, message):
 def test_bad_models(build, message):
     with pytest.raises(hk.ModelError, match=message):
         build()
+
+
+def test_stationary_laws_at_covariates():
+    laws = hk.InputDriven(COEFFICIENTS, "~ lag(z)").stationary_at(pl.DataFrame({"z": Z}))
+    wanted = [np.linalg.matrix_power(softmax(COEFFICIENTS @ [1, z], axis=1), 2000)[0] for z in Z[:-1]]
+    assert_allclose(laws, [[np.nan] * 3, *wanted], atol=1e-12)

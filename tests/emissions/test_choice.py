@@ -117,3 +117,11 @@ def test_families_by_name():
     assert family_named("zero-inflated-binomial:20") == hk.ZeroInflated(hk.Binomial(trials=20))
     with pytest.raises(hk.ModelError, match=r"no family 'poison'.*poisson"):
         family_named("poison")
+
+
+def test_angles_in_degrees_are_never_modelled_as_a_line():
+    rng = np.random.default_rng(0)
+    data = hk.Sequences({"heading": rng.uniform(0, 360, 200), "y": rng.normal(size=200)})
+    assert "degrees" in choose_emission(data).left_out["heading"]
+    with pytest.raises(hk.DataError, match="radians"):
+        choose_emission(data, ("heading",))

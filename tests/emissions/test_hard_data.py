@@ -194,3 +194,23 @@ def test_a_value_outside_the_support_is_named(family, value, reason):
 def test_a_bad_parameter_is_named(build, message):
     with pytest.raises(hk.ModelError, match=message):
         build()
+
+
+def test_special_functions_and_betas_update_over_a_wide_range():
+    from scipy.special import digamma, polygamma
+
+    from hmmkit.emissions.base.stirling import log_minus_digamma
+
+    a = np.geomspace(1e-3, 100, 40)
+    assert_allclose(log_minus_digamma(a), [np.log(a) - digamma(a), 1 / a - polygamma(1, a)], rtol=1e-12)
+    a, b = np.reshape(np.meshgrid(a, 10 * a), (2, -1))
+    stats = np.stack([np.ones(len(a)), digamma(a) - digamma(a + b), digamma(b) - digamma(a + b)], 1)
+    best = hk.Beta(np.full(len(a), 0.5), 2).update(stats)
+    assert_allclose([best.mean, best.concentration], [a / (a + b), a + b], rtol=1e-8)
+
+
+def test_a_lone_columns_parameters_are_read_directly():
+    chain = hk.Markov([[1.0]])
+    assert hk.HMM(chain, {"n": hk.Poisson([3])}).emission.rate == 3
+    with pytest.raises(AttributeError, match=r"emission\['n'\].rate"):
+        _ = hk.HMM(chain, {"n": hk.Poisson([3]), "y": hk.Normal([0], 1)}).emission.rate

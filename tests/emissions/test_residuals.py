@@ -85,3 +85,30 @@ def test_mistakes_are_named():
         model.residuals([0, 0], given="future")
     with pytest.raises(hk.ModelError, match="distribution function"):
         hk.HMM(hk.Markov(MOVES), hk.Custom(lambda x: np.zeros((len(x), 2)))).residuals([0, 1])
+
+
+@pytest.mark.parametrize(
+    "family", [hk.VonMises([3, -2.5], [2, 300]), hk.WrappedCauchy([3, -2.5], [0.5, 0.9])], ids=type
+)
+def test_an_angle_is_measured_from_opposite_its_forecast(family):
+    from scipy.stats import kstest
+
+    model = hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), family)
+    assert kstest(model.residuals(model.simulate(3000, rng=0).observations), "norm").pvalue > 1e-3
+    across = [model.residuals(np.array([angle]))[0] for angle in (np.pi, -np.pi)]
+    assert abs(across[0]) < 1 and across[0] == pytest.approx(across[1])
+    many = np.linspace(-np.pi, np.pi, 2000)[:, None]
+    np.testing.assert_allclose(family.cdf(many)[::20], family.cdf(many[::20]), rtol=0, atol=1e-13)
+
+
+def test_a_lowered_chains_forecasts_match_those_in_log_space():
+    from scipy.stats import norm
+
+    chain = hk.HigherOrder([[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.6, 0.4]]])
+    # The wider gap leaves nothing of the other state in the filter.
+    for gap in (2, 25, 60):
+        model = hk.HMM(chain, hk.Normal([0, gap], 1))
+        x = model.simulate(12, rng=3).observations
+        laws = [model.filter(np.append(x[:t], np.nan))[-1] for t in range(len(x))]
+        wanted = norm.ppf((laws * norm.cdf(x[:, None], [0, gap])).sum(1))
+        np.testing.assert_allclose(model.residuals(x), wanted, atol=1e-9)

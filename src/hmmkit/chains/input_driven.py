@@ -176,6 +176,13 @@ class InputDriven(LoweredChain):
         matrices[:, self.allowed] = probs
         return data.unsorted(matrices)
 
+    def stationary_at(self, covariates: Any) -> Floats:
+        """(n, K): the long-run share of each state if the covariates stayed at each row's values."""
+        from hmmkit.kinetics.stationary import stationary_law
+
+        matrices = self.transitions_at(covariates)
+        return np.array([m[0] if np.isnan(m).any() else stationary_law(m, self.state_name) for m in matrices])
+
     def graph(self, prepared: Covariates | None) -> Graph:
         if prepared is None:
             raise ModelError(f"the transitions depend on {self.formula.text!r}, so they need a table of covariates")

@@ -9,7 +9,7 @@ from hmmkit.core.arrays import Floats, Ints, ratio
 from hmmkit.core.parameters.domains import PROBABILITY, Interval, Positive
 from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import log_minus_digamma, log_minus_digamma_slope, split_logpdf
+from hmmkit.emissions.base.stirling import log_minus_digamma, split_logpdf
 from hmmkit.emissions.base.support import INSIDE_UNIT, Support
 
 PROPORTION = Interval(
@@ -99,7 +99,8 @@ def _best_shapes(logs: Floats) -> Floats:
     moving = (shapes.min(0) < 1e6) & (gap > least)
     for _ in range(100):
         every = np.vstack([shapes, shapes.sum(0)])
-        rest, bend = log_minus_digamma(every), every * log_minus_digamma_slope(every)
+        rest, bend = log_minus_digamma(every)
+        bend *= every
         slope = logs + np.log1p(shapes[::-1] / shapes) + rest[:2] - rest[2]
         # A shape less the inverse of its trigamma function, written so that nothing cancels.
         excess = every * bend / (bend - 1)

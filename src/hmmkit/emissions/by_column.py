@@ -54,6 +54,15 @@ class ByColumn(Emission):
     def __getitem__(self, key: Any) -> Emission:
         return dict(self.items())[key]
 
+    def __getattr__(self, name: str) -> Any:
+        """The parameters of a lone column's family can be read directly."""
+        items = zip(self.__dict__.get("names", ()), self.__dict__.get("families", ()), strict=True)
+        owners = [key for key, family in items if name in family.parameter_names()]
+        if owners and len(self) == 1:
+            return getattr(self.families[0], name)
+        hint = f"; it has a family for each column, so write emission[{owners[0]!r}].{name}" if owners else ""
+        raise AttributeError(f"the emission has no attribute {name!r}{hint}")
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.names)
 

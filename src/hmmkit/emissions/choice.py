@@ -14,7 +14,7 @@ from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.protocols import Emission
-from hmmkit.emissions.binomial import Bernoulli
+from hmmkit.emissions.binomial import Bernoulli, Binomial
 from hmmkit.emissions.bookkeeping import Profile, bookkeeping, profile, words_of
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.categorical import Categorical
@@ -28,6 +28,7 @@ from hmmkit.emissions.zero_inflated import ZeroInflated
 # Numbers with more distinct values than this are symbols only if their frequencies are jagged.
 MOST_SYMBOLS = 32
 ANGLE_WORDS = {"angle", "angles", "turn", "turning", "heading", "bearing", "direction", "azimuth"}
+_DEGREES = "holds angles in degrees; convert it to radians"
 # The families that need no setting, by module.
 _NAMED = {
     "Bernoulli": "binomial",
@@ -58,8 +59,6 @@ class Choice(NamedTuple):
 
 def family_named(name: str) -> Emission:
     """A template from a name such as "poisson", "student-t", "zero-inflated-gamma" or "binomial:20"."""
-    from hmmkit.emissions.binomial import Binomial
-
     head, _, setting = name.partition(":")
     key = re.sub(r"[-_\s]", "", head.lower())
     if key.startswith("zeroinflated") and key != "zeroinflated":
@@ -88,6 +87,8 @@ def choose_emission(data: Sequences, names: tuple[Any, ...] | None = None, exclu
         column = profile(columns)
         if names is None and (why := bookkeeping(key, column, data, alone=len(keys) == 1)):
             left_out[key] = why
+        elif names is None and _in_degrees(key, column):
+            left_out[key] = _DEGREES
         elif names is None and (changes := default_name(data, key)) != key:
             chosen[changes] = Normal(), "the returns of a price, whose level only wanders"
         else:
@@ -118,11 +119,21 @@ def _for_array(data: Sequences) -> Choice:
     return Choice(families[0] if bare else ByColumn(tuple(chosen), families), _reasons(chosen), {})
 
 
+def _in_degrees(name: Any, column: Profile) -> bool:
+    """A family for a line would put 359 far from 1."""
+    if column.kind != "numbers" or len(column.distinct) <= MOST_SYMBOLS or not ANGLE_WORDS & words_of(name):
+        return False
+    low, high = column.distinct[[0, -1]]
+    return bool(low >= -180 and high <= 360 and 270 < high - low <= 360)
+
+
 def _family(name: Any, column: Profile, columns: Columns) -> tuple[Emission, str]:
     if column.kind == "dates":
         raise DataError(f"column {name!r} holds dates or times, which no family models; give it as time=")
     if column.kind == "empty":
         raise DataError(f"column {name!r} has no values")
+    if _in_degrees(name, column):
+        raise DataError(f"column {name!r} {_DEGREES}, or name its family")
     if column.kind == "text":
         if column.is_mistyped_numbers:
             columns.numbers()  # raises, naming the cell

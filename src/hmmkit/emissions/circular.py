@@ -15,6 +15,7 @@ from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.support import RADIANS, Support
 from hmmkit.emissions.base.ties import pooled, unless_fixed
 
+KNOTS = 128
 BELOW_ONE = Interval("in [0, 1)", lambda v: (v >= 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope)
 BelowOne: TypeAlias = Annotated[Any, BELOW_ONE]
 
@@ -102,9 +103,22 @@ class VonMises(_Angular, Natural):
     def _centred_cdf(self, angle: Floats) -> Floats:
         # Beyond nine standard deviations there is no mass left, so one Gauss rule serves every concentration.
         reach = 2 * np.arcsin(np.minimum(4.5 / np.sqrt(self.concentration + 1e-300), 1))
-        half, (nodes, weights) = np.clip(angle, -reach, reach) / 2, gauss_rule(28)
-        densities = np.exp(self.with_values(mean=0.0).logpdf(np.multiply.outer(1 + nodes, half)))
-        return half * np.tensordot(weights, densities, 1)
+        (nodes, weights), centred = gauss_rule(28), self.with_values(mean=0.0)
+
+        def integral(half: Floats) -> Floats:
+            return half * np.tensordot(weights, np.exp(centred.logpdf(np.multiply.outer(1 + nodes, half))), 1)
+
+        angle = np.clip(angle, -reach, reach)
+        if angle.ndim != 2 or len(angle) < 4 * KNOTS or reach.ndim != 1:
+            return integral(angle / 2)
+        # For many rows, the rule gives a table, and a rule of three points the short way from there.
+        spacing, (nodes_left, weights_left) = reach / KNOTS, gauss_rule(3)
+        nearest = np.rint(np.nan_to_num(angle) / spacing)
+        table = integral(np.arange(-KNOTS, KNOTS + 1)[:, None] * spacing / 2)
+        half = (angle - nearest * spacing) / 2
+        pairs = zip(nodes_left, weights_left, strict=True)
+        rest = half * sum(weight * np.exp(centred.logpdf(angle - half * (1 + node))) for node, weight in pairs)
+        return np.take_along_axis(table, nearest.astype(np.intp) + KNOTS, 0) + rest
 
     def sufficient(self, x: Floats) -> list[Floats]:
         return [np.cos(x), np.sin(x)]

@@ -10,7 +10,7 @@ from hmmkit.core.parameters.domains import Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import half_deviance, log_minus_digamma, log_minus_digamma_slope, peak
+from hmmkit.emissions.base.stirling import half_deviance, log_minus_digamma, peak
 from hmmkit.emissions.base.support import ABOVE_ZERO, FROM_ZERO, Support
 from hmmkit.emissions.base.ties import best_ratio
 
@@ -51,9 +51,10 @@ class Gamma(Natural):
 
     def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
         shape, excess = self.sharpness(), x / self.mean - 1
+        rest, bend = log_minus_digamma(shape)
         # In the log of the shape, with the mean held.
-        first = shape * (log_minus_digamma(shape) + np.log(x / self.mean) - excess)
-        second = first + shape**2 * log_minus_digamma_slope(shape)
+        first = shape * (rest + np.log(x / self.mean) - excess)
+        second = first + shape**2 * bend
         hessian = {
             ("mean", "mean"): shape * (3 * excess - 1) + 4 * second,
             ("mean", "sd"): -2 * shape * excess - 4 * second,
@@ -71,7 +72,7 @@ class Gamma(Natural):
     def slopes(self, *sums: Floats) -> dict[str, Floats]:
         (weight, total, logs), shape = sums, self.sharpness()
         excess = total / self.mean - weight
-        first = shape * (weight * (log_minus_digamma(shape) - np.log(self.mean)) + logs - excess)
+        first = shape * (weight * (log_minus_digamma(shape)[0] - np.log(self.mean)) + logs - excess)
         return {"mean": (shape * excess + 2 * first) / self.mean, "sd": -2 * first / self.sd}
 
     def closed_form(self, stats: Floats) -> Self:
@@ -84,7 +85,8 @@ class Gamma(Natural):
         # Solve log(shape) - digamma(shape) = gap by Newton's method in 1 / shape, where it is nearly linear.
         shape = (3 + np.sqrt(9 + 12 * gap)) / (12 * gap)
         for _ in range(5):
-            shape = 1 / (1 / shape + (log_minus_digamma(shape) - gap) / (shape**2 * log_minus_digamma_slope(shape)))
+            rest, bend = log_minus_digamma(shape)
+            shape = 1 / (1 / shape + (rest - gap) / (shape**2 * bend))
         return self.with_values(mean=mean, sd=np.where(used, mean / np.sqrt(shape), self.sd))
 
     def features(self, prepared: Featured, rows: Ints) -> Floats:

@@ -10,7 +10,7 @@ from hmmkit.core.parameters.domains import NonNegative, Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import log_minus_digamma, log_minus_digamma_slope, split_logpdf
+from hmmkit.emissions.base.stirling import log_minus_digamma, split_logpdf
 from hmmkit.emissions.base.support import FROM_ZERO, Support
 from hmmkit.emissions.poisson import rough_count
 
@@ -46,8 +46,9 @@ class NegativeBinomial(Scalar):
     def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
         mean, size = self.mean, self.size
         excess, share = (x - mean) / (size + mean), mean / (size + mean)
-        by_size = size * (np.log1p(excess) - excess + log_minus_digamma(size) - log_minus_digamma(size + x))
-        bend = excess**2 / (size + x) + log_minus_digamma_slope(size) - log_minus_digamma_slope(size + x)
+        (rest, bend), (rest_after, bend_after) = log_minus_digamma(size), log_minus_digamma(size + x)
+        by_size = size * (np.log1p(excess) - excess + rest - rest_after)
+        bend = excess**2 / (size + x) + bend - bend_after
         hessian = {
             ("mean", "mean"): -size * share * (1 + excess),
             ("mean", "size"): size * share * excess,

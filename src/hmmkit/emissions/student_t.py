@@ -11,7 +11,7 @@ from hmmkit.core.terms import Student, Term
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.spread import rough_moments, variance_floor
-from hmmkit.emissions.base.stirling import LOG_ROOT_TWO_PI, log_minus_digamma, log_minus_digamma_slope, peak
+from hmmkit.emissions.base.stirling import LOG_ROOT_TWO_PI, log_minus_digamma, peak
 from hmmkit.emissions.base.support import ANY_NUMBER, Support
 
 # With this many degrees of freedom the law is Normal for every purpose, and a fit goes no further.
@@ -63,9 +63,8 @@ class StudentT(Scalar):
         (logs, r, ru, zu, zru), scale, df = sums, self.scale, self.df
         half, pull = df / 2, (df + 1) / df / scale
         # The constant's first and second derivatives in log df.
-        halves = np.array([half, half + 0.5])
-        first = half * (np.log1p(1 / df) + np.subtract(*log_minus_digamma(halves))) - 0.5
-        bend = np.subtract(*log_minus_digamma_slope(halves))
+        rest, bend = np.subtract(*log_minus_digamma(np.array([half, half + 0.5])).swapaxes(0, 1))
+        first = half * (np.log1p(1 / df) + rest) - 0.5
         second = first + 0.5 / (df + 1) + half**2 * bend
         slope = [pull * zu, (df + 1) * r - weight, first * weight - half * logs + (df + 1) / 2 * r]
         mean_scale, mean_df, scale_df = -2 * pull * (zu - zru), pull * zru - zu / df / scale, df * r - (df + 1) * ru

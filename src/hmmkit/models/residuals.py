@@ -11,6 +11,7 @@ from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.term_values import term_values
 from hmmkit.core.threads import in_parallel
 from hmmkit.core.trellis import Trellis
+from hmmkit.emissions.by_column import ByColumn
 from hmmkit.engine.reference.outlook import outlooks
 from hmmkit.models.prepared import Prepared
 
@@ -33,7 +34,9 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
 
     A count, a symbol or an inflated zero covers an interval of probability. `counts="random"` draws a point in it,
     which keeps the residuals exactly Normal, and `counts="middle"` takes its middle. Without `rng` the draws are the
-    same on every run. Residuals beyond 8.2 in size are given as 8.2, where probabilities run out of digits.
+    same on every run. An angle is measured from the direction opposite its forecast.
+
+    Residuals beyond 8.2 in size are given as 8.2, where probabilities run out of digits.
     """
     from scipy.special import ndtri
 
@@ -51,13 +54,15 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
     # A stream of its own: one that shared its seed with a simulation would be correlated with the simulated rows.
     generator = np.random.default_rng([0x5EED, int(np.random.default_rng(0 if rng is None else rng).integers(2**63))])
     levels = generator.random(shape) if counts == "random" else np.full(shape, 0.5)
-    values = np.empty(shape)
+    values, angles = np.empty(shape), _angle_columns(emission)
 
     def judge(rows: Ints, laws: Floats) -> None:
         lower, upper = emission.cumulative(own, rows)
         found = np.einsum("nc,ncd->nd", laws, lower)
         if upper is not lower:
             found += levels[rows] * (np.einsum("nc,ncd->nd", laws, upper) - found)
+        for column, family in angles:
+            found[:, column] = (found[:, column] - _opposite(family, laws)) % 1
         values[rows] = ndtri(np.clip(found, _LEAST_TAIL, 1 - _LEAST_TAIL))
 
     trellis, n_own = prepared.trellis(model, given == "rest"), len(emission.terms(own))
@@ -73,6 +78,19 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
     return prepared.data.wrap(
         values[:, 0] if width == 1 else values, list(keys) if len(keys) == width else ["residual"]
     )
+
+
+def _angle_columns(emission: Any) -> list[tuple[int, Any]]:
+    if not isinstance(emission, ByColumn):
+        return [(0, emission)] if hasattr(emission, "resultant") else []
+    keys = [(key[0] if isinstance(key, tuple) else key, family) for key, family in emission.items()]
+    return [(emission.column_names.index(key), family) for key, family in keys if hasattr(family, "resultant")]
+
+
+def _opposite(family: Any, laws: Floats) -> Floats:
+    """The probability between -pi and the direction opposite each row's forecast, which is where the circle is cut."""
+    laws = laws.reshape(len(laws), -1, family.n_states).sum(1)
+    return np.einsum("nk,nk->n", laws, family.cdf(np.angle(-(laws @ family.resultant))[:, None]))
 
 
 def _from_filter(prepared: Prepared, trellis: Trellis, n_own: int, judge: Callable[[Ints, Floats], None]) -> bool:

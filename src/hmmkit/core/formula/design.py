@@ -4,7 +4,7 @@ formulaic expands the terms, chooses a full-rank coding and supplies the spline 
 and the expressions behind them are worked out here, so a formula cannot run code.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
@@ -203,10 +203,26 @@ class Formula(Part):
         values = {(name, lag): columns[name][rows - lag] for name, lag in self.uses}
         return Inputs(len(rows), values, lambda row, lag: data.where(int(rows[row]) - lag)), rows
 
-    def evaluate(self, inputs: Inputs) -> Floats:
-        """(n, F), from values that have been gathered already."""
+    def apart_from(self, unknown: Set[str], inputs: Inputs) -> tuple[Floats, list[list[Node]]]:
+        """The design without the factors that read an `unknown` column, and for each of its columns those factors."""
+        whole = self._complete
+        waiting = {label for label, node in self._factors.items() if any(name in unknown for name, _ in node.uses())}
+        terms = (
+            [[self._factors[label] for label, _ in term if label in waiting]]
+            * prod(len(whole._factor_labels(*factor)) for factor in term)
+            for term in whole.terms
+        )
+        return self.evaluate(inputs, waiting), [factors for term in terms for factors in term]
+
+    def evaluate(self, inputs: Inputs, as_ones: Set[str] = frozenset()) -> Floats:
+        """(n, F), from values that have been gathered already. The factors `as_ones` are not worked out."""
         whole, blocks = self._complete, []
-        factors = {label: whole._factor(label, inputs) for label in {f[0]: 0 for term in whole.terms for f in term}}
+        factors = {
+            label: np.ones((inputs.size, len(whole._factor_labels(label, False))))
+            if label in as_ones
+            else whole._factor(label, inputs)
+            for label in {f[0]: 0 for term in whole.terms for f in term}
+        }
         for term in whole.terms:
             block = np.ones((inputs.size, 1))
             for label, cut in term:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats
+from hmmkit.core.arrays import Floats, read_only
+from hmmkit.core.compiling import kernel
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _SERIES_FROM = 16
@@ -58,20 +59,20 @@ def split_logpdf(a: Floats, b: Floats, p: Floats, q: Floats) -> Floats:
 
 
 def log_minus_digamma(a: Floats) -> Floats:
-    from scipy.special import digamma
-
-    plain = np.log(a) - digamma(a)
-    if not np.count_nonzero(large := a >= 100):
-        return plain
-    r = 1 / np.fmax(a, 100)
-    return np.where(large, r / 2 + r * r * (1 / 12 - r * r * (1 / 120 - r * r / 252)), plain)
+    """(2, ...): log(a) - digamma(a), and its derivative. SciPy's trigamma takes ten times as long."""
+    found = np.empty((2, *np.shape(a)))
+    _log_minus_digamma(read_only(np.ravel(a)), found.reshape(2, -1))
+    return found
 
 
-def log_minus_digamma_slope(a: Floats) -> Floats:
-    from scipy.special import zeta
-
-    plain = 1 / a - zeta(2, a)
-    if not np.count_nonzero(large := a >= 100):
-        return plain
-    r = 1 / np.fmax(a, 100)
-    return np.where(large, -r * r * (1 / 2 + r * (1 / 6 - r * r * (1 / 30 - r * r / 42))), plain)
+@kernel
+def _log_minus_digamma(a: Floats, found: Floats) -> None:
+    for i in range(len(a)):
+        x, value, slope = a[i], 0.0, 0.0
+        while 0 < x < _SERIES_FROM:
+            x, value, slope = x + 1, value + 1 / x, slope - 1 / (x * x * (x + 1))
+        r, s = 1 / x, 1 / (x * x)
+        series = 1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132 - s * 691 / 32760))))
+        found[0, i] = value + np.log(a[i] / x) + r / 2 + s * series
+        series = 1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66 - s * 691 / 2730))))
+        found[1, i] = slope - s / 2 - s * r * series

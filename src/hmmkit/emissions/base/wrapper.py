@@ -138,6 +138,14 @@ class _InTurn:
         self.uses = tuple(dict.fromkeys(use for own in regressions for use in own.uses))
         self.family, self.own_name, self.modelled = attrgetter("family", "own_name", "modelled")(regressions[0])
 
+    def branches(self, states: Ints, rng: np.random.Generator, leaves: list[Any]) -> Floats:
+        """As in a Regression. The choice of a branch does not depend on earlier rows, so it is made beforehand."""
+        draws = [
+            np.outer(family.draw(states, rng), [1.0, 0.0]) if own is None else own.branches(states, rng, leaves)
+            for (_, family), own in zip(self.wrapper.inner(), self.held, strict=True)
+        ]
+        return self.wrapper.blend(rng, states, draws)
+
     def draw_at(self, inputs: Any, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
         draws = [
             family.draw(states, rng) if own is None else own.draw_at(inputs, states, trials, rng)

@@ -288,6 +288,11 @@ class Regression(ReadsColumns):
         name = self.read(past)[0]
         return paths.continued({name: self}, {}, states, rng, past, future)[name]
 
+    def branches(self, states: Ints, rng: np.random.Generator, leaves: list[Any]) -> Floats:
+        """(n, 2): for each row a value that is ready, or else the number, from 1, of the one of `leaves` to draw it."""
+        leaves.append(self)
+        return np.tile([0.0, len(leaves)], (len(states), 1))
+
     def draw_at(self, inputs: Inputs | None, states: Ints, trials: Any, rng: np.random.Generator) -> Any:
         """One value for each state, with the regressors that the `inputs` give, or else with those of the origin."""
         if inputs is None:

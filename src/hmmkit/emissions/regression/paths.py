@@ -14,6 +14,9 @@ from hmmkit.core.formula.design import Inputs, Use, absent, covariate, places, r
 if TYPE_CHECKING:
     from hmmkit.emissions.regression.model import Regression
 
+# Rows at one depth are drawn together. With at least this many depths, each of few rows, a kernel is quicker.
+MANY_WAVES, WIDE_WAVE = 64, 1000
+
 
 def simulated(
     regressions: Mapping[str, "Regression"],
@@ -131,6 +134,10 @@ def _fill(
 ) -> None:
     """Draw the regressions' `columns` at `rows`: all at once, or a depth at a time if any of them is lagged."""
 
+    def inputs(regression: "Regression", ready: Ints) -> Inputs:
+        values = {(used, lag): columns[used][ready - lag] for used, lag in regression.uses}
+        return Inputs(len(ready), values, lambda row, lag: where(int(ready[row]) - lag))
+
     def draw(name: str, regression: "Regression", chosen: Ints) -> None:
         def trials(rows: Ints) -> Any:
             return next(
@@ -140,14 +147,20 @@ def _fill(
         if len(early := chosen[depth[chosen] < regression.look_back]):
             columns[name][early] = regression.draw_at(None, states[early], trials(early), rng)
         if len(ready := chosen[depth[chosen] >= regression.look_back]):
-            values = {(used, lag): columns[used][ready - lag] for used, lag in regression.uses}
-            inputs = Inputs(len(ready), values, lambda row, lag: where(int(ready[row]) - lag))
-            columns[name][ready] = regression.draw_at(inputs, states[ready], trials(ready), rng)
+            columns[name][ready] = regression.draw_at(inputs(regression, ready), states[ready], trials(ready), rng)
 
-    waves = [rows]
-    if any(lag and used in regressions for regression in regressions.values() for used, lag in regression.uses):
-        order = rows[np.argsort(depth[rows], kind="stable")]
-        waves = np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)
-    for wave in waves:
-        for name, regression in regressions.items():
-            draw(name, regression, wave)
+    def draw_waves(chosen: Ints, lagged: bool = True) -> None:
+        order = chosen[np.argsort(depth[chosen], kind="stable")] if lagged else chosen
+        for wave in np.split(order, np.flatnonzero(np.diff(depth[order])) + 1 if lagged else []):
+            for name, regression in regressions.items():
+                draw(name, regression, wave)
+
+    lagged = any(lag and used in regressions for regression in regressions.values() for used, lag in regression.uses)
+    if lagged and MANY_WAVES < depth.max() > len(rows) / WIDE_WAVE:
+        from hmmkit.emissions.regression.recurrence import draw_in_turn
+
+        early = depth[rows] < max(regression.look_back for regression in regressions.values())
+        draw_waves(rows[early])
+        if len(rows := rows[~early]):
+            rows = rows[draw_in_turn(regressions, columns, states, rows, inputs, rng) :]
+    draw_waves(rows, lagged)

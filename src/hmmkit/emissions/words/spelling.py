@@ -50,12 +50,15 @@ class Vocabulary:
     def __init__(self, words: tuple[str, ...], suffix: int) -> None:
         self.suffix = suffix
         keys, endings = self._keys(words, map(str.lower, words)), dict[str, int]()
-        # For each depth, the words that reach it and their endings there.
-        self.levels: list[tuple[Ints, Ints]] = []
+        # For each depth: the words that reach it, their endings among those of that depth, and each ending's parent.
+        self.levels: list[tuple[Ints, Ints, Ints]] = []
+        lengths, ending = np.fromiter(map(len, keys), np.int64), np.zeros(len(keys), np.int64)
         for depth in range(suffix + 2):
-            members = [i for i, key in enumerate(keys) if len(key) >= depth]
-            found = [endings.setdefault(keys[i][:depth], len(endings)) for i in members]
-            self.levels.append((np.array(members, np.int64), np.array(found, np.int64)))
+            members, first = np.flatnonzero(lengths >= depth), len(endings)
+            found = np.array([endings.setdefault(keys[i][:depth], len(endings)) for i in members.tolist()], np.int64)
+            parents = np.empty(len(endings) - first, np.int64)
+            parents[found - first], ending[members] = ending[members], found
+            self.levels.append((members, found - first, parents))
         self.endings, self.folds = Lexicon(list(endings)), Lexicon(list(dict.fromkeys(map(str.lower, words))))
         self.own = self.spellings(words)
 
@@ -74,21 +77,25 @@ def vocabulary(words: tuple[str, ...], suffix: int) -> Vocabulary:
     return Vocabulary(words, suffix)
 
 
+def _added_up(groups: Ints, rows: Floats, count: int) -> Floats:
+    cells = groups[:, None] * rows.shape[1] + np.arange(rows.shape[1])
+    return np.bincount(cells.ravel(), rows.ravel(), count * rows.shape[1]).reshape(count, rows.shape[1])
+
+
 class Guesser:
     """Laws of the state given a spelling, from the (K, M) `counts` of a vocabulary's words."""
 
     def __init__(self, words: Vocabulary, counts: Floats) -> None:
         frequency = counts.sum(0)
         self.words, self.usage = words, ratio(counts, frequency)
-        rare = self.usage * (frequency < RARE)
-        # Column by column, so that looking up a spelling reads one stretch of memory.
-        self.by_ending = np.empty((len(counts), words.endings.size), order="F")
-        law = np.full(counts.shape, 1 / len(counts))
-        for members, endings in words.levels:
-            seen = np.stack([np.bincount(endings, row[members], words.endings.size) for row in rare])[:, endings]
-            law[:, members] = (seen + BACK_OFF * law[:, members]) / (seen.sum(0) + BACK_OFF)
-            self.by_ending[:, endings] = law[:, members]
-        self.by_fold = np.stack([np.bincount(words.own.folded, row, words.folds.size + 1) for row in self.usage], 1).T
+        rare, size = np.ascontiguousarray(self.usage.T * (frequency < RARE)[:, None]), len(counts)
+        # Ending by ending, so that looking up a spelling reads one stretch of memory.
+        laws, first = np.full((words.endings.size, size), 1 / size), 0
+        for members, endings, parents in words.levels:
+            seen = _added_up(endings, rare.take(members, 0), len(parents)) + BACK_OFF * laws.take(parents, 0)
+            laws[first : first + len(parents)] = seen / (seen @ np.ones((size, 1)))
+            first += len(parents)
+        self.by_ending, self.by_fold = laws.T, _added_up(words.own.folded, self.usage.T, words.folds.size + 1).T
 
     @property
     def overall(self) -> Floats:
