@@ -12,6 +12,11 @@ plugins:
           options:
             docstring_style: null
             heading_level: 3
+            inherited_members: true
+            members: false # api.md lists the members that users call
+            merge_init_into_class: true
+            show_bases: false
+            show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -27,7 +27,7 @@ def search_findings(fit: Fit) -> Iterator[Finding]:
     )
     yield Finding("Convergence", fit.converged, ending)
     if fit.n_starts > 1:
-        words = f"{fit.n_agreed} of the {fit.n_finished} starts that were run to the end reached this maximum."
+        words = f"{fit.n_agreed} of the {fit.n_finished} most promising starts reached this maximum."
         alone = fit.n_agreed == 1 and fit.n_finished > 1
         yield Finding("Best maximum", not alone, words + " A better one may exist; try more restarts." * alone)
 
