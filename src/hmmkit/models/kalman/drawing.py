@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
-from hmmkit.models.kalman.passes import accumulate
-from hmmkit.models.kalman.small import lower_factor
-from hmmkit.models.kalman.sweep import shift
+from hmmkit.models.kalman.small import bare_kernel, lower_factor
+from hmmkit.models.kalman.system import shift
 
 
 def normal_draws(cov: Floats, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
@@ -34,7 +33,7 @@ def draw_paths(
         states[paths, rows + 1] = system.start_mean + normal_draws(system.start_cov, rows.shape, rng)
     moves = np.full((count, length + 1), -1)
     moves[:, 1:] = np.where(first, -1, which)
-    accumulate(np.stack([system.transition for system in systems]), moves, states)
+    _accumulate(np.stack([system.transition for system in systems]), moves, states)
     states = states[:, 1:]
     for number, system in enumerate(systems):
         paths, rows = np.nonzero(which == number)
@@ -42,3 +41,16 @@ def draw_paths(
         mean += shift(system.observation_offset, system.observation_input, inputs[rows])
         values[paths, rows] = mean + normal_draws(system.observation_cov, rows.shape, rng)
     return states, values
+
+
+@bare_kernel
+def _accumulate(transitions: Floats, which: Ints, paths: Floats) -> None:
+    """paths[d, t] += transitions[which[d, t]] @ paths[d, t - 1] from row 1 on, where `which` is not negative."""
+    for d in range(len(paths)):
+        for t in range(1, paths.shape[1]):
+            system = which[d, t]
+            for i in range(paths.shape[2] if system >= 0 else 0):
+                total = paths[d, t, i]
+                for k in range(paths.shape[2]):
+                    total += transitions[system, i, k] * paths[d, t - 1, k]
+                paths[d, t, i] = total

@@ -19,9 +19,9 @@ from hmmkit.models.kalman.drawing import draw_paths
 from hmmkit.models.kalman.equations import EQUATIONS
 from hmmkit.models.kalman.expectation import LinearReading
 from hmmkit.models.kalman.noise import Noise, Noises
+from hmmkit.models.kalman.running import Query
 from hmmkit.models.kalman.small import lower_factor
 from hmmkit.models.kalman.starts import data_scales, guessed
-from hmmkit.models.kalman.sweep import Sweep, mark_unknown
 from hmmkit.models.simulation import Simulation
 
 
@@ -131,56 +131,53 @@ class LinearGaussian(Part):
         require_complete(self)
         return self.prepare(data)
 
-    def _swept(self, data: Any) -> tuple[LinearReading, Sweep]:
+    def _query(self, data: Any, **wanted: Any) -> tuple[LinearReading, Query]:
         reading = self._read(data)
-        sweep = Sweep(self, reading.data.n_rows, backward=True)
-        forms.refuse_impossible(reading.data, sweep.run(reading.observed))
-        return reading, sweep
+        query = Query(self, reading.observed, **wanted)
+        forms.refuse_impossible(reading.data, query.logliks)
+        return reading, query
 
     def loglik(self, data: Any, *, per: str | None = None) -> Any:
         """log p(data), or an array of its terms with per="sequence" or per="step"."""
         reading = self._read(data)
-        logliks = Sweep(self, reading.data.n_rows).run(reading.observed)
+        logliks = Query(self, reading.observed).logliks
         forms.refuse_overflow(reading.data, logliks)
         return forms.summed(reading.data, logliks, per)
 
     def filter(self, data: Any) -> Any:
         """The `mean` and `cov` of each state given the rows up to it. One that is still diffuse has variance inf."""
-        reading = self._read(data)
-        logliks, states = queries.filtered(Sweep(self, reading.data.n_rows), reading.observed)
-        forms.refuse_impossible(reading.data, logliks)
-        return forms.per_row(reading.data, Moments, (self.state_labels, None), *states)
+        reading, query = self._query(data, means=True, covs=True)
+        return forms.per_row(reading.data, Moments, (self.state_labels, None), query.means, query.covs)
 
     def smooth(self, data: Any) -> Any:
         """The `mean` and `cov` of each state given all the rows."""
-        reading, sweep = self._swept(data)
-        covs = sweep.smoothed_covariances()
-        if (unknown := sweep.unknown(reading.observed)) is not None:
-            mark_unknown(covs, unknown)
-        return forms.per_row(reading.data, Moments, (self.state_labels, None), sweep.smoothed_means(), covs)
+        reading, query = self._query(data, smoothed=True, means=True, covs=True, errors=any(self.diffuse))
+        if (unknown := queries.unknown_states(query)) is not None:
+            queries.mark_unknown(query.covs, unknown)
+        return forms.per_row(reading.data, Moments, (self.state_labels, None), query.means, query.covs)
 
     def viterbi(self, data: Any) -> Any:
         """(T, n): the most probable path, which is the smoothed mean."""
-        reading, sweep = self._swept(data)
-        return reading.data.wrap(sweep.smoothed_means(), self.state_labels)
+        reading, query = self._query(data, smoothed=True, means=True)
+        return reading.data.wrap(query.means, self.state_labels)
 
     def sample_paths(self, data: Any, count: int, *, rng: Seed = None) -> Any:
         """(count, T, n) paths drawn from p(path | data), or a list of such arrays for a list of sequences."""
-        reading, sweep = self._swept(data)
+        reading, query = self._query(data, smoothed=True, means=True, errors=any(self.diffuse))
         count = checked_size("count", count, reading.data.n_rows * self.n_states)
-        if (unknown := sweep.unknown(reading.observed)) is not None:
+        if (unknown := queries.unknown_states(query)) is not None:
             row, state = np.argwhere(unknown)[0]
             place, name = reading.data.where(row), self.state_labels[state]
             raise DataError(f"{place}: the data does not pin down the diffuse state {name!r}, so it cannot be drawn")
-        paths = sweep.deviations(count, np.random.default_rng(rng))
-        paths += sweep.smoothed_means()[:, None]
+        paths = queries.deviations(query, count, np.random.default_rng(rng))
+        paths += query.means[:, None]
         return forms.cut(reading.data, reading.data.unsorted(paths).swapaxes(0, 1), axis=1)
 
     def residuals(self, data: Any) -> Any:
         """One-step errors, each given the columns before it. If the model is right they are independent and N(0, 1)."""
-        reading, sweep = self._swept(data)
-        errors = sweep.residuals()
-        return reading.data.wrap(errors[:, 0] if sweep.p == 1 else errors, reading.names or range(sweep.p))
+        reading, query = self._query(data, errors=True)
+        errors, p = np.where(np.isinf(query.errors), np.nan, query.errors), len(self.observation)
+        return reading.data.wrap(errors[:, 0] if p == 1 else errors, reading.names or range(p))
 
     def forecast(self, data: Any, steps: int, *, future: Any = None) -> Any:
         """A StateForecast of the next `steps` rows, or one for each sequence. `future` is a table of their inputs."""
@@ -235,7 +232,7 @@ class LinearGaussian(Part):
     def cautions(self, data: Any) -> Iterator[str]:
         """The warnings for a fit that ends at this model."""
         reading = self.prepare(data)
-        return cautions(self, reading, Sweep(self, reading.data.n_rows).run(reading.observed))
+        return cautions(self, reading, Query(self, reading.observed).logliks)
 
     def expected(self, stats: Statistics) -> float:
         return sum(equation.expected(self, sums) for equation, sums in zip(EQUATIONS, stats, strict=True))

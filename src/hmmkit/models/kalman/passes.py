@@ -1,179 +1,277 @@
-"""Passes over a block of rows that follow a plan. What carries over to the next block is kept in `scratch`."""
+"""Passes over the steps of a tile. What carries over from one call to the next is kept in their arrays."""
 
-from math import inf
+from math import inf, nan
 from typing import NamedTuple
 
 from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.access import RUN, load_run, store
-from hmmkit.models.kalman.plan import IMPLIED, SAME, Kind, Plan
-from hmmkit.models.kalman.small import add_product, assign, bare_kernel, clear, multiply, routine
+from hmmkit.engine.cpu.simd import every, where
+from hmmkit.models.kalman.cells import (
+    RUN,
+    Cells,
+    across,
+    cell,
+    lanes_of,
+    magnitude,
+    part,
+    pick,
+    place,
+    run,
+    set_cell,
+    set_run,
+)
+from hmmkit.models.kalman.plan import (
+    CURRENT,
+    Plan,
+    Work,
+    factor_of,
+    is_finite,
+    next_slot,
+    role_of,
+)
+from hmmkit.models.kalman.small import (
+    ADDED,
+    LEFT_LOWER,
+    PLAIN,
+    RIGHT_UPPER,
+    SYMMETRIC,
+    add,
+    assign,
+    bare_kernel,
+    multiply,
+    product,
+    routine,
+    row_product,
+    same,
+)
+from hmmkit.models.kalman.system import FLAT, IMPLIED, INVERSE, PEAK, ROLE, SEEN, System
 
 # How closely, relative to its size, a value with no noise left must match what the others imply.
 AGREEMENT = 1e-9
+# A piece reads from BEGIN to END, and on to STOP if its group is longer. It answers for OWN_BEGIN to OWN_END.
+BEGIN, OWN_BEGIN, OWN_END, END, STOP, NUMBER = range(6)
 
 
-class Means(NamedTuple):
-    """The equations of the means. `drift` and `bias` have a row for each row of the block, or one for all."""
+class Tile(NamedTuple):
+    """Groups of pieces, one after another. The pieces of a group start together, one in each lane."""
 
-    transition: Floats  # (n, n), transposed, like the next
-    observation: Floats  # (n, p)
-    start: Floats  # (1, n)
-    drift: Floats
-    bias: Floats
+    y: Floats  # (T, p)
+    inputs: Floats  # (T, k)
+    weights: Floats  # (T, 2): each row's, and the same with zero for the last of a sequence. Empty but in an E-step.
+    pieces: Ints  # (groups, lanes, 6)
+    starts: Ints  # (groups + 1,): each group's first step
+    slots: Ints  # (steps,). This and the next have one entry for all unless there is to be a backward pass.
+    track: Cells  # (steps, 2, joint): a row that ends in the filtered mean, and one with the standardised errors
+    carries_on: bool  # whether the first step follows the last of the tile before
 
 
-class Rows(NamedTuple):
-    """A block of m rows. A pass leaves alone any output that has no rows."""
+class Found(NamedTuple):
+    """A pass leaves alone any of these that has no rows. Matrices are flattened."""
 
-    y: Floats  # (m, p)
-    first: Bools  # (m + 1,): whether each row, and the one after the block, begins a sequence
-    slots: Ints  # (m,)
-    means: Floats  # (m, n)
-    innovations: Floats  # (m, p)
+    logliks: Floats  # (T, 1)
+    errors: Floats  # (T, p): standardised; NaN where the likelihood does not score a value, or inf where it is FLAT
+    means: Floats  # (T, n)
+    covs: Floats  # (T, n n)
+    seams: Floats  # (2 pieces, n + n n): both, at the row before a piece's own and at its last
 
 
 @inlined
-def _add_row(out: Floats, row: int, base: Floats, base_row: int, vector: Floats, at: int, matrix: Floats) -> None:
-    """out[row] = base[base_row] + vector[at] @ matrix"""
-    for c in range(0, matrix.shape[1], RUN):
-        total = load_run(base, base_row, c)
-        for k in range(len(matrix)):
-            total += load_run(matrix, k, c) * vector[at, k]
-        store(out, row, c, total)
+def _copy_lane(out: Floats, row: int, at: int, matrix: Cells, lane: int) -> None:
+    for i in range(len(matrix)):
+        for j in range(matrix.shape[1]):
+            place(out, row, at + i * matrix.shape[1] + j, 0, pick(matrix, i, j, lane))
 
 
-@bare_kernel
-def forward(system: Means, plan: Plan, rows: Rows, logliks: Floats, scratch: Floats) -> None:
-    """The rows of `scratch` are the filtered mean, the predicted mean, the predicted values and the innovations."""
-    n, p, y = len(system.transition), rows.y.shape[1], rows.y
-    for t in range(len(y)):
-        slot = rows.slots[t]
-        if rows.first[t]:
-            for i in range(system.start.shape[1]):
-                scratch[1, i] = system.start[0, i]
-        else:
-            _add_row(scratch, 1, system.drift, min(t, len(system.drift) - 1), scratch, 0, system.transition)
-        _add_row(scratch, 2, system.bias, min(t, len(system.bias) - 1), scratch, 1, system.observation)
-        loglik, whiten = plan.constant[slot], plan.whiten[slot]
-        for i in range(p):
-            scratch[3, i] = y[t, i] - scratch[2, i] if y[t, i] == y[t, i] else 0.0
-            error = 0.0
-            for j in range(i + 1):
-                error += scratch[3, j] * whiten[j, i]
-            if plan.roles[slot, i] != IMPLIED:
-                loglik -= 0.5 * error * error
-                continue
-            size = 0.0
-            for j in range(i + 1):
-                size += (abs(scratch[3, j]) + abs(scratch[2, j])) * abs(whiten[j, i])
-            for k in range(n):
-                size += abs(scratch[1, k] * system.observation[k, i])
-            if abs(error) > AGREEMENT * size:
-                loglik = -inf
-        logliks[t] = loglik
-        _add_row(scratch, 0, scratch, 1, scratch, 3, plan.gain[slot])
-        for i in range(n if len(rows.means) else 0):
-            rows.means[t, i] = scratch[0, i]
-        for i in range(p if len(rows.innovations) else 0):
-            rows.innovations[t, i] = scratch[3, i]
-
-
-@bare_kernel
-def smooth_means(plan: Plan, rows: Rows, scratch: Floats) -> None:
-    """Turn filtered means into smoothed ones. The rows of `scratch` are the sources' mean, two spares and zeros."""
-    for t in range(len(rows.y) - 1, -1, -1):
-        slot = rows.slots[t]
-        for i in range(scratch.shape[1] if rows.first[t + 1] else 0):
-            scratch[0, i] = 0.0
-        _add_row(scratch, 1, scratch, 3, scratch, 0, plan.factor[slot])
-        for i in range(rows.means.shape[1]):
-            rows.means[t, i] += scratch[1, i]
-        _add_row(scratch, 1, scratch, 3, rows.innovations, t, plan.lift[slot])
-        _add_row(scratch, 2, scratch, 1, scratch, 0, plan.back[slot])
-        for c in range(0, scratch.shape[1], RUN):
-            store(scratch, 0, c, load_run(scratch, 2, c))
+@inlined
+def _is_at_seam(group: Ints, step: int) -> bool:
+    found = False
+    for lane in range(len(group)):
+        row = group[lane, BEGIN] + step + 1
+        found |= (row == group[lane, OWN_BEGIN]) | (row == group[lane, OWN_END])
+    return found
 
 
 @routine
-def replaced(old: Floats, new: Floats) -> bool:
-    """old = new, for square matrices. Returns whether they differed by more than rounding."""
-    changed = False
-    for i in range(len(old)):
-        for j in range(len(old)):
-            changed |= not abs(old[i, j] - new[i, j]) <= SAME * (abs(new[i, j]) + min(abs(new[i, i]), abs(new[j, j])))
-    assign(old, new)
-    return changed
+def report(found: Found, group: Ints, step: int, mean: Cells, cov: Cells) -> None:
+    for lane in range(lanes_of(mean)):
+        row = group[lane, BEGIN] + step
+        if group[lane, OWN_BEGIN] <= row < group[lane, OWN_END]:
+            if len(found.means):
+                _copy_lane(found.means, row, 0, mean, lane)
+            if len(found.covs):
+                _copy_lane(found.covs, row, 0, cov, lane)
+        for side in range(2 if len(found.seams) else 0):
+            if row + 1 == group[lane, OWN_BEGIN + side]:
+                _copy_lane(found.seams, 2 * group[lane, NUMBER] + side, 0, mean, lane)
+                _copy_lane(found.seams, 2 * group[lane, NUMBER] + side, mean.shape[1], cov, lane)
+
+
+@inlined
+def gather(out: Cells, at: int, table: Floats, group: Ints, step: int, begin: int, end: int, otherwise: float) -> None:
+    """Each lane's row of the table, into out[0, at:], where the row lies between two of its piece's marks."""
+    for lane in range(lanes_of(out)):
+        row = group[lane, BEGIN] + step
+        inside = group[lane, begin] <= row < group[lane, end]
+        for j in range(table.shape[1]):
+            place(out, 0, at + j, lane, pick(table, row, j, 0) if inside else otherwise)
 
 
 @routine
-def end_sources(plan: Plan, slot: int, kind: Kind, cov: Floats) -> None:
-    """The covariance of the sources of one kind at a sequence's last row."""
-    clear(cov)
-    for i in range(len(cov)):
-        cov[i, i] = plan.kinds[slot, i] == kind
+def _disagreement(system: System, work: Work, step: Cells, track: Cells, weights: Cells, j: int) -> Cells:
+    """Infinity in lanes where value j is IMPLIED, and is not what it must be; zero in the others."""
+    at, value = track.shape[1] - system.n - system.p + j, cell(work.values, 0, j)
+    size = magnitude(value)
+    for k in range(len(weights)):
+        size += magnitude(cell(work.given, 0, k) * cell(weights, k, at))
+    for i in range(j):
+        size += magnitude(cell(track, 1, at - j + i) * cell(step, i, at))
+    wrong = magnitude(value - cell(track, 0, at)) > size * AGREEMENT
+    return where((role_of(system, step, j) == IMPLIED) & wrong, inf, 0.0)
+
+
+@inlined
+def _update_mean(system: System, work: Work, step: Cells, track: Cells, weights: Cells) -> None:
+    """Fill `track`. The row's log-likelihood goes in its last cell."""
+    size, joint = system.p + system.n, track.shape[1]
+    row_product(track, 0, work.given, weights)
+    loglik = cell(step, size + PEAK, 0)
+    for j in range(system.p):
+        at, value, role = joint - size + j, cell(work.values, 0, j), role_of(system, step, j)
+        if not every(role < IMPLIED):
+            loglik -= _disagreement(system, work, step, track, weights, j)
+        error = where(value == value, (value - cell(track, 0, at)) * cell(step, size + INVERSE, at), 0.0)
+        loglik -= where(role == SEEN, error * error * 0.5, 0.0)
+        set_cell(track, 1, at, error)
+        for c in range(at & -RUN, joint, RUN):
+            set_run(track, 0, c, run(track, 0, c) + run(step, j, c) * across(error))
+    set_cell(track, 1, joint - 1, loglik)
+    for i in range(system.n):
+        set_cell(work.given, 0, i, cell(track, 0, joint - system.n + i))
 
 
 @routine
-def earlier_sources(plan: Plan, slot: int, cov: Floats, half: Floats, new: Floats) -> bool:
-    """Take the sources' smoothed covariance back one row. Returns whether it changed."""
-    multiply(half, cov, plan.back[slot])
-    assign(new, plan.spread[slot])
-    add_product(new, 1.0, plan.back[slot].T, half)
-    return replaced(cov, new)
+def _filtered_cov(system: System, step: Cells, cov: Cells, half: Cells) -> None:
+    """A state that is still diffuse has an infinite variance, and no covariance with any other."""
+    n, factor = system.n, factor_of(system, step)
+    for i in range(n):
+        chosen = across(where(role_of(system, step, system.p + i) - SEEN == system.kind, 1.0, 0.0))
+        for c in range(0, n, RUN):
+            set_run(half, i, c, run(factor, i, c) * chosen)
+    product(cov, half.T, half, SYMMETRIC | RIGHT_UPPER, 1.0)
+    for i in range(0 if system.kind > 0 or is_finite(system, step) else n):
+        for k in range(i + 1):
+            unknown = (role_of(system, step, system.p + k) == FLAT) & (magnitude(cell(factor, k, i)) > 0.0)
+            for j in range(n):
+                set_cell(cov, i, j, where(unknown, inf if i == j else nan, cell(cov, i, j)))
+                set_cell(cov, j, i, cell(cov, i, j))
 
 
 @bare_kernel
-def smooth_covariances(plan: Plan, rows: Rows, kind: Kind, covs: Floats, scratch: Floats) -> None:
-    """`scratch` holds four matrices: the sources' covariance, the states', and two spares."""
-    sources, states, half, new = scratch[0], scratch[1], scratch[2], scratch[3]
-    settled = -1
-    for t in range(len(rows.y) - 1, -1, -1):
-        slot = rows.slots[t]
-        if rows.first[t + 1]:
-            end_sources(plan, slot, kind, sources)
-        if rows.first[t + 1] or slot != settled:
-            multiply(half, sources, plan.factor[slot])
-            multiply(states, plan.factor[slot].T, half)
-            for i in range(len(states)):
-                for j in range(i):
-                    states[j, i] = states[i, j]
-            settled = -1 if earlier_sources(plan, slot, sources, half, new) else slot
-        for i in range(len(states)):
-            for j in range(len(states)):
-                covs[t, i, j] = states[i, j]
+def forward(
+    system: System, plan: Plan, work: Work, tile: Tile, found: Found, spare: Cells, begin: int, end: int
+) -> int:
+    """Filter, until the plan is full. Returns the step reached. `spare` holds two (n, n) matrices."""
+    n, p, joint = system.n, system.p, system.of_state.shape[2]
+    slot, number, kept = plan.cursor[CURRENT], 0, len(plan.spread) > 0
+    for t in range(begin, end):
+        while t >= tile.starts[number + 1]:
+            number += 1
+        group, position = tile.pieces[number], t - tile.starts[number]
+        first, before = position == 0 and not tile.carries_on, slot
+        gather(work.values, 0, tile.y, group, position, BEGIN, STOP, nan)
+        if tile.inputs.shape[1]:
+            gather(work.given, n + 1, tile.inputs, group, position, BEGIN, STOP, 0.0)
+        slot = next_slot(system, plan, work, 0 if first else slot)
+        if slot < 0:
+            return t
+        plan.cursor[CURRENT] = tile.slots[t * kept] = slot
+        for i in range(n if first else 0):
+            set_cell(work.given, 0, i, cell(system.start_mean, 0, i))
+        step, track = plan.steps[slot], tile.track[t * kept]
+        _update_mean(system, work, step, track, system.of_state[int(first)])
+        for lane in range(lanes_of(track)):
+            row = group[lane, BEGIN] + position
+            if group[lane, OWN_BEGIN] <= row < group[lane, OWN_END]:
+                place(found.logliks, row, 0, 0, pick(track, 1, joint - 1, lane))
+                for j in range(p if len(found.errors) else 0):
+                    at = joint - n - p + j
+                    role, error = pick(step, p + n + ROLE, at, lane), pick(track, 1, at, lane)
+                    place(found.errors, row, j, 0, error if role == SEEN else inf if role == FLAT else nan)
+        if len(found.covs) or (len(found.seams) and _is_at_seam(group, position)):
+            if slot != before or position == 0 or not len(found.covs):
+                _filtered_cov(system, step, spare[0], spare[1])
+            report(found, group, position, part(work.given, 0, 0, 1, n), part(spare[0], 0, 0, n, n))
+    return end
 
 
 @bare_kernel
-def sample_backward(plan: Plan, rows: Rows, roots: Floats, draws: Floats, scratch: Floats) -> None:
+def smooth(
+    system: System, plan: Plan, tile: Tile, found: Found, spare: Cells, rows: Cells, begin: int, end: int
+) -> None:
+    """The (n, n) matrices of `spare` are the sources' covariance, the states', two spares, and the states' summed
+    under each of the tile's weights. `rows` is (3, n + 2): the sources' mean, the states', and the weights.
+    """
+    n, p, joint = system.n, system.p, system.of_state.shape[2]
+    sources, cov, half, new = spare[0], spare[1], spare[2], spare[3]
+    number, settled, weights = len(tile.pieces) - 1, -1, part(rows, 2, 0, 1, 2)
+    for t in range(end - 1, begin - 1, -1):
+        while t < tile.starts[number]:
+            number -= 1
+        group, position, slot = tile.pieces[number], t - tile.starts[number], tile.slots[t]
+        step, track = plan.steps[slot], tile.track[t]
+        factor = factor_of(system, step)
+        wanted = False
+        for lane in range(lanes_of(rows)):
+            wanted |= group[lane, BEGIN] + position + 1 >= group[lane, OWN_BEGIN]
+            if t + 1 == tile.starts[number + 1] or group[lane, BEGIN] + position + 1 == group[lane, STOP]:
+                settled = -1
+                for i in range(n):
+                    place(rows, 0, i, lane, 0.0)
+                    for k in range(n):
+                        place(sources, i, k, lane, 0.0)
+                    place(sources, i, i, lane, pick(step, p + n + ROLE, joint - n + i, lane) - SEEN == system.kind)
+        if not wanted:
+            continue
+        if slot != settled:
+            back = part(step, p, joint, n, n)
+            product(half, factor.T, sources, LEFT_LOWER, 1.0)
+            product(cov, half, factor, SYMMETRIC | RIGHT_UPPER, 1.0)
+            product(half, sources, back, PLAIN, 1.0)
+            assign(new, plan.spread[slot])
+            product(new, back.T, half, SYMMETRIC | ADDED, 1.0)
+            settled = slot if position and tile.slots[t - 1] == slot and same(sources, new) else -1
+            assign(sources, new)
+        row_product(rows, 1, rows, factor)
+        for i in range(n):
+            set_cell(rows, 1, i, cell(rows, 1, i) + cell(track, 0, joint - n + i))
+            set_cell(track, 1, joint - n + i, cell(rows, 0, i))
+        row_product(rows, 0, part(track, 1, joint - n - p, 1, n + p), part(step, 0, joint, n + p, n))
+        report(found, group, position, part(rows, 1, 0, 1, n), part(cov, 0, 0, n, n))
+        if len(tile.weights):
+            gather(weights, 0, tile.weights, group, position, OWN_BEGIN, OWN_END, 0.0)
+            for k in range(2):
+                add(spare[4 + k], across(cell(weights, 0, k)), cov)
+
+
+@bare_kernel
+def sample_backward(
+    system: System, plan: Plan, slots: Ints, ends: Bools, roots: Floats, draws: Floats, scratch: Floats
+) -> None:
     """Turn (m, count, n) standard normal draws into smoothed deviations. `scratch[0]` carries the sources.
 
     `roots[t]` is the lower factor of the spread in the slot of row t + 1.
     """
-    sources, new = scratch[0], scratch[1]
-    for t in range(len(rows.y) - 1, -1, -1):
-        slot, last = rows.slots[t], rows.first[t + 1]
+    sources, new, n = scratch[0], scratch[1], system.n
+    for t in range(len(slots) - 1, -1, -1):
+        step = plan.steps[slots[t]]
         for draw in range(len(sources)):
-            for i in range(draws.shape[2]):
-                total = draws[t, draw, i] if last else sources[draw, i]
-                for k in range(0 if last else i + 1):
+            for i in range(n):
+                total = draws[t, draw, i] if ends[t] else sources[draw, i]
+                for k in range(0 if ends[t] else i + 1):
                     total += roots[t, i, k] * draws[t, draw, k]
                 new[draw, i] = total
-        multiply(sources, new, plan.factor[slot])
+        multiply(sources, new, factor_of(system, step))
         for draw in range(len(sources)):
-            for i in range(draws.shape[2]):
+            for i in range(n):
                 draws[t, draw, i] = sources[draw, i]
-        multiply(sources, new, plan.back[slot])
-
-
-@bare_kernel
-def accumulate(transitions: Floats, which: Ints, paths: Floats) -> None:
-    """paths[d, t] += transitions[which[d, t]] @ paths[d, t - 1] from row 1 on, where `which` is not negative."""
-    for d in range(len(paths)):
-        for t in range(1, paths.shape[1]):
-            system = which[d, t]
-            for i in range(paths.shape[2] if system >= 0 else 0):
-                total = paths[d, t, i]
-                for k in range(paths.shape[2]):
-                    total += transitions[system, i, k] * paths[d, t - 1, k]
-                paths[d, t, i] = total
+        multiply(sources, new, part(step, system.p, system.of_state.shape[2], n, n))

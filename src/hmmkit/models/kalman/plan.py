@@ -1,314 +1,248 @@
 """The half of a Kalman filter that depends only on which values are missing: square-root covariances and gains.
 
 The state is mean + z @ factor, where each of the n sources in z is standard normal or, after a diffuse start, flat. A
-step rotates the old sources and the new noise so that one source explains each value seen and one each new state. The
-rotation also says what the old sources are in terms of the new, so the smoother inverts no matrix and subtracts none.
+step writes the row's values and states in terms of the old sources and the new noise. Modified Gram-Schmidt then finds
+new sources: one for each value seen, and one for each state. It takes the same steps whatever is missing, so lanes can
+share them. It also says what the old sources are in terms of the new, so the smoother inverts no matrix and subtracts
+no covariance.
 
 Steps are kept in numbered slots, and each remembers the slots that came next. Sequences share their slots, and once
 the factor repeats to rounding a slot follows itself.
 """
 
-from math import copysign, log, pi, sqrt
-from typing import NamedTuple, TypeAlias
+from math import log, pi
+from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
-from hmmkit.core.arrays import Bools, Floats, Ints
+from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.access import RUN, get, load_run, put, store
-from hmmkit.models.kalman.small import bare_kernel, clear, routine, wide
+from hmmkit.engine.cpu import simd
+from hmmkit.engine.cpu.simd import every, fused, maximum, where
+from hmmkit.models.kalman.cells import (
+    RUN,
+    Cells,
+    across,
+    blank,
+    cell,
+    magnitude,
+    numbers,
+    part,
+    root,
+    run,
+    set_cell,
+    set_run,
+    zeros,
+)
+from hmmkit.models.kalman.small import LEFT_UPPER, SYMMETRIC, assign, clear, product, routine, same
+from hmmkit.models.kalman.system import FLAT, IMPLIED, INVERSE, MISSING, PEAK, ROLE, SEEN, System
 
-Kind: TypeAlias = np.int8
-# What a source is. KNOWN ones stand for the innovations. Numba would compile a routine again for each plain int.
-USED, FINITE, FLAT, KNOWN = np.arange(4, dtype=np.int8)
-# What a value does. A SPENT one pins down a flat source, and an IMPLIED one has no noise left in it.
-MISSING, SEEN, SPENT, IMPLIED = 0, 1, 2, 3
 # The places in a plan's cursor.
-N_SLOTS, CURRENT, STEADY, LOST = 0, 1, 2, 3
+N_SLOTS, CURRENT = 0, 1
+# The rows of `Work.columns`. The first three take turns as the latest pivot column.
+CHOSEN, IS_FLAT, IS_WIDE = 3, 4, 5
 # A loading under this share of the terms that were summed to make it is what rounding leaves of zero.
 FLAT_RESIDUE, FINITE_RESIDUE = 1e-12, 1e-14
-SAME = 2.0**-50
 # The square of anything smaller underflows.
 NEGLIGIBLE = 1e-150
 LOG_ROOT_TWO_PI = 0.5 * log(2 * pi)
 
 
-class Loadings(NamedTuple):
-    """Their columns are the p values and then the n states. The first axis is 1 for a sequence's first row, else 0."""
-
-    of_state: Floats  # (2, n, .)
-    sizes: Floats  # (2, n, .), the same made from absolute values
-    of_noise: Floats  # (2, n + p, .)
-    noiseless: bool  # whether the observation noise is singular
-
-
 class Plan(NamedTuple):
-    """Slot 0 holds the start. With v the innovations, the old sources are v @ lift + z @ back + N(0, spread)."""
+    """Slot 0 holds the start. A step is a triangle: the loadings of the p + n new sources on the system's columns."""
 
-    factor: Floats  # (slots, n, n)
-    gain: Floats  # (slots, p, n)
-    whiten: Floats  # (slots, p, p); the column of an IMPLIED value gives what must be zero
-    constant: Floats  # (slots,)
-    kinds: Ints  # (slots, n)
-    roles: Ints  # (slots, p)
+    steps: Cells  # (slots, p + n + 3, width)
+    spread: Cells  # (slots, n, n): the old sources' covariance given the new. No slots without a backward pass.
     follow: Ints  # (slots, 2): the next slot for a whole row, and for the last row with gaps that came next; or -1
-    lift: Floats  # (slots, p, n). These three have no slots unless there is to be a backward pass.
-    back: Floats  # (slots, n, n)
-    spread: Floats  # (slots, n, n)
+    cursor: Ints
 
 
-class Workspace(NamedTuple):
-    """Rows are sources: n old, n + p of noise, and p innovations. Columns are values, states and old sources."""
-
-    array: Floats
-    sizes: Floats  # a row for finite sources, one for flat ones, and one of zeros
-    kinds: Ints
-    chosen: Ints
-    vector: Floats
-    n_values: int
+class Work(NamedTuple):
+    array: Cells  # (n + r, width): the loadings of the old sources and of the noise
+    columns: Cells  # (6, n + r + 2), with an entry for each of those
+    shares: Cells  # (2, width): how much of the last two pivot columns each column is still to gain
+    floors: Cells  # (2, width): the residue of a finite and of a flat source
+    values: Cells  # (1, p)
+    given: Cells  # (1, n + 1 + k): the latest filtered mean, a one, and the inputs
 
 
-def empty_plan(slots: int, n: int, p: int, backward: bool) -> Plan:
-    kept = slots * backward
-    return Plan(
-        np.empty((slots, n, wide(n))),
-        np.empty((slots, p, wide(n))),
-        np.empty((slots, p, wide(p))),
-        np.empty(slots),
-        np.empty((slots, n), np.int8),
-        np.empty((slots, p), np.int8),
-        np.empty((slots, 2), np.int64),
-        np.empty((kept, p, wide(n))),
-        np.empty((kept, n, wide(n))),
-        np.empty((kept, n, wide(n))),
-    )
+def empty_plan(system: System, slots: int, lanes: int, backward: bool) -> Plan:
+    n, p, width = system.n, system.p, system.sources.shape[2]
+    steps, spread = zeros(slots, p + n + 3, width, lanes=lanes), zeros(slots * backward, n, n, lanes=lanes)
+    steps[0] = system.start
+    return Plan(steps, spread, np.full((slots, 2), -1), np.array([1, 0]))
 
 
-def workspace(n: int, p: int, backward: bool) -> Workspace:
-    sources, columns = 2 * (n + p), wide(p) + wide(n)
-    array = np.zeros((sources, -(-(columns + wide(n) * backward) // (2 * RUN)) * 2 * RUN))
-    kinds, chosen = np.zeros(sources, np.int8), np.zeros(sources, int)
-    return Workspace(array, np.zeros((3, columns)), kinds, chosen, np.zeros(sources), p)
+def workspace(system: System, lanes: int) -> Work:
+    (_, size, width), n_given = system.sources.shape, system.of_state.shape[1]
+    shapes = (size, width), (6, size + 2), (2, width), (2, width), (1, system.p), (1, n_given)
+    work = Work(*(zeros(*shape, lanes=lanes) for shape in shapes))
+    numbers(work.floors).T[:], numbers(work.given)[0, system.n] = (FINITE_RESIDUE, FLAT_RESIDUE), 1
+    return work
+
+
+# A kernel with no reference counts may not return a view, so this is inlined before types are checked.
+@njit(inline="always")
+def factor_of(system: System, step: Cells) -> Cells:
+    return part(step, system.p, system.of_state.shape[2] - system.n, system.n, system.n)
 
 
 @inlined
-def _concentrate(work: Workspace, column: int, kind: Kind) -> int:
-    """Reflect the sources of one kind so that just one loads on the column, positively. Returns it, or -1 for none."""
-    array, chosen, vector = work.array, work.chosen, work.vector
-    count, squares, top, lead = np.uint64(0), 0.0, 0.0, np.uint64(0)
-    for source in range(len(array) - work.n_values):
-        x = get(array, source, column, 0)
-        if work.kinds[source] == kind and not abs(x) < NEGLIGIBLE:
-            chosen[count], vector[count] = source, x
-            squares += x * x
-            # Leading with the largest keeps small loadings accurate beside a very wide start.
-            lead = count if abs(x) > top else lead
-            top = abs(x) if abs(x) > top else top
-            count += np.uint64(1)
-    if count == 0:
-        return -1
-    norm, sign, pivot = sqrt(squares), copysign(1.0, vector[lead]), chosen[lead]
-    vector[lead] += sign * norm
-    scale, begin = 1 / (norm * (norm + top)), column & -(2 * RUN)
-    # Two runs at a time keep two sums in flight. Columns before this one are done with, so they may be touched.
-    for c in range(begin, array.shape[1], 2 * RUN):
-        left = right = load_run(work.sizes, 2, 0)
-        for k in range(count):
-            left += load_run(array, chosen[k], c) * vector[k]
-            right += load_run(array, chosen[k], c + RUN) * vector[k]
-        left, right = left * scale, right * scale
-        for k in range(count):
-            source, share = chosen[k], vector[k]
-            store(array, source, c, load_run(array, source, c) - left * share)
-            store(array, source, c + RUN, load_run(array, source, c + RUN) - right * share)
-        store(array, pivot, c, load_run(array, pivot, c) * -sign)
-        store(array, pivot, c + RUN, load_run(array, pivot, c + RUN) * -sign)
-    return pivot
+def role_of(system: System, step: Cells, column: int) -> Cells:
+    """`column` counts from the first value."""
+    size = system.p + system.n
+    return cell(step, size + ROLE, system.of_state.shape[2] - size + column)
 
 
 @inlined
-def _substitute(work: Workspace, column: int, pivot: int, kind: Kind) -> None:
-    """Shift the pivot source by those of one kind, so that they no longer load on the column."""
-    array = work.array
-    known = len(array) - work.n_values
-    for source in range(known if kind == KNOWN else 0, len(array)):
-        if work.kinds[source] == kind and source != pivot and array[source, column] != 0:
-            share = array[source, column] / array[pivot, column]
-            for c in range(column & -RUN, array.shape[1], RUN):
-                store(array, source, c, load_run(array, source, c) - load_run(array, pivot, c) * share)
+def is_finite(system: System, step: Cells) -> bool:
+    """Whether no state is diffuse in any lane."""
+    finite = True
+    for i in range(system.n):
+        finite &= every(role_of(system, step, system.p + i) < FLAT)
+    return finite
 
 
 @routine
-def _drop_residue(work: Workspace, column: int, n: int, flat: Ints, noiseless: bool) -> None:
-    """Make zero exactly zero. `flat` marks the flat sources, even those that have been used."""
-    for source in range(len(work.array)):
-        size = abs(work.array[source, column])
-        if source < n and flat[source] == FLAT:
-            if size <= FLAT_RESIDUE * work.sizes[1, column]:
-                work.array[source, column] = 0.0
-        elif noiseless and work.kinds[source] != KNOWN and size <= FINITE_RESIDUE * work.sizes[0, column]:
-            work.array[source, column] = 0.0
+def _measure(system: System, work: Work, before: Cells, sizes: Cells) -> None:
+    """Sort the sources by kind, and find the residue of each kind in each column."""
+    n, factor, columns, floors = system.n, factor_of(system, before), work.columns, work.floors
+    for i in range(len(work.array)):
+        set_cell(columns, IS_WIDE, i, 1.0 if system.wide < 0 else 0.0)
+    for i in range(n):
+        set_cell(columns, IS_FLAT, i, where(role_of(system, before, system.p + i) == FLAT, 1.0, 0.0))
+        set_cell(columns, IS_WIDE, i, where(cell(factor, i, i) > system.wide, 1.0, 0.0))
+    for c in range(0, sizes.shape[1], RUN):
+        finite, flat = run(sizes, n, c), blank(sizes)
+        for k in range(n):
+            for i in range(k + 1):
+                size, is_flat = magnitude(cell(factor, i, k)), cell(columns, IS_FLAT, i)
+                finite += run(sizes, k, c) * across(size * (1.0 - is_flat))
+                flat += run(sizes, k, c) * across(size * is_flat)
+        set_run(floors, 0, c, finite * FINITE_RESIDUE)
+        set_run(floors, 1, c, flat * FLAT_RESIDUE)
 
 
 @routine
-def _measure(work: Workspace, factor: Floats, flat: Ints, sizes: Floats, of_noise: Floats) -> None:
-    """The largest finite and flat loading that each column could have had without cancellation."""
-    for c in range(sizes.shape[1]):
-        work.sizes[0, c], work.sizes[1, c] = 0.0, 0.0
-        for source in range(len(of_noise)):
-            work.sizes[0, c] = max(work.sizes[0, c], abs(of_noise[source, c]))
-        for source in range(len(factor)):
-            size, row = 0.0, int(flat[source] == FLAT)
-            for k in range(len(factor)):
-                size += abs(factor[source, k]) * sizes[k, c]
-            work.sizes[row, c] = max(work.sizes[row, c], size)
+def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
+    """Take the last pivot out of the columns, and make zero exactly zero. Returns 1 in lanes where column `at` is flat.
+
+    The sources that are of the column's kind go in row CHOSEN.
+    """
+    array, columns = work.array, work.columns
+    for c in range(at & -RUN, array.shape[1], RUN):
+        share, finite, flat = run(work.shares, 1 - j % 2, c), run(work.floors, 0, c), run(work.floors, 1, c)
+        for i in range(rows):
+            loading = fused(share, across(cell(columns, (j + 2) % 3, i)), run(array, i, c))
+            floor = where(across(cell(columns, IS_FLAT, i)) > 0.0, flat, finite * across(cell(columns, IS_WIDE, i)))
+            set_run(array, i, c, where(magnitude(loading) <= floor, 0.0, loading))
+    clear(work.shares)
+    kind = cell(work.shares, 0, 0)
+    for i in range(rows):
+        kind = maximum(kind, where(magnitude(cell(array, i, at)) > NEGLIGIBLE, cell(columns, IS_FLAT, i), 0.0))
+    for i in range(rows):
+        set_cell(columns, CHOSEN, i, where(cell(columns, IS_FLAT, i) == kind, cell(array, i, at), 0.0))
+    return kind
 
 
 @inlined
-def _load(work: Workspace, factor: Floats, kinds: Ints, of_state: Floats, of_noise: Floats, backward: bool) -> None:
-    array, n, width = work.array, len(factor), of_state.shape[1]
-    clear(array)
-    for source in range(n):
-        work.kinds[source] = kinds[source]
-        for c in range(0, width, RUN):
-            # The factor is triangular.
-            total = load_run(of_state, source, c) * factor[source, source]
-            for k in range(source + 1, n):
-                total += load_run(of_state, k, c) * factor[source, k]
-            store(array, source, c, total)
-        if backward:
-            array[source, width + source] = 1.0
-    for source in range(n, len(array)):
-        work.kinds[source] = FINITE if source < n + len(of_noise) else KNOWN
-    for source in range(len(of_noise)):
-        for c in range(0, width, RUN):
-            store(array, n + source, c, load_run(of_noise, source, c))
+def _eliminate(work: Work, j: int, at: int, rows: int, pivot: int, step: Cells, both: bool) -> None:
+    """Take the last pivot out of the columns, and in the same pass put their products with the next in step[j].
+
+    Stores are what takes the time, so only every other pass makes them, and it takes out `both` of the last pivots.
+    """
+    array, columns, shares, older, last = work.array, work.columns, work.shares, (j + 1) % 3, (j + 2) % 3
+    older_share, share = cell(shares, j % 2, at), cell(shares, 1 - j % 2, at)
+    for i in range(rows):
+        entry = fused(older_share, cell(columns, older, i), cell(array, i, at)) if both else cell(array, i, at)
+        set_cell(columns, j % 3, i, fused(share, cell(columns, last, i), entry))
+    set_cell(columns, j % 3, rows, 0.0)
+    set_cell(columns, j % 3, rows + 1, 0.0)
+    for c in range(at & -RUN, array.shape[1], RUN):
+        older_run, last_run, total = run(shares, j % 2, c), run(shares, 1 - j % 2, c), blank(array)
+        for i in range(rows):
+            loading = fused(older_run, across(cell(columns, older, i)), run(array, i, c)) if both else run(array, i, c)
+            loading = fused(last_run, across(cell(columns, last, i)), loading)
+            if both:
+                set_run(array, i, c, loading)
+            total += loading * across(cell(columns, pivot, i))
+        set_run(step, j, c, total)
 
 
 @inlined
-def _copy_row(out: Floats, row: int, array: Floats, source: int, begin: int) -> None:
-    for c in range(0, out.shape[1], RUN):
-        store(out, row, c, load_run(array, source, begin + c))
-
-
-@inlined
-def _step(loadings: Loadings, plan: Plan, work: Workspace, old: int, new: int, y: Floats, leftover: Kind) -> bool:
-    """Fill slot `new`. `spread` comes from the unused sources of kind `leftover`. Says if a flat one is lost."""
-    array, flat, first = work.array, plan.kinds[old], int(old == 0)
-    n, p, states, tracked = len(flat), len(y), plan.whiten.shape[2], loadings.of_state.shape[2]
-    factor, whiten, backward, known = plan.factor[new], plan.whiten[new], len(plan.back) > 0, 2 * n + p
-    _load(work, plan.factor[old], flat, loadings.of_state[first], loadings.of_noise[first], backward)
-    diffuse = False
-    for source in range(n):
-        diffuse |= flat[source] == FLAT
-    careful = diffuse or loadings.noiseless
+def _fill(system: System, plan: Plan, work: Work, old: int, new: int) -> None:
+    n, size, (_, _, joint), first = system.n, system.p + system.n, system.of_state.shape, int(old == 0)
+    array, before, step, (height, width) = work.array, plan.steps[old], plan.steps[new], work.array.shape
+    factor, backward = factor_of(system, before), width > joint
+    assign(part(array, n, 0, height - n, width), part(system.sources[first], n, 0, height - n, width))
+    assign(part(array, 0, joint, n, width - joint), part(system.sources[first], 0, joint, n, width - joint))
+    product(part(array, 0, 0, n, joint), factor, part(system.of_state[first], 0, 0, n, joint), LEFT_UPPER, 1.0)
+    clear(work.shares)
+    clear(part(work.columns, 1, 0, 2, n + 2))
+    kind = peak = cell(work.shares, 0, 0)
+    careful = system.kind > 0 or not is_finite(system, before)
+    for i in range(n):
+        careful |= not every(cell(factor, i, i) <= system.wide)
     if careful:
-        _measure(work, plan.factor[old], flat, loadings.sizes[first], loadings.of_noise[first])
-    clear(whiten)
-    clear(factor)
-    constant = 0.0
-    for column in range(p + n):
-        is_value = column < p
-        at = column if is_value else states + column - p
-        if is_value and y[column] != y[column]:
-            plan.roles[new, column] = MISSING
-            continue
-        if is_value:
-            array[known + column, at] = -1.0
+        _measure(system, work, before, system.sizes[first])
+    for j in range(size + backward):
+        at, rows = joint - size + j, min(n + j + 1, height)
         if careful:
-            _drop_residue(work, at, n, flat, loadings.noiseless)
-        kind = FINITE
-        for source in range(n if diffuse else 0):
-            if work.kinds[source] == FLAT and abs(array[source, at]) >= NEGLIGIBLE:
-                kind = FLAT
-        pivot = _concentrate(work, at, kind)
-        if kind == FLAT:
-            _substitute(work, at, pivot, FINITE)
-        if is_value:
-            plan.roles[new, column] = SPENT if kind == FLAT else SEEN if pivot >= 0 else IMPLIED
-            if kind == FINITE:
-                sd = array[pivot, at] if pivot >= 0 else 1.0
-                constant -= log(sd) + LOG_ROOT_TWO_PI * (pivot >= 0)
-                for j in range(column + 1):
-                    whiten[j, column] = -array[known + j, at] / sd
-            if pivot >= 0:
-                _substitute(work, at, pivot, KNOWN)
+            kind = _tidy(work, j, at, rows)
+        if careful or (size - j) % 2:
+            _eliminate(work, j, at, rows, CHOSEN if careful else j % 3, step, False)
         else:
-            state = column - p
-            plan.kinds[new, state] = kind
-            for j in range(state, n if pivot >= 0 else 0):
-                put(factor, state, j, 0, get(array, pivot, states + j, 0))
-            if backward and pivot >= 0:
-                _copy_row(plan.back[new], state, array, pivot, tracked)
-            elif backward:
-                _copy_row(plan.back[new], state, work.sizes, 2, 0)
-        if pivot >= 0:
-            work.kinds[pivot] = USED
-    plan.constant[new] = constant
-    for j in range(p):
-        _copy_row(plan.gain[new], j, array, known + j, states)
-        if backward:
-            _copy_row(plan.lift[new], j, array, known + j, tracked)
-    return backward and _spread(work, plan.spread[new], tracked, leftover)
+            _eliminate(work, j, at, rows, j % 3, step, True)
+        if j == size:
+            break
+        squares = cell(step, j, at)
+        inverse = where(squares <= NEGLIGIBLE**2, 0.0, 1.0 / squares)
+        role = kind + SEEN
+        if j < system.p:
+            value = cell(work.values, 0, j)
+            role = where(value == value, where(squares <= NEGLIGIBLE**2, IMPLIED, role), MISSING)
+            inverse = where(value == value, inverse, 0.0)
+            peak += where(role == SEEN, simd.log(inverse) * 0.5 - LOG_ROOT_TWO_PI, 0.0)
+        scale = inverse * root(squares)
+        set_cell(step, size + INVERSE, at, scale)
+        set_cell(step, size + ROLE, at, role)
+        for c in range(at & -RUN, width, RUN):
+            products = run(step, j, c) * run(system.ramp, 0, RUN - 1 + min(c - at, 0))
+            set_run(work.shares, j % 2, c, products * across(0.0 - inverse))
+            set_run(step, j, c, products * across(scale))
+    set_cell(step, size + PEAK, 0, peak)
+    if backward:
+        left = part(array, 0, joint, height, width - joint)
+        for i in range(height if careful else 0):
+            for k in range(n):
+                set_cell(left, i, k, where(cell(work.columns, IS_FLAT, i) == system.kind, cell(left, i, k), 0.0))
+        product(plan.spread[new], left.T, left, SYMMETRIC, 1.0)
 
 
 @inlined
-def _spread(work: Workspace, spread: Floats, tracked: int, leftover: Kind) -> bool:
-    array, count, lost = work.array, 0, False
-    for source in range(len(array)):
-        lost |= work.kinds[source] == FLAT
-        work.chosen[count] = source
-        count += work.kinds[source] == leftover
-    for i in range(len(spread)):
-        for c in range(0, spread.shape[1], RUN):
-            total = load_run(work.sizes, 2, 0)
-            for k in range(count):
-                total += load_run(array, work.chosen[k], tracked + c) * get(array, work.chosen[k], tracked + i, 0)
-            store(spread, i, c, total)
-    return lost
-
-
-@inlined
-def _same_factor(plan: Plan, one: int, other: int) -> bool:
-    n = plan.kinds.shape[1]
-    for state in range(n):
-        size, change = 0.0, 0.0
-        for source in range(state + 1):
-            size += abs(plan.factor[one, source, state])
-            change = max(change, abs(plan.factor[one, source, state] - plan.factor[other, source, state]))
-        if not change <= SAME * size or plan.kinds[one, state] != FINITE or plan.kinds[other, state] != FINITE:
-            return False
-    return True
-
-
-@bare_kernel
-def extend(
-    loadings: Loadings, plan: Plan, work: Workspace, cursor: Ints, y: Floats, first: Bools, slots: Ints, leftover: Kind
-) -> int:
-    """Give each row its slot, until the plan is full. Returns the number of rows done."""
-    slot, done = cursor[CURRENT], len(y)
-    for t in range(len(y)):
-        old, gaps = 0 if first[t] else slot, 0
-        for j in range(y.shape[1]):
-            gaps |= y[t, j] != y[t, j]
-        new = plan.follow[old, gaps]
-        for j in range(y.shape[1] if gaps and new >= 0 else 0):
-            if (plan.roles[new, j] == MISSING) != (y[t, j] != y[t, j]):
-                new = -1
-                break
-        if new < 0:
-            new = cursor[N_SLOTS]
-            if new == len(plan.factor):
-                done = t
-                break
-            cursor[N_SLOTS] += 1
-            cursor[LOST] |= _step(loadings, plan, work, old, new, y[t], leftover)
-            plan.follow[old, gaps], plan.follow[new, 0], plan.follow[new, 1] = new, -1, -1
-            steady = cursor[STEADY]
-            if steady >= 0 and _same_factor(plan, new, steady):
-                plan.follow[new, 0], plan.follow[new, 1] = plan.follow[steady, 0], plan.follow[steady, 1]
-            elif old > 0 and _same_factor(plan, new, old):
-                plan.follow[new, gaps], cursor[STEADY] = new, new
-        slot = slots[t] = new
-    cursor[CURRENT] = slot
-    return done
+def next_slot(system: System, plan: Plan, work: Work, old: int) -> int:
+    """The slot for the row in `work.values`, or -1 if the plan is full and is being kept for a backward pass."""
+    gaps = 0
+    for j in range(system.p):
+        gaps |= not every(cell(work.values, 0, j) == cell(work.values, 0, j))
+    new = plan.follow[old, gaps]
+    for j in range(system.p if gaps and new >= 0 else 0):
+        value, was_seen = cell(work.values, 0, j), where(role_of(system, plan.steps[new], j) > MISSING, 1.0, 0.0)
+        if not every(where(value == value, 1.0, 0.0) == was_seen):
+            new = -1
+            break
+    if new >= 0:
+        return new
+    new = plan.cursor[N_SLOTS]
+    if new == len(plan.steps):
+        if len(plan.spread):
+            return -1
+        new, plan.follow[0, 0], plan.follow[0, 1] = 1 + (old == 1), -1, -1
+    plan.cursor[N_SLOTS] = new + 1
+    _fill(system, plan, work, old, new)
+    plan.follow[old, gaps], plan.follow[new, 0], plan.follow[new, 1] = new, -1, -1
+    before, step = plan.steps[old], plan.steps[new]
+    if old > 0 and same(factor_of(system, before), factor_of(system, step)) and is_finite(system, before):
+        plan.follow[new, gaps] = new
+    return new

@@ -1,30 +1,49 @@
-"""What is worked out from a sweep: filtered laws, forecasts and the live filter."""
+"""What is built on the filter: the states that stay diffuse, draws of paths, forecasts and the live filter."""
 
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, read_only
+from hmmkit.core.arrays import Bools, Floats
 from hmmkit.core.errors import DataError
 from hmmkit.models.continuous.data import Observed, Reading, refuse_impossible
 from hmmkit.models.continuous.results import Moments, StateForecast, checked_size, future_inputs
 from hmmkit.models.kalman.drawing import draw_paths, normal_draws
-from hmmkit.models.kalman.sweep import Sweep, shift
+from hmmkit.models.kalman.passes import Found
+from hmmkit.models.kalman.pieces import whole
+from hmmkit.models.kalman.running import Query
+from hmmkit.models.kalman.sweep import NOTHING, Sweep
+from hmmkit.models.kalman.system import shift, system_of
 
 
-def filtered(sweep: Sweep, observed: Observed) -> tuple[Floats, Moments]:
-    logliks, covs = np.empty(len(observed.y)), np.empty((len(observed.y), sweep.n, sweep.n))
-    for span, rows in sweep.blocks(observed, logliks, True):
-        covs[span] = sweep.filtered_covariances(rows.slots)
-    return logliks, Moments(sweep.rows.means, covs)
+def unknown_states(query: Query) -> Bools | None:
+    """(T, n): the states that even all the rows leave diffuse. None if there are none. The query needs its errors."""
+    model, observed = query.model, query.observed
+    if np.count_nonzero(np.isinf(query.errors)) == sum(model.diffuse) * (len(query.offsets) - 1):
+        return None
+    before, after = (Query(model, observed, smoothed=each, covs=True, flat=True).covs for each in (False, True))
+    return after.diagonal(0, 1, 2) > 1e-12 * before.diagonal(0, 1, 2)
+
+
+def mark_unknown(covs: Floats, unknown: Bools) -> None:
+    """A state that is still diffuse has an infinite variance, and no covariance with any other."""
+    covs[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+    rows, states = np.nonzero(unknown)
+    covs[rows, states, states] = np.inf
+
+
+def deviations(query: Query, count: int, rng: np.random.Generator) -> Floats:
+    """(T, count, n) draws from the smoothed law, less its mean."""
+    sweep = Sweep(system_of(query.model, 1, True), len(query.logliks))
+    sweep.filter(query.observed, whole(query.offsets)[:, None], Found(query.logliks[:, None], *[NOTHING] * 4))
+    return sweep.deviations(query.observed.first[1:], count, rng)
 
 
 def blank_rows(inputs: Floats, width: int) -> Observed:
     """Rows with no values, which carry on from what came before."""
     first = np.arange(len(inputs) + 1) == len(inputs)
-    return Observed(read_only(np.full((len(inputs), width), np.nan)), inputs, first)
+    return Observed(np.full((len(inputs), width), np.nan), inputs, first)
 
 
 def row_moments(system: Any, means: Floats, covs: Floats, inputs: Floats) -> Moments:
@@ -45,7 +64,8 @@ def forecast_from(model: Any, mean: Floats, cov: Floats, inputs: Floats, place: 
         diffuse=(False,) * len(mean),
     )
     begun = blank._replace(first=blank.first | (np.arange(len(blank.first)) == 0))
-    states = filtered(Sweep(ahead, len(inputs)), begun)[1]
+    found = Query(ahead, begun, means=True, covs=True)
+    states = Moments(found.means, found.covs)
     draw = partial(_futures, model, mean, cov, blank)
     return StateForecast(states, row_moments(model, *states, inputs), draw, normal=True)
 
@@ -60,14 +80,12 @@ def _futures(
 def forecasts(model: Any, reading: Reading, steps: int, future: Any) -> Any:
     data, observed = reading.data, reading.observed
     steps = checked_size("steps", steps, len(data) * (model.n_states + observed.y.shape[1]) ** 2)
-    sweep, logliks, ends = Sweep(model, data.n_rows), np.empty(data.n_rows), []
-    for begin, end in pairwise(data.offsets.tolist()):
-        own = Observed(observed.y[begin:end], observed.inputs[begin:end], observed.first[begin : end + 1])
-        logliks[begin:end] = sweep.run(own)
-        ends.append((*sweep.last(), data.where(end - 1)))
-    refuse_impossible(data, logliks)
-    coming = zip(ends, future_inputs(data, future, model.inputs, steps), strict=True)
-    return data.one_or_each([forecast_from(model, mean, cov, inputs, place) for (mean, cov, place), inputs in coming])
+    found, n = Query(model, observed, ends=True), model.n_states
+    refuse_impossible(data, found.logliks)
+    each = zip(found.ends, future_inputs(data, future, model.inputs, steps), data.offsets[1:] - 1, strict=True)
+    return data.one_or_each(
+        [forecast_from(model, end[:n], end[n:].reshape(n, n), inputs, data.where(row)) for end, inputs, row in each]
+    )
 
 
 class LinearStream:
@@ -76,7 +94,7 @@ class LinearStream:
     def __init__(self, model: Any) -> None:
         self.model, self.loglik, self.n_rows = model, 0.0, 0
         self.mean, self.cov = model.start_mean, model.start_cov + np.diag(np.where(model.diffuse, np.inf, 0))
-        self._sweep = Sweep(model, 256)
+        self._sweep = Sweep(system_of(model, 1, False), 256)
         self._data: Any = None
 
     def update(self, row: Any) -> Moments:
@@ -92,19 +110,16 @@ class LinearStream:
         reading, sweep = self.model.prepare(rows), self._sweep
         if len(reading.data) > 1:
             raise DataError(f"a stream follows one sequence, but the rows hold {len(reading.data)}")
-        reading.observed.first[0] = self.n_rows == 0
-        saved = sweep.saved()
+        size, n, saved = reading.data.n_rows, len(self.mean), sweep.saved()
+        logliks, states = np.empty(size), Moments(np.empty((size, n)), np.empty((size, n, n)))
+        found = Found(logliks[:, None], NOTHING, states.mean, states.cov.reshape(size, -1), NOTHING)
         try:
-            logliks, states = filtered(sweep, reading.observed)
+            sweep.filter(reading.observed, whole(reading.data.offsets)[None], found, carries_on=self.n_rows > 0)
             refuse_impossible(reading.data, logliks)
         except BaseException:
             sweep.restore(saved)
             raise
-        self.loglik, self.n_rows, self._data = (
-            self.loglik + float(logliks.sum()),
-            self.n_rows + len(logliks),
-            reading.data,
-        )
+        self.loglik, self.n_rows, self._data = self.loglik + float(logliks.sum()), self.n_rows + size, reading.data
         self.mean, self.cov = states.mean[-1].copy(), states.cov[-1].copy()
         return Moments(*map(reading.data.unsorted, states))
 

@@ -1,137 +1,101 @@
 """The backward pass of the E-step. It finds derivatives of the log-likelihood, which exist even where noise does not.
 
-For an equation target = weights @ regressors + noise, let r be the derivative in its offset at one row and N minus the
-second. The derivative in the noise's covariance is the sum of (r'r - N) / 2. By Stein's lemma, that in the weights on a
-state x is the sum of r' smoothed(x) + d smoothed(x) / d offset.
+Let r be the derivative in one row's predicted values and states, and N minus the second. The derivative in a noise's
+covariance is the sum of (r'r - N) / 2. By Stein's lemma, that in the weights on a state x is the sum of
+r' smoothed(x) + d smoothed(x) / d prediction.
+
+One table holds these with a row for each value and state. Its columns are N, laid out as the system's; the derivative
+of the smoothed old sources; and that of the smoothed state. The states' rows come from the row after, and each value's
+from the rows below it.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
-from hmmkit.core.arrays import Floats
-from hmmkit.models.kalman.passes import Rows, earlier_sources, end_sources, replaced
-from hmmkit.models.kalman.plan import FINITE, IMPLIED, Plan
-from hmmkit.models.kalman.small import add, add_product, assign, bare_kernel, clear, multiply, routine, transpose
-
-# The (n, n) matrices. Those before TERMS are one row's shares of the sums.
-COV, CURVE, STEIN, TERMS = 0, 1, 2, 3
-SOURCES, BY_MEAN, RESPONSE, AHEAD, KEEP, IDENTITY, HALF, NEW = range(TERMS, TERMS + 8)
-N_SQUARE = NEW + 1
-
-
-class Both(NamedTuple):
-    """The system's matrices both ways round."""
-
-    transition: Floats
-    transition_t: Floats
-    observation: Floats
-    observation_t: Floats
+from hmmkit.engine.cpu.simd import where
+from hmmkit.models.kalman.cells import RUN, Cells, across, blank, cell, part, run, set_cell, set_run
+from hmmkit.models.kalman.passes import OWN_BEGIN, OWN_END, Found, Tile, gather, report
+from hmmkit.models.kalman.plan import Plan, factor_of, role_of
+from hmmkit.models.kalman.small import add, bare_kernel, clear, multiply, routine, row_product, same
+from hmmkit.models.kalman.system import INVERSE, SEEN, System
 
 
 class Scratch(NamedTuple):
-    square: Floats  # (N_SQUARE, n, n)
-    tall: Floats  # (2, p, n)
-    values: Floats  # (3, p, p): the whitening transposed, the precision, and N
-    gain_t: Floats  # (n, p)
-    state_rows: Floats  # (2, 1, n)
-    value_row: Floats  # (1, p)
+    table: Cells  # (p + n, joint + 2 n)
+    carried: Cells  # (n, joint + n): the first of those columns, taken back to the filtered mean before
+    square: Cells  # (2, n, n): minus the second derivative in the filtered mean, and the last sources' response to it
+    stein: Cells  # (p + n, n): the derivative of the smoothed state in the next row's prediction
+    slopes: Cells  # (3, p + n): r, the derivative in the filtered mean, and the weights
 
 
 class Sums(NamedTuple):
-    cov: Floats  # (2, n, n): smoothed covariances of the rows that end a sequence, and of the others
-    curve: Floats  # (2, n, n): N of the state's equation at the rows that begin a sequence, and at the others
-    stein: Floats  # (n, n)
-    value_curve: Floats  # (p, p)
-    value_stein: Floats  # (p, n)
+    table: Cells  # (2, p + n, joint + 2 n): over the rows that begin a sequence, and over the others
+    stein: Cells
 
 
 @routine
-def _enter(plan: Plan, slot: int, scratch: Scratch) -> None:
-    """The slot's gain transposed, and the precision of its innovations."""
-    whiten_t, precision = scratch.values[0], scratch.values[1]
-    transpose(scratch.gain_t, plan.gain[slot])
-    transpose(whiten_t, plan.whiten[slot])
-    for i in range(len(whiten_t)):
-        for j in range(len(whiten_t) if plan.roles[slot, i] == IMPLIED else 0):
-            whiten_t[i, j] = 0.0
-    multiply(precision, plan.whiten[slot], whiten_t)
-
-
-@routine
-def _matrices(system: Both, plan: Plan, slot: int, scratch: Scratch) -> bool:
-    """One row's terms, and the recursions taken back past it. Returns whether any of them changed.
-
-    BY_MEAN is minus the second derivative in the filtered mean, and RESPONSE the smoothed sources' first. AHEAD is
-    their derivative in the next row's predicted mean. KEEP is that of the filtered mean in the predicted one.
-    """
-    square, factor, gain, precision = scratch.square, plan.factor[slot], plan.gain[slot], scratch.values[1]
-    half, new, keep, tall = square[HALF], square[NEW], square[KEEP], scratch.tall[0]
-    multiply(half, square[SOURCES], factor)
-    multiply(square[COV], factor.T, half)
-    multiply(square[STEIN], square[AHEAD], factor)
-    multiply(half, square[RESPONSE], factor)
-    add(half, 1.0, square[IDENTITY])
-    multiply(scratch.tall[1], gain, half)
-    multiply(tall, gain, square[BY_MEAN])
-    assign(scratch.values[2], precision)
-    add_product(scratch.values[2], 1.0, tall, scratch.gain_t)
-    assign(keep, square[IDENTITY])
-    add_product(keep, -1.0, system.observation_t, gain)
-    multiply(half, keep, square[BY_MEAN])
-    transpose(new, half)
-    multiply(square[CURVE], keep, new)
-    multiply(tall, precision, system.observation)
-    add_product(square[CURVE], 1.0, system.observation_t, tall)
-    multiply(half, square[CURVE], system.transition)
-    multiply(new, system.transition_t, half)
-    changed = replaced(square[BY_MEAN], new)
-    multiply(half, square[RESPONSE], plan.back[slot])
-    multiply(new, keep, half)
-    add_product(new, -1.0, system.observation_t, plan.lift[slot])
-    changed |= replaced(square[AHEAD], new)
-    multiply(square[RESPONSE], system.transition_t, new)
-    return earlier_sources(plan, slot, square[SOURCES], half, new) | changed
-
-
-@routine
-def _add_terms(sums: Sums, scratch: Scratch, weight: float, first: bool, last: bool) -> None:
-    add(sums.cov[1 - last], weight, scratch.square[COV])
-    add(sums.curve[1 - first], weight, scratch.square[CURVE])
-    add(sums.stein, weight, scratch.square[STEIN])
-    add(sums.value_curve, weight, scratch.values[2])
-    add(sums.value_stein, -weight, scratch.tall[1])
+def _take_back(system: System, step: Cells, work: Scratch) -> bool:
+    """From the next row's table to this one's. Returns whether what carries over is as it was."""
+    n, p, joint, padded = system.n, system.p, system.of_state.shape[2], work.stein.shape[1]
+    size, table, carried, factor = n + p, work.table, work.carried, factor_of(system, step)
+    curve, response = part(work.square[0], 0, 0, n, n), part(carried, 0, joint, n, n)
+    moves, ahead = part(system.of_state[0], 0, joint - size, n, size), part(table, 0, joint, size, n)
+    multiply(part(carried, 0, 0, n, joint + padded), moves, part(table, 0, 0, size, joint + padded))
+    multiply(curve, part(carried, 0, joint - size, n, size), part(system.back, 0, 0, size, n))
+    multiply(part(work.stein, 0, 0, size, n), ahead, factor)
+    multiply(part(table, p, joint, n, n), response, part(step, p, joint, n, n))
+    multiply(part(table, p, joint + padded, n, n), response, factor)
+    settled = same(response.T, work.square[1].T)
+    for i in range(n):
+        settled &= same(part(curve, i, i, 1, 1), part(table, p + i, joint - n + i, 1, 1))
+        set_cell(table, p + i, joint + padded + i, cell(table, p + i, joint + padded + i) + 1.0)
+        for k in range(n):
+            set_cell(table, p + i, joint - n + k, cell(curve, max(i, k), min(i, k)))
+            set_cell(work.square[1], i, k, cell(response, i, k))
+    for j in range(p - 1, -1, -1):
+        at = joint - size + j
+        inverse = cell(step, size + INVERSE, at)
+        for c in range(at & -RUN, table.shape[1], RUN):
+            total = run(step, j, c) if joint <= c < joint + padded else blank(table)
+            for k in range(1, size - j):
+                total += run(table, j + k, c) * across(cell(step, j, at + k))
+            set_run(table, j, c, total * across(0.0 - inverse))
+        own = where(role_of(system, step, j) == SEEN, inverse, 0.0)
+        for k in range(1, size - j):
+            set_cell(table, j + k, at, cell(table, j, at + k))
+            own -= cell(table, j, at + k) * cell(step, j, at + k)
+        set_cell(table, j, at, own * inverse)
+    return settled
 
 
 @bare_kernel
-def score(system: Both, plan: Plan, rows: Rows, weights: Floats, slopes: Floats, sums: Sums, scratch: Scratch) -> None:
-    """Add to the sums, put each row's r for the states in `slopes`, and that for the values in its innovations."""
-    by_mean, by_state, by_value = scratch.state_rows[0], scratch.state_rows[1], scratch.value_row
-    entered, settled, waiting, inner = -1, False, 0.0, np.False_
-    for t in range(len(rows.y) - 1, -1, -1):
-        slot, first, last = rows.slots[t], rows.first[t], rows.first[t + 1]
-        if settled and slot == entered and not (first or last):
-            waiting += weights[t]
-        else:
-            if waiting:
-                _add_terms(sums, scratch, waiting, inner, inner)
-            if last:
-                end_sources(plan, slot, FINITE, scratch.square[SOURCES])
-                for carried in range(BY_MEAN, AHEAD + 1):
-                    clear(scratch.square[carried])
-                clear(by_mean)
-            if slot != entered:
-                _enter(plan, slot, scratch)
-            entered, settled, waiting = slot, not _matrices(system, plan, slot, scratch), 0.0
-            _add_terms(sums, scratch, weights[t], first, last)
-        multiply(by_value, rows.innovations[t : t + 1], scratch.values[1])
-        add_product(by_value, -1.0, by_mean, scratch.gain_t)
-        assign(by_state, by_mean)
-        add_product(by_state, 1.0, by_value, system.observation)
-        multiply(by_mean, by_state, system.transition)
-        for i in range(slopes.shape[1]):
-            slopes[t, i] = by_state[0, i]
-        for i in range(rows.y.shape[1]):
-            rows.innovations[t, i] = by_value[0, i]
-    if waiting:
-        _add_terms(sums, scratch, waiting, inner, inner)
+def score(
+    system: System, plan: Plan, tile: Tile, found: Found, work: Scratch, sums: Sums, begin: int, end: int
+) -> None:
+    """Add to the sums, and report each row's r and N in place of a mean and a covariance."""
+    n, p, joint, slopes = system.n, system.p, system.of_state.shape[2], work.slopes
+    size, number, previous, settled = n + p, len(tile.pieces) - 1, -1, False
+    for t in range(end - 1, begin - 1, -1):
+        while t < tile.starts[number]:
+            number -= 1
+        group, position, slot = tile.pieces[number], t - tile.starts[number], tile.slots[t]
+        step, track = plan.steps[slot], tile.track[t]
+        if t + 1 == tile.starts[number + 1]:
+            clear(work.table)
+            clear(slopes)
+            previous = -1
+        if not (settled and slot == previous):
+            settled = _take_back(system, step, work) and slot == previous
+        previous = slot
+        row_product(slopes, 1, slopes, system.back)
+        for i in range(n):
+            set_cell(slopes, 0, p + i, cell(slopes, 1, i))
+        for j in range(p - 1, -1, -1):
+            at = joint - size + j
+            slope = where(role_of(system, step, j) == SEEN, cell(track, 1, at), 0.0)
+            for k in range(1, size - j):
+                slope -= cell(slopes, 0, j + k) * cell(step, j, at + k)
+            set_cell(slopes, 0, j, slope * cell(step, size + INVERSE, at))
+        report(found, group, position, part(slopes, 0, 0, 1, size), part(work.table, 0, joint - size, size, size))
+        gather(part(slopes, 2, 0, 1, 2), 0, tile.weights, group, position, OWN_BEGIN, OWN_END, 0.0)
+        add(sums.table[min(position, 1)], across(cell(slopes, 2, 0)), work.table)
+        add(sums.stein, across(cell(slopes, 2, 0)), work.stein)

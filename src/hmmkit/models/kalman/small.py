@@ -1,4 +1,4 @@
-"""Small matrices in kernels. Rows are padded with zeros to whole vectors, so no loop has a remainder."""
+"""The arithmetic of small matrices in kernels."""
 
 from collections.abc import Callable
 from math import sqrt
@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.compiling import kernel
-from hmmkit.engine.cpu.access import RUN, load_run, store
+from hmmkit.core.compiling import inlined, kernel
+from hmmkit.engine.cpu.simd import every, maximum
+from hmmkit.models.kalman.cells import RUN, Cells, across, blank, cell, magnitude, run, set_cell, set_run
 
 # A variance that keeps less than this share of itself, given the earlier ones, is rounding error.
 DEPENDENT = 1e-13
+SAME = 2.0**-50
+# The forms of a product, which combine: triangular factors, a symmetric result, and adding to what is there.
+PLAIN, LEFT_UPPER, LEFT_LOWER, RIGHT_UPPER, SYMMETRIC, ADDED = 0, 1, 2, 4, 8, 16
 
 
 def bare_kernel(function: Callable[..., Any]) -> Any:
@@ -26,20 +30,6 @@ def routine(function: Callable[..., Any]) -> Any:
     compiled = bare_kernel(function)
     compiled.targetoptions["no_cpython_wrapper"] = True
     return compiled
-
-
-def wide(size: int) -> int:
-    return -(-size // RUN) * RUN
-
-
-def zeros(*shape: int) -> Floats:
-    return np.zeros((*shape[:-1], wide(shape[-1])))
-
-
-def padded(matrix: Floats) -> Floats:
-    result = zeros(*matrix.shape)
-    result[..., : matrix.shape[-1]] = matrix
-    return result
 
 
 def lower_factor(cov: Floats) -> Floats:
@@ -72,47 +62,70 @@ def factorise(matrix: Floats) -> None:
             matrix[i, j], matrix[j, i] = 0.0 if pivot == 0 else left / pivot, 0.0
 
 
+@inlined
+def product(out: Cells, left: Cells, right: Cells, form: int, weight: float) -> None:
+    """out = left @ right, or with ADDED out += weight * left @ right.
+
+    `out` and `right` set the sizes, so `left` may have rows and columns to spare. Two rows at a time keep the
+    multipliers busy.
+    """
+    for i in range(0, len(out), 2):
+        j = min(i + 1, len(out) - 1)
+        for c in range(0, j + 1 if form & SYMMETRIC else out.shape[1], RUN):
+            end = j + 1 if form & LEFT_LOWER else min(c + RUN, len(right)) if form & RIGHT_UPPER else len(right)
+            upper = lower = blank(out)
+            for k in range(i if form & LEFT_UPPER else 0, end):
+                upper += run(right, k, c) * across(cell(left, i, k))
+                lower += run(right, k, c) * across(cell(left, j, k))
+            if form & ADDED:
+                upper, lower = run(out, i, c) + upper * weight, run(out, j, c) + lower * weight
+            set_run(out, j, c, lower)
+            set_run(out, i, c, upper)
+    for i in range(len(out) if form & SYMMETRIC else 0):
+        for j in range(i):
+            set_cell(out, j, i, cell(out, i, j))
+
+
+@inlined
+def row_product(out: Cells, row: int, left: Cells, right: Cells) -> None:
+    """out[row] = left[0] @ right"""
+    for c in range(0, right.shape[1], RUN):
+        total = blank(out)
+        for k in range(len(right)):
+            total += run(right, k, c) * across(cell(left, 0, k))
+        set_run(out, row, c, total)
+
+
 @routine
-def multiply(out: Floats, left: Floats, right: Floats) -> None:
-    """out = left @ right. `out` and `right` set the sizes, so `left` may have rows and columns to spare."""
+def multiply(out: Cells, left: Cells, right: Cells) -> None:
+    product(out, left, right, PLAIN, 1.0)
+
+
+@routine
+def add_product(out: Cells, weight: float, left: Cells, right: Cells) -> None:
+    product(out, left, right, ADDED, weight)
+
+
+@routine
+def add(out: Cells, weight: Any, matrix: Cells) -> None:
+    """`weight` is a number or a run."""
     for i in range(len(out)):
         for c in range(0, out.shape[1], RUN):
-            total = load_run(right, 0, c) * left[i, 0]
-            for k in range(1, len(right)):
-                total += load_run(right, k, c) * left[i, k]
-            store(out, i, c, total)
+            set_run(out, i, c, run(out, i, c) + run(matrix, i, c) * weight)
 
 
-@routine
-def add_product(out: Floats, weight: float, left: Floats, right: Floats) -> None:
-    """out += weight * left @ right"""
+@inlined
+def assign(out: Cells, matrix: Cells) -> None:
     for i in range(len(out)):
         for c in range(0, out.shape[1], RUN):
-            total = load_run(right, 0, c) * left[i, 0]
-            for k in range(1, len(right)):
-                total += load_run(right, k, c) * left[i, k]
-            store(out, i, c, load_run(out, i, c) + total * weight)
+            set_run(out, i, c, run(matrix, i, c))
 
 
-@routine
-def add(out: Floats, weight: float, matrix: Floats) -> None:
+@inlined
+def clear(out: Cells) -> None:
     for i in range(len(out)):
         for c in range(0, out.shape[1], RUN):
-            store(out, i, c, load_run(out, i, c) + load_run(matrix, i, c) * weight)
-
-
-@routine
-def assign(out: Floats, matrix: Floats) -> None:
-    for i in range(len(out)):
-        for c in range(0, out.shape[1], RUN):
-            store(out, i, c, load_run(matrix, i, c))
-
-
-@routine
-def clear(out: Floats) -> None:
-    for i in range(len(out)):
-        for c in range(out.shape[1]):
-            out[i, c] = 0.0
+            set_run(out, i, c, 0.0)
 
 
 @routine
@@ -120,3 +133,16 @@ def transpose(out: Floats, matrix: Floats) -> None:
     for i in range(len(out)):
         for j in range(len(matrix)):
             out[i, j] = matrix[j, i]
+
+
+@inlined
+def same(one: Cells, other: Cells) -> bool:
+    """Whether two square matrices differ, in every lane, by no more than the rounding of each column."""
+    for j in range(len(one)):
+        size, change = magnitude(cell(one, 0, j)), magnitude(cell(one, 0, j) - cell(other, 0, j))
+        for i in range(1, len(one)):
+            size += magnitude(cell(one, i, j))
+            change = maximum(change, magnitude(cell(one, i, j) - cell(other, i, j)))
+        if not every(change <= size * SAME):
+            return False
+    return True

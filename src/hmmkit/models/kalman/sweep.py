@@ -1,195 +1,113 @@
-"""Running the kernels over data, in blocks short enough to interrupt."""
+"""Running the kernels over one tile at a time, in blocks short enough to interrupt."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats
+from hmmkit.core.arrays import Floats, Ints, read_only
 from hmmkit.models.continuous.data import Observed
 from hmmkit.models.kalman import passes, scores
-from hmmkit.models.kalman.plan import (
-    CURRENT,
-    FINITE,
-    FLAT,
-    LOST,
-    N_SLOTS,
-    SEEN,
-    STEADY,
-    Kind,
-    Loadings,
-    empty_plan,
-    extend,
-    workspace,
-)
-from hmmkit.models.kalman.small import lower_factor, padded, zeros
+from hmmkit.models.kalman.cells import numbers, zeros
+from hmmkit.models.kalman.passes import BEGIN, END, Found, Tile
+from hmmkit.models.kalman.plan import CURRENT, N_SLOTS, Plan, empty_plan, workspace
+from hmmkit.models.kalman.small import lower_factor
+from hmmkit.models.kalman.system import System
+
+NOTHING = np.empty((0, 2))
+# The bytes of a plan that is not kept, which are used again and again, and the first bytes of one that is.
+RING_BYTES, FIRST_BYTES = 2**19, 2**25
 
 
 def block_rows(n: int, p: int, share: int = 1) -> int:
-    return int(np.clip(3e8 / share / (n + p + 4) ** 3, 1, 2**17))
+    return int(min(max(3e8 / share / (n + p + 4) ** 3, 1), 2**17))
 
 
-def shift(offset: Floats, weights: Floats, inputs: Floats) -> Floats:
-    """An equation's known part for each row, or one row for all."""
-    return offset + inputs @ weights.T if weights.size else offset[None]
-
-
-def _loadings(model: Any) -> Loadings:
-    def beside(states: Floats, observation: Floats) -> Floats:
-        return np.concatenate([padded(states @ observation.T), padded(states)], axis=-1)
-
-    n, p = model.n_states, len(model.observation)
-    moves, noise = np.stack([model.transition.T, np.eye(n)]), np.zeros((2, n + p, n))
-    noise[0, :n] = lower_factor(model.transition_cov).T
-    of_noise, root = beside(noise, model.observation), lower_factor(model.observation_cov)
-    of_noise[:, n:, :p] = root.T
-    sizes = beside(np.abs(moves), np.abs(model.observation))
-    return Loadings(beside(moves, model.observation), sizes, of_noise, not root.diagonal().all())
+def step_bytes(system: System) -> int:
+    return (system.p + 2 * system.n + 5) * system.sources[0, 0].nbytes
 
 
 class Sweep:
-    """A filter that takes rows as they come. With `backward` it keeps all that a backward pass needs."""
+    """A filter and its working memory. If the system is `backward`, it keeps all that a backward pass needs."""
 
-    def __init__(self, model: Any, n_rows: int, backward: bool = False, leftover: Kind = FINITE) -> None:
-        self.model, self.backward, self.leftover = model, backward, leftover
-        n, p = self.n, self.p = model.n_states, len(model.observation)
-        self.loadings, self.work = _loadings(model), workspace(n, p, backward)
-        self.block, self.most_slots = block_rows(n, p), n_rows + 2
-        self.plan = empty_plan(min(self.most_slots, 16 + 2**18 // (n + p + 4) ** 2), n, p, backward)
-        self.plan.factor[0] = padded(lower_factor(model.start_cov).T + np.diag(model.diffuse))
-        self.plan.kinds[0], self.plan.follow[0] = np.where(model.diffuse, FLAT, FINITE), -1
-        self.cursor, self.scratch = np.array([1, 0, -1, 0]), zeros(4, max(n, p))
-        self.equations = padded(model.transition.T), padded(model.observation.T), padded(model.start_mean[None])
+    def __init__(self, system: System, n_steps: int) -> None:
+        self.system, self.lanes, n, p = system, numbers(system.start).shape[-1], system.n, system.p
+        self.joint, self.block = system.of_state.shape[2], block_rows(n, p)
+        self.backward, self.work = system.sources.shape[2] > self.joint, workspace(system, self.lanes)
+        slots = 3 + min(n_steps, (FIRST_BYTES if self.backward else RING_BYTES) // step_bytes(system))
+        self.plan = empty_plan(system, slots, self.lanes, self.backward)
+        self.track, self.squares = self._zeros(1, 2, self.joint), self._zeros(6, n, n)
 
-    def blocks(self, observed: Observed, logliks: Floats, with_means: bool) -> Iterator[tuple[slice, passes.Rows]]:
-        """Filter the rows. Unless the sweep is `backward`, a block's slots last only until the next is asked for."""
-        model, size, begin = self.model, len(observed.y), 0
-        means = np.empty((size * with_means, self.n))
-        innovations = np.empty((size * self.backward, self.p))
-        self.rows = passes.Rows(observed.y, observed.first, np.empty(size, np.int64), means, innovations)
-        while begin < size:
-            rows = self._rows(begin, min(begin + self.block, size))
-            done = extend(self.loadings, self.plan, self.work, self.cursor, *rows[:3], self.leftover)
-            span = slice(begin, begin + done)
-            if done:
-                drift = shift(model.transition_offset, model.transition_input, observed.inputs[span])
-                bias = shift(model.observation_offset, model.observation_input, observed.inputs[span])
-                system, block = passes.Means(*self.equations, padded(drift), padded(bias)), self._rows(begin, span.stop)
-                passes.forward(system, self.plan, block, logliks[span], self.scratch)
-                yield span, block
-            if done < len(rows.y):
-                self._make_room(size / (begin + done))
-            begin += done
+    def _zeros(self, *shape: int) -> Any:
+        return zeros(*shape, lanes=self.lanes)
 
-    def run(self, observed: Observed) -> Floats:
-        """Each row's log-likelihood."""
-        logliks = np.empty(len(observed.y))
-        for _ in self.blocks(observed, logliks, self.backward):
-            pass
-        return logliks
+    def filter(
+        self, observed: Observed, pieces: Ints, found: Found, weights: Floats = NOTHING, carries_on: bool = False
+    ) -> None:
+        starts = np.zeros(len(pieces) + 1, np.int64)
+        starts[1:] = (pieces[:, :, END] - pieces[:, :, BEGIN]).max(1).cumsum()
+        size, t = int(starts[-1]), 0
+        if self.backward and len(self.track) < size:
+            self.track = self._zeros(size, 2, self.joint)
+        if self.backward and 4 * self.plan.cursor[N_SLOTS] > size:
+            self._forget(1)
+        rows = read_only(observed.y), read_only(observed.inputs), read_only(weights)
+        tile = self.tile = Tile(*rows, pieces, starts, np.empty(len(self.track), np.int64), self.track, carries_on)
+        while t < size:
+            end = min(t + self.block, size)
+            t = passes.forward(self.system, self.plan, self.work, tile, found, self.squares, t, end)
+            if t < end:
+                self.plan = self._larger(min(size - t, 8 * len(self.plan.steps)))
 
-    def _rows(self, begin: int, end: int) -> passes.Rows:
-        y, first, *rest = self.rows
-        return passes.Rows(y[begin:end], first[begin : end + 1], *(array[begin:end] for array in rest))
+    def _forget(self, kept: int) -> None:
+        self.plan.follow[:kept], self.plan.cursor[N_SLOTS] = -1, kept
 
-    def _make_room(self, pace: float) -> None:
-        """`pace` is the number of rows over the number done."""
-        used = self.cursor[N_SLOTS]
-        if self.backward:
-            larger = empty_plan(min(int(used * max(2, min(1.1 * pace, 64))), self.most_slots), self.n, self.p, True)
-            for new, old in zip(larger, self.plan, strict=True):
-                new[:used] = old
-            self.plan = larger
-            return
-        self.restore(self.saved())
+    def _larger(self, more: int) -> Plan:
+        larger = empty_plan(self.system, len(self.plan.steps) + more, self.lanes, True)
+        for new, old in zip(larger, self.plan, strict=True):
+            new[: len(old)] = old
+        return larger
 
     def saved(self) -> tuple[Any, ...]:
         """All that the next row needs."""
-        slot = self.cursor[CURRENT]
-        return self.plan.factor[slot].copy(), self.plan.kinds[slot].copy(), self.scratch.copy()
+        return self.plan.steps[self.plan.cursor[CURRENT]].copy(), self.work.given.copy()
 
     def restore(self, saved: tuple[Any, ...]) -> None:
-        """Go on from a saved row, with every slot free again but that row's and the start's."""
-        self.plan.factor[1], self.plan.kinds[1], self.scratch = saved
-        self.plan.follow[:2] = -1
-        self.cursor[[N_SLOTS, CURRENT, STEADY]] = 2, 1, -1
+        self.plan.steps[1], self.work.given[:] = saved
+        self.plan.cursor[CURRENT] = 1
+        self._forget(2)
 
-    def _backwards(self, block: int | None = None) -> Iterator[tuple[slice, passes.Rows]]:
-        size, block = len(self.rows.y), block or self.block
-        for begin in reversed(range(0, size, block)):
-            yield slice(begin, min(begin + block, size)), self._rows(begin, min(begin + block, size))
+    def _backwards(self, block: int | None = None) -> Iterator[tuple[int, int]]:
+        size, block = int(self.tile.starts[-1]), block or self.block
+        return ((begin, min(begin + block, size)) for begin in reversed(range(0, size, block)))
 
-    def filtered_covariances(self, slots: Any) -> Floats:
-        low = slots.min()
-        span = slice(low, slots.max() + 1)
-        factor, flat = self.plan.factor[span, :, : self.n], self.plan.kinds[span] == FLAT
-        covs = factor.mT @ factor
-        if flat.any():
-            mark_unknown(covs, ((factor != 0) & flat[:, :, None]).any(1))
-        return covs.take(slots - low, axis=0)
+    def smooth(self, found: Found) -> Floats:
+        """Returns (2, n, n): the covariances, summed under each of the weights."""
+        n, rows = self.system.n, self._zeros(3, self.system.n + 2)
+        numbers(self.squares)[4:] = 0
+        for span in self._backwards():
+            passes.smooth(self.system, self.plan, self.tile, found, self.squares, rows, *span)
+        return numbers(self.squares)[4:, :, :n].sum(-1)
 
-    def last(self) -> tuple[Floats, Floats]:
-        """The filtered mean and covariance at the latest row."""
-        return self.scratch[0, : self.n].copy(), self.filtered_covariances(self.cursor[[CURRENT]])[0]
+    def score(self, found: Found) -> list[Floats]:
+        """The sums that `scores` defines: N for first rows and for others, and the moves' and values' Stein terms."""
+        n, p, joint, padded = self.system.n, self.system.p, self.joint, self.squares.shape[2]
+        table, stein = (p + n, joint + 2 * padded), (p + n, n)
+        shapes = table, (n, joint + n), (2, n, n), stein, (3, p + n)
+        work = scores.Scratch(*(self._zeros(*shape) for shape in shapes))
+        sums = scores.Sums(self._zeros(2, *table), self._zeros(*stein))
+        for span in self._backwards():
+            scores.score(self.system, self.plan, self.tile, found, work, sums, *span)
+        tables, steins = (numbers(each).sum(-1) for each in sums)
+        return [tables[:, :, joint - n - p : joint], steins[:, :n], tables[:, :p, joint + padded :][..., :n].sum(0)]
 
-    def smoothed_means(self) -> Floats:
-        scratch = zeros(4, self.n)
-        for _, rows in self._backwards():
-            passes.smooth_means(self.plan, rows, scratch)
-        return self.rows.means
-
-    def smoothed_covariances(self) -> Floats:
-        covs, scratch = np.empty((len(self.rows.y), self.n, self.n)), zeros(4, self.n, self.n)
-        for span, rows in self._backwards():
-            passes.smooth_covariances(self.plan, rows, self.leftover, covs[span], scratch)
-        return covs
-
-    def unknown(self, observed: Observed) -> Bools | None:
-        """(T, n): the states that even all the rows leave diffuse. None if there are none."""
-        if not (self.cursor[LOST] or (self.plan.kinds[self.rows.slots[observed.first[1:]]] == FLAT).any()):
-            return None
-        flat = Sweep(self.model, len(observed.y), True, FLAT)
-        flat.run(observed)
-        used = slice(1, flat.cursor[N_SLOTS])
-        before = (flat.plan.factor[used, :, : self.n] ** 2 * (flat.plan.kinds[used] == FLAT)[:, :, None]).sum(1)
-        unknown = flat.smoothed_covariances().diagonal(0, 1, 2) > 1e-12 * before[flat.rows.slots - 1]
-        return unknown if unknown.any() else None
-
-    def deviations(self, count: int, rng: np.random.Generator) -> Floats:
-        """(T, count, n) draws from the smoothed law, less its mean."""
-        draws, scratch = np.empty((len(self.rows.y), count, self.n)), zeros(2, count, self.n)
-        following = np.append(self.rows.slots[1:], self.rows.slots[0])
-        for span, rows in self._backwards(max(1, min(self.block, 2**22 // (count * self.n)))):
-            rng.standard_normal(out=draws[span])
-            roots = lower_factor(self.plan.spread[following[span], :, : self.n])
-            passes.sample_backward(self.plan, rows, roots, draws[span], scratch)
+    def deviations(self, ends: Any, count: int, rng: np.random.Generator) -> Floats:
+        """(T, count, n) draws from the smoothed law, less its mean, after a filter of all the rows in one lane."""
+        n, slots = self.system.n, self.tile.slots
+        draws, scratch, following = np.empty((len(slots), count, n)), zeros(2, count, n), np.roll(slots, -1)
+        for span in self._backwards(max(1, min(self.block, 2**22 // (count * n)))):
+            rows = slice(*span)
+            rng.standard_normal(out=draws[rows])
+            roots = lower_factor(self.plan.spread[following[rows], :, :n])
+            passes.sample_backward(self.system, self.plan, slots[rows], ends[rows], roots, draws[rows], scratch)
         return draws
-
-    def residuals(self) -> Floats:
-        """(T, p) standardised innovations, NaN for values that the likelihood does not score."""
-        errors = np.empty(self.rows.y.shape)
-        for span, rows in self._backwards():
-            whitened = np.einsum("tj,tji->ti", rows.innovations, self.plan.whiten[rows.slots, :, : self.p])
-            errors[span] = np.where(self.plan.roles[rows.slots] == SEEN, whitened, np.nan)
-        return errors
-
-    def scores(self, weights: Floats) -> tuple[Floats, Floats, scores.Sums]:
-        """Each row's r for the states and for the values, and the sums, as `scores` defines them."""
-        n, p, transition, observation = self.n, self.p, self.model.transition, self.model.observation
-        system = scores.Both(padded(transition), self.equations[0], padded(observation), self.equations[1])
-        sums = scores.Sums(zeros(2, n, n), zeros(2, n, n), zeros(n, n), zeros(p, p), zeros(p, n))
-        shapes = (scores.N_SQUARE, n, n), (2, p, n), (3, p, p), (n, p), (2, 1, n), (1, p)
-        scratch = scores.Scratch(*(zeros(*shape) for shape in shapes))
-        scratch.square[scores.IDENTITY, :, :n] = np.eye(n)
-        slopes = np.empty((len(weights), n))
-        for span, rows in self._backwards():
-            scores.score(system, self.plan, rows, weights[span], slopes[span], sums, scratch)
-        sizes = n, n, n, p, n
-        return slopes, self.rows.innovations, scores.Sums(*(a[..., :k] for a, k in zip(sums, sizes, strict=True)))
-
-
-def mark_unknown(covs: Floats, unknown: Bools) -> None:
-    """A state that is still diffuse has an infinite variance, and no covariance with any other."""
-    covs[unknown[:, :, None] | unknown[:, None, :]] = np.nan
-    rows, states = np.nonzero(unknown)
-    covs[rows, states, states] = np.inf

@@ -11,9 +11,10 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints, Statistics, log
 from hmmkit.models.continuous.data import Observed, Reading, summed
 from hmmkit.models.continuous.results import Moments, RegimeMoments
+from hmmkit.models.kalman.cells import padded, zeros
 from hmmkit.models.kalman.equations import MOVES, START, VALUES, plus_corner, regressors
-from hmmkit.models.kalman.small import padded, zeros
-from hmmkit.models.kalman.sweep import block_rows, shift
+from hmmkit.models.kalman.sweep import block_rows
+from hmmkit.models.kalman.system import shift
 from hmmkit.models.switching import filtering, scores, smoothing
 
 

@@ -1,0 +1,85 @@
+"""A model as the kernels read it: one regression of a row's values and states on the states before.
+
+The joint columns are padding, then the p values, then the n states, so that they end with a whole run. A first axis of
+length two is for any row (0) and for the first of a sequence (1), where the states before are the start itself.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmmkit.core.arrays import Floats
+from hmmkit.models.kalman.cells import RUN, Cells, padded, wide
+from hmmkit.models.kalman.small import lower_factor
+
+# What a column does. A FLAT value pins down a flat source, a FLAT state is one, and an IMPLIED value has no noise left.
+MISSING, SEEN, FLAT, IMPLIED = 0.0, 1.0, 2.0, 3.0
+# The last rows of a step. Each column has the inverse of its sd and its role; then comes the log of the density's peak.
+INVERSE, ROLE, PEAK = 0, 1, 2
+# What is left of a source this many times wider than the values' noise may be nothing but rounding.
+WIDE = 1e5
+_RAMP = 1.0 * (np.arange(2 * RUN) >= RUN - 1)[None]
+
+
+class System(NamedTuple):
+    of_state: Cells  # (2, n + 1 + k, joint): the weights on the states, on one, and on the inputs
+    back: Cells  # (p + n, n): those on the states, transposed
+    sizes: Cells  # (2, n + 1, joint): the states' and the noise's loadings, had nothing cancelled
+    # (2, n + r, width): the loadings of r sources of noise, a triangle. For a backward pass there are n more columns,
+    # which are the identity in the first n rows.
+    sources: Cells
+    start: Cells  # (p + n + 3, width): slot 0 of a plan
+    start_mean: Cells  # (1, n)
+    ramp: Cells  # (1, 2 RUN): ones from column RUN - 1 on
+    n: int
+    p: int
+    wide: float  # the sd from which a source is wide. Negative if the values' noise is singular, when every one is.
+    kind: float  # 0 to find the covariances of the finite sources, and 1 for those of the flat ones
+
+
+def shift(offset: Floats, weights: Floats, inputs: Floats) -> Floats:
+    """An equation's known part for each row, or one row for all."""
+    return offset + inputs @ weights.T if weights.size else offset[None]
+
+
+def system_of(model: Any, lanes: int, backward: bool, flat: bool = False) -> System:
+    known = model.__dict__.setdefault("_systems", {})
+    if (key := (lanes, backward, flat)) not in known:
+        known[key] = _built(model, *key)
+    return known[key]
+
+
+def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
+    n, p, k = model.n_states, len(model.observation), len(model.inputs)
+    joint = wide(n + p)
+    values, states = slice(joint - n - p, joint - n), slice(joint - n, joint)
+    shown, moves = np.zeros((n, joint)), np.zeros((2, n + 1 + k, n))
+    shown[:, values], shown[:, states], moves[1, :n] = model.observation.T, np.eye(n), np.eye(n)
+    moves[0, :n], moves[0, n], moves[0, n + 1 :] = model.transition.T, model.transition_offset, model.transition_input.T
+    of_state = moves @ shown
+    of_state[:, n, values] += model.observation_offset
+    of_state[:, n + 1 :, values] += model.observation_input.T
+
+    roots = lower_factor(model.transition_cov).T, lower_factor(model.observation_cov).T
+    shocks, errors = (root[root.diagonal() > 0] for root in roots)
+    sources = np.zeros((2, n + len(shocks) + len(errors), joint + n * backward))
+    noise, first_noise = sources[:, n:, values.start : joint]
+    noise[: len(shocks)] = shocks @ shown[:, values.start :]
+    noise[len(shocks) :, :p] = first_noise[: len(errors), :p] = errors
+    if len(shocks):
+        noise[:] = np.linalg.qr(noise, "r")
+    sources[:, :n, joint:] = np.eye(n, n * backward)
+    bare = np.abs(moves[:, : n + 1])
+    bare[0, n] = np.abs(shocks).sum(0)
+    sizes = bare @ np.abs(shown)
+    sizes[:, n, values] += np.abs(errors).sum(0)
+
+    reach = (np.abs(model.observation).max(1) / errors.diagonal()).max() if len(errors) == p else -1.0
+    # As a step of a plan has it: the factor, and each state's role.
+    start, diffuse = np.zeros((p + n + 3, sources.shape[2])), np.array(model.diffuse)
+    start[p : p + n, states], start[p + n + ROLE, states] = (
+        lower_factor(model.start_cov).T + np.diag(diffuse),
+        SEEN + diffuse,
+    )
+    arrays = of_state, of_state[0, :n, values.start :].T, sizes, sources, start, model.start_mean[None], _RAMP
+    return System(*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), float(flat))
