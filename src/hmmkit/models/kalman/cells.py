@@ -54,6 +54,8 @@ def _lanes(matrix: Any) -> int:
 
 
 def _address(context: Any, builder: Any, kind: Any, values: Any, element: Any) -> Any:
+    # The loops here are short and already use vectors. Unrolling them gains nothing, and doubles the time to compile.
+    builder.function.attributes.add("optsize")
     matrix, row, column = values[:3]
     array = context.make_array(kind)(context, builder, matrix)
     down, along = cgutils.unpack_tuple(builder, array.strides)

@@ -135,7 +135,10 @@ EQUATIONS = (START, MOVES, VALUES)
 
 
 def regressors(means: Floats, inputs: Floats) -> Floats:
-    return np.column_stack([means, np.ones(len(means)), inputs])
+    """(n + 1 + k, T). NumPy is slow along rows as short as these would be the other way round."""
+    design = np.ones((means.shape[1] + 1 + inputs.shape[1], len(means)))
+    design[: means.shape[1]], design[means.shape[1] + 1 :] = means.T, inputs.T
+    return design
 
 
 def plus_corner(matrix: Floats, corner: Floats) -> Floats:

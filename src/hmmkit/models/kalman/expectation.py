@@ -37,26 +37,23 @@ class LinearReading(Reading):
 
 
 def _statistics(model: Any, observed: Observed, weights: Floats, errors: bool = False) -> tuple[Query, list[Sums]]:
-    both = np.column_stack([weights, weights * ~observed.first[1:]])
+    p, both = len(model.observation), np.empty((len(weights), 2))
+    both[:, 0], both[:, 1] = weights, weights * ~observed.first[1:]
     query = Query(model, observed, smoothed=True, means=True, errors=errors, weights=both)
-    first, means, p, (covs, curves, steins, value_stein) = (
-        observed.first[:-1],
-        query.means,
-        len(model.observation),
-        query.sums,
-    )
+    covs, curves, steins, value_stein = query.sums
     # A shift of the predicted state moves the predicted values too.
     shown = np.hstack([model.observation.T, np.eye(model.n_states)])
-    by_value, by_state, state_curves = query.slopes[:, :p], query.slopes @ shown.T, shown @ curves @ shown.T
+    by_value, by_state, state_curves = query.slopes.T[:p], shown @ query.slopes.T, shown @ curves @ shown.T
 
     def products(slopes: Floats, design: Floats, shares: Floats) -> tuple[float, Floats, Floats, Floats]:
-        weighted = slopes.T * shares
-        return float(shares.sum()), weighted @ design, weighted @ slopes, (design.T * shares) @ design
+        weighted = slopes * shares
+        return float(shares.sum()), weighted @ design.T, weighted @ slopes.T, (design * shares) @ design.T
 
-    count, slope, outer, squares = products(by_state[first], np.ones((first.sum(), 1)), weights[first])
+    heads = query.offsets[:-1]
+    count, slope, outer, squares = products(by_state[:, heads], np.ones((1, len(heads))), weights[heads])
     found = [START.sums(model, count, slope, outer - state_curves[0], squares, state_curves[0])]
-    moves = by_state[1:], regressors(means[:-1], observed.inputs[1:]), weights[1:] * ~first[1:]
-    values = by_value, regressors(means, observed.inputs), weights
+    moves = by_state[:, 1:], regressors(query.means[:-1], observed.inputs[1:]), both[:-1, 1]
+    values = by_value, regressors(query.means, observed.inputs), weights
     for equation, arrays, stein, cov, curve in (
         (MOVES, moves, shown @ steins, covs[1], state_curves[1]),
         (VALUES, values, value_stein, covs[0], curves.sum(0)[:p, :p]),

@@ -18,7 +18,7 @@ from hmmkit.models.kalman.system import System, system_of
 # Rows times (n + p + 4)^2 from which lanes repay their set-up.
 LARGE = 400_000
 # A tile is about this much work, in steps times (n + p + 4)^3, and is kept for a backward pass in about these bytes.
-TILE_WORK, TILE_BYTES = 1.5e7, 2**25
+TILE_WORK, TILE_BYTES = 1.5e7, 2**24
 
 
 class Query:

@@ -160,7 +160,7 @@ class SwitchingReading(Reading):
             (VALUES, values, found.observation[j], found.observation_cov[j]),
         ):
             design, size = regressors(means, given), len(excess)
-            slope = np.hstack([on_states[:, :n], slopes.T @ design[:, n:]])
-            squares = plus_corner((design.T * weights) @ design, np.tensordot(weights, covs, 1))
+            slope = np.hstack([on_states[:, :n], (design[n:] @ slopes).T])
+            squares = plus_corner((design * weights) @ design.T, np.tensordot(weights, covs, 1))
             sums.append(equation.sums(system, weights.sum(), slope, excess[:, :size], squares, slopes.T @ slopes))
         return sums
