@@ -104,6 +104,7 @@ def test_a_function_is_refused_and_the_old_file_kept(path):
         ("chain", {"stationary_start": "yes"}, "stationary_start cannot be 'yes'"),
         ("chain", {"stationary_start": True}, "start does not follow"),
         ("chain", {"states": ["a", "a"]}, "twice"),
+        ("chain", {"states": ["a", {"@fraction": ["1e999999999", None]}]}, "2 whole numbers"),
         ("chain", {"extra": 1}, "no field 'extra'"),
         ("chain", {"constraints": {"start": {"fixed": [True] * 3}}}, "does not match"),
         ("emission", {"@type": "this"}, "no part called 'this'"),

@@ -84,7 +84,7 @@ def damaged(text, rng):
     return json.dumps(document)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "error::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("name", LOGLIKS)
 def test_a_damaged_file_is_refused_or_is_a_working_model(name, data, tmp_path):
     text, rng, path = (SAVED / f"{name}.json").read_text(), random.Random(name), tmp_path / "damaged.json"

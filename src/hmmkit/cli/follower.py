@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.cli.feeds import Delimited, JsonLines
-from hmmkit.cli.inputs import Layout, symbols_by_column
+from hmmkit.cli.inputs import Layout, covariates_of, symbols_by_column
 from hmmkit.cli.options import names_in
 from hmmkit.cli.output import say
 from hmmkit.core.data import changes
@@ -42,7 +42,7 @@ class Follower:
         """The answer's header, and whether the line was a header itself."""
         model, layout = self.model, self.layout
         feed = JsonLines(line) if line.lstrip().startswith("{") else Delimited(line)
-        covariates = (*model.chain.covariate_names(), *model.emission.covariate_names())
+        covariates = covariates_of(model)
         modelled = model.emission.column_names or model.columns or ()
         needed = list(dict.fromkeys(_source(name, feed.names) for name in (*modelled, *covariates)))
         symbols, derived = symbols_by_column(model), any(map(changes.parse, modelled))

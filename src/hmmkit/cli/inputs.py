@@ -90,14 +90,20 @@ def say_how_timed(data: Any, chain: Any) -> None:
         say(f"rows are in order of {data.time!r}, and each counts as one step, however far apart they are")
 
 
-def load_model(path: Path, columns: str | None) -> tuple[Any, dict[str, str]]:
-    """A whole model, reading `columns` in place of its own if they are given, and its saved layout."""
+def load_model(path: Path, columns: str | None, any_kind: bool = False) -> tuple[Any, dict[str, str]]:
+    """A whole model, reading `columns` in place of its own if they are given, and its saved layout.
+
+    With `any_kind` its state may be continuous.
+    """
     from hmmkit.files.models import load_with_layout
 
     model, saved = load_with_layout(path)
-    if not isinstance(model, hk.HMM):
-        raise ModelError(f"{path} holds a {type(model).__name__}; the command line works with an HMM")
-    names, own = tuple(names_in(columns)), model.emission.column_names
+    if not hasattr(model, "loglik") or not hasattr(model, "columns"):
+        raise ModelError(f"{path} holds a {type(model).__name__}, which is only a part of a model")
+    if not (any_kind or isinstance(model, hk.HMM)):
+        kind = type(model).__name__
+        raise ModelError(f"{path} holds a {kind}, which works with decode, score, forecast and simulate only")
+    names, own = tuple(names_in(columns)), own_columns(model)
     if names and own and set(names) != set(own):
         if len(names) != len(own) or getattr(model.emission, "names", None) != own:
             raise ModelError(f"the model reads the columns {', '.join(map(str, own))}; --columns cannot rename them so")
@@ -105,7 +111,20 @@ def load_model(path: Path, columns: str | None) -> tuple[Any, dict[str, str]]:
     return model.with_values(columns=names) if names else model, saved
 
 
+def own_columns(model: Any) -> Any:
+    """The columns that the model's emission names, if it does."""
+    return model.emission.column_names if isinstance(model, hk.HMM) else None
+
+
+def covariates_of(model: Any) -> tuple[Any, ...]:
+    if isinstance(model, hk.HMM):
+        return (*model.chain.covariate_names(), *model.emission.covariate_names())
+    return tuple(getattr(model, "systems", [model])[0].inputs)
+
+
 def symbols_by_column(model: Any) -> dict[Any, tuple[Any, ...]]:
+    if not isinstance(model, hk.HMM):
+        return {}
     emission = model.emission
     families = emission.items() if emission.column_names and hasattr(emission, "items") else [(None, emission)]
     return {
@@ -115,10 +134,12 @@ def symbols_by_column(model: Any) -> dict[Any, tuple[Any, ...]]:
     }
 
 
-def model_and_data(model_path: Path, path: Path, layout: Layout, spelling: Spelling, **roles: Any) -> tuple[Any, Any]:
+def model_and_data(
+    model_path: Path, path: Path, layout: Layout, spelling: Spelling, any_kind: bool = False, **roles: Any
+) -> tuple[Any, Any]:
     from hmmkit.files.cells import MARKERS
 
-    model, saved = load_model(model_path, layout.columns)
+    model, saved = load_model(model_path, layout.columns, any_kind)
     # Symbols such as "1" or "NA" were text when the model was fitted, whatever they look like in this file.
     text = [
         name
@@ -127,5 +148,7 @@ def model_and_data(model_path: Path, path: Path, layout: Layout, spelling: Spell
     ]
     optional = tuple(role for role in ("by", "time") if getattr(layout, role) is None)
     data = read(path, layout.with_saved(saved), spelling, optional=optional, text=text, **roles)
-    say_how_timed(data, model.chain)
+    if data.in_shards and not isinstance(model, hk.HMM):
+        raise ModelError(f"a {type(model).__name__} takes one file, not shards")
+    say_how_timed(data, getattr(model, "chain", None))
     return model, data

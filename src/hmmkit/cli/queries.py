@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -37,17 +37,19 @@ def decode(
     """Print the table with each row's state and the states' probabilities.
 
     By default the state is that of the likeliest path (Viterbi) and the probabilities are smoothed, so both look
-    ahead. With --causal both come from the filter. Other columns and the order of the rows are kept.
+    ahead. With --causal both come from the filter. Other columns and the order of the rows are kept. A
+    continuous state is given as its mean and standard deviation.
 
     \b
     hmmkit decode model.json counts.csv -o labelled.csv
     hmmkit decode model.json prices.csv --causal
     hmmkit decode model.json genome.fasta --segments
     """
+    from hmmkit.cli import continuous, tables
     from hmmkit.files.labels import label_columns
 
     check_outputs([output], [model_path, path])
-    model, data = inputs.model_and_data(model_path, path, layout, spelling, labels=labels)
+    model, data = inputs.model_and_data(model_path, path, layout, spelling, any_kind=True, labels=labels)
     if data.in_shards:
         if output is None or segments:
             raise ModelError("shards are decoded row by row to Parquet; give -o a new folder or a .parquet file")
@@ -55,42 +57,15 @@ def decode(
         say(CAUSAL if causal else LOOKS_AHEAD)
         return
     probabilities &= not segments
-    laws = (model.filter if causal else model.smooth)(data) if causal or pointwise or probabilities else None
-    states = label_columns(model, None if causal or pointwise else model.viterbi(data), laws, probabilities)
-    say(CAUSAL if causal else LOOKS_AHEAD)
-    if segments:
-        deliver(_segments(data, states["state"]), output)
-        return
-    deliver(_beside(data, states, output), output)
-
-
-def _beside(data: Any, added: Any, output: Path | None) -> Any:
-    """The input's columns, then the added ones."""
-    from hmmkit.files.labels import beside
-    from hmmkit.files.writing import format_for
-
-    as_text = output is None or format_for(output)[0] in ("csv", "tsv")
-    table = data.form.written if as_text else data.form.typed_without_loss()
-    return beside(table, added)
-
-
-def _segments(data: Any, states: Any) -> Any:
-    import numpy as np
-    import polars as pl
-
-    rows = np.arange(data.n_rows) if data.order is None else data.order
-    starts = np.union1d(np.flatnonzero(np.diff(states.gather(rows).rle_id().to_numpy())) + 1, data.offsets[:-1])
-    ends, table = np.append(starts[1:], data.n_rows) - 1, data.table
-    clock = data.time or ("position" if "position" in table.columns else None)
-    if clock:
-        first, last = table[clock].gather(rows[starts]), table[clock].gather(rows[ends])
+    if isinstance(model, hk.HMM):
+        laws = (model.filter if causal else model.smooth)(data) if causal or pointwise or probabilities else None
+        added = label_columns(model, None if causal or pointwise else model.viterbi(data), laws, probabilities)
+    elif segments and not continuous.has_regimes(model):
+        raise ModelError(f"the state of {model_path} is continuous, so it has no runs; leave --segments out")
     else:
-        before = data.offsets[np.searchsorted(data.offsets, starts, side="right") - 1] - 1
-        first, last = starts - before, ends - before
-    ids = table.select(data.by if isinstance(data.by, tuple) else [data.by] if data.by else [])
-    runs = pl.DataFrame({"first": first, "last": last, "rows": ends - starts + 1, "state": states.gather(rows[starts])})
-    runs = runs.rename(lambda name: unused_name(name, ids.columns))
-    return ids[rows[starts]].hstack(runs) if ids.width else runs
+        added = continuous.decoded(model, data, causal, pointwise, probabilities)
+    say(CAUSAL if causal else LOOKS_AHEAD)
+    deliver(tables.runs_of(data, added.to_series()) if segments else tables.after_input(data, added, output), output)
 
 
 def score(
@@ -112,25 +87,20 @@ def score(
     hmmkit score model.json new.csv
     hmmkit score model.json recordings.parquet --by recording --per sequence
     """
-    import numpy as np
     import polars as pl
+
+    from hmmkit.cli import tables
 
     if per not in (None, "sequence", "row", "step") or (as_json and (per or output)):
         raise ModelError("--per takes sequence or row, and --json goes with neither it nor --output")
     check_outputs([output], [model_path, path])
-    model, data = inputs.model_and_data(model_path, path, layout, spelling, labels=labels)
+    model, data = inputs.model_and_data(model_path, path, layout, spelling, any_kind=True, labels=labels)
     if per == "sequence":
-        keys = list(data.by) if isinstance(data.by, list | tuple) else [data.by or "sequence"]
-        ids = pl.DataFrame([id_ if len(keys) > 1 else (id_,) for id_ in data.ids or [1]], keys, orient="row")
-        logliks, lengths = model.loglik(data, per="sequence"), np.diff(data.offsets)
-        if getattr(model.chain, "lag", 1) > 1:
-            # Each sequence was scored as several interleaved ones.
-            pieces = np.minimum(np.diff(hk.Sequences.of(data).offsets), model.chain.lag)
-            logliks = np.add.reduceat(logliks, np.cumsum(pieces) - pieces)
-        found = pl.DataFrame({"rows": lengths, "loglik": logliks})
-        deliver(ids.hstack(found.rename(lambda name: unused_name(name, ids.columns))), output)
+        deliver(tables.sequence_scores(model, data), output)
+    elif per and data.in_shards:
+        raise ModelError("--per row takes one file, not shards")
     elif per:
-        deliver(_beside(data, model.loglik(data, per="step"), output), output)
+        deliver(tables.after_input(data, model.loglik(data, per="step"), output), output)
     else:
         total = {"loglik": model.loglik(data), "n_rows": data.n_rows, "n_sequences": len(data)}
         if output is not None:
@@ -162,25 +132,26 @@ def forecast(
     hmmkit forecast model.json counts.csv --steps 14
     hmmkit forecast model.json sales.csv --future promotions.csv -o ahead.xlsx
     """
+    from hmmkit.cli import continuous
+
     check_outputs([output], [model_path, path, future])
     try:
         levels = [float(level) for level in names_in(quantiles)]
     except ValueError:
         raise ModelError(f"--quantiles takes probabilities, such as 0.05,0.95, not {quantiles!r}") from None
-    model, data = inputs.model_and_data(model_path, path, layout, spelling)
+    model, data = inputs.model_and_data(model_path, path, layout, spelling, any_kind=True)
     table = None
     if future is not None:
         saved = Layout().with_saved(layout.to_save(data))
         coming = inputs.read(future, saved, spelling, optional=("by", "time"))
-        table, steps = (
-            coming.table[coming.order] if coming.order is not None else coming.table,
-            steps or int(coming.offsets[1]),
-        )
+        table = coming.table if coming.order is None else coming.table[coming.order]
+        steps = steps or int(coming.offsets[1])
     try:
         ahead = model.forecast(data, steps or 10, future=table)
     except DataError as error:
         raise DataError(re.sub(r"\b(future|times)=", "--future", str(error))) from None
-    deliver(ahead.table(levels), output)
+    is_hmm = isinstance(model, hk.HMM)
+    deliver(ahead.table(levels) if is_hmm else continuous.forecast_table(model, data, ahead, levels), output)
 
 
 def simulate(
@@ -205,23 +176,27 @@ def simulate(
     import numpy as np
     import polars as pl
 
+    from hmmkit.cli import continuous
     from hmmkit.core.data.libraries import as_column
+    from hmmkit.files.labels import beside
 
     check_outputs([output], [model_path, along])
     if along is not None:
-        model, data = inputs.model_and_data(model_path, along, layout, spelling)
+        model, data = inputs.model_and_data(model_path, along, layout, spelling, any_kind=True)
     else:
-        model = inputs.load_model(model_path, layout.columns)[0]
-        if needed := (*model.chain.covariate_names(), *model.emission.covariate_names()):
+        model = inputs.load_model(model_path, layout.columns, any_kind=True)[0]
+        if needed := inputs.covariates_of(model):
             raise ModelError(f"the model reads the column {needed[0]!r}; give a file that holds it with --along")
-        if getattr(model.chain, "uses_times", False):
+        if getattr(getattr(model, "chain", None), "uses_times", False):
             raise ModelError("the model runs in continuous time; give a file of times with --along")
-        key = unused_name("sequence", model.emission.column_names or model.columns or ())
+        key = unused_name("sequence", inputs.own_columns(model) or model.columns or ())
         data = hk.Sequences(pl.DataFrame({key: np.repeat(np.arange(1, sequences + 1), length)}), by=key)
-    states, table = model.simulate(data, rng=seed)
-    if along is None and sequences == 1:
-        table = table.drop(key)
-    deliver(table.with_columns(pl.Series(unused_name("state", table.columns), as_column(np.asarray(states)))), output)
+    drawn = model.simulate(data, rng=seed)
+    table = drawn.observations.drop(key) if along is None and sequences == 1 else drawn.observations
+    if isinstance(model, hk.HMM):
+        deliver(beside(table, pl.DataFrame({"state": as_column(np.asarray(drawn.states))})), output)
+    else:
+        deliver(beside(table, continuous.drawn_states(model, drawn)), output)
 
 
 def report(

@@ -35,6 +35,12 @@ def _expect(condition: Any, problem: str) -> None:
         raise ModelError(problem)
 
 
+def _integers(body: Any, count: int) -> Any:
+    """Libraries would take much else, such as the text "1e999999999", which Fraction spends hours on."""
+    _expect(type(body) is tuple and list(map(type, body)) == [int] * count, f"{count} whole numbers are needed")
+    return body
+
+
 def _array(body: dict[str, Any]) -> Any:
     dtype, shape, data = body["dtype"], body["shape"], body["data"]
     _expect(dtype in DTYPES, f"an array cannot be of {dtype!r:.40}")
@@ -54,13 +60,14 @@ def _array(body: dict[str, Any]) -> Any:
 def _sparse(body: dict[str, Any]) -> Any:
     from scipy.sparse import csr_array
 
+    shape = _integers(body["shape"], 2)
+    _expect(max(shape) <= 2**24, f"a matrix cannot have shape {shape!r:.40}")
     data, indices, indptr = (
         _array({"dtype": dtype, "shape": (len(body[name]),), "data": body[name]}).copy()
         for name, dtype in (("data", "float64"), ("indices", "int32"), ("indptr", "int32"))
     )
     _expect(len(indptr) and indptr[-1] == len(data) and (np.diff(indptr) >= 0).all(), "indptr does not fit the data")
-    _expect(max(body["shape"]) <= 2**24, f"a matrix cannot have shape {body['shape']!r:.40}")
-    matrix = csr_array((data, indices, indptr), shape=body["shape"])
+    matrix = csr_array((data, indices, indptr), shape=shape)
     matrix.check_format(full_check=True)
     return matrix
 
@@ -77,8 +84,8 @@ TAGS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "@datetime": (str, datetime.fromisoformat),
     "@date": (str, date.fromisoformat),
     "@time": (str, time.fromisoformat),
-    "@timedelta": (tuple, lambda body: timedelta(*body)),
-    "@fraction": (tuple, lambda body: Fraction(body[0], body[1])),
+    "@timedelta": (tuple, lambda body: timedelta(*_integers(body, 3))),
+    "@fraction": (tuple, lambda body: Fraction(*_integers(body, 2))),
     "@decimal": (str, Decimal),
     "@complex": (str, complex),
 }
