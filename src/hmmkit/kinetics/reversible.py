@@ -79,7 +79,8 @@ class Balanced(Laws):
         return value
 
     def coordinates(self, value: Any, constraint: Constraint) -> Coordinates:
-        return FlowCoordinates(value, constraint)
+        # Two states are in balance whatever their moves.
+        return FlowCoordinates(value, constraint) if value.shape[0] > 2 else super().coordinates(value, constraint)
 
 
 class FlowCoordinates:
@@ -88,7 +89,7 @@ class FlowCoordinates:
     def __init__(self, value: Matrix, constraint: Constraint) -> None:
         self.anchor, self.n_states = value, value.shape[0]
         source, target = positions(value)
-        self.free = np.flatnonzero(~constraint.held(value.shape if is_dense(value) else source.shape))
+        self.free = constraint.free_entries(value.shape if is_dense(value) else source.shape)
         self.source, self.target = source[self.free], target[self.free]
         key = np.minimum(self.source, self.target) * self.n_states + np.maximum(self.source, self.target)
         _, self.first, self.pair = np.unique(key, return_index=True, return_inverse=True)

@@ -52,7 +52,7 @@ def bootstrap(fit: "Fit", draws: int, seed: Seed) -> Bootstrap:
     if isinstance(data, Subset) or data.weights is not None:
         data = _written_out(model, data)
     # A parameter on its boundary starts inside, so that other data can move it.
-    start, options, models, n_converged = model.loosened(1e-6), checked_options(tol=1e-5), [], 0
+    start, options, models, n_converged = model.loosened(1e-6), checked_options(tol=1e-4), [], 0
     relabelled = relabeller(model.prepare(data), model)
     for _ in range(checked_count("draws", draws)):
         problem = Problem(start, simulated_like(model, data, rng))

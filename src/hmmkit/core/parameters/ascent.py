@@ -30,13 +30,18 @@ def rounding(value: float) -> float:
     return 4e-15 * abs(value) + 1e-14
 
 
+def within(step: Floats, reach: Floats) -> Floats:
+    """`np.clip` to plus or minus `reach`, at a third of its cost on a few numbers."""
+    return np.minimum(np.maximum(step, -reach), reach)
+
+
 def _direction(here: Position, pairs: deque[tuple[Floats, Floats, Floats, float]]) -> Floats:
     slope, step, weights = here.slope, here.step, []
     for moved, slope_fall, step_fall, bend in reversed(pairs):
-        weights.append(moved @ slope / bend)
+        weights.append(moved.dot(slope) / bend)
         slope, step = slope - weights[-1] * slope_fall, step - weights[-1] * step_fall
     for moved, slope_fall, _, bend in pairs:
-        step = step + (weights.pop() - slope_fall @ step / bend) * moved
+        step = step + (weights.pop() - slope_fall.dot(step) / bend) * moved
     return step
 
 
@@ -51,7 +56,7 @@ def ascend(
     pairs: deque[tuple[Floats, Floats, Floats, float]] = deque(maxlen=MEMORY)
     small_gains, stretch = 0, 1.0
     while small_gains < 2:
-        direction = np.clip(stretch * _direction(here, pairs), -reach, reach)
+        direction = within(stretch * _direction(here, pairs), reach)
         promise, there = float(direction @ here.slope), None
         for _ in range(4 if pairs else 12):
             if not promise > rounding(here.value):

@@ -17,8 +17,7 @@ class CholeskyCoordinates:
         if (held.any(1) != held.all(1)).any():
             raise ModelError("a covariance matrix can only be fixed whole; for zero correlations make it diagonal")
         self.free = np.flatnonzero(~held.any(1))
-        tied = constraint.tied_entries(value.shape[:-2])[self.free]
-        self.leading, self.slot = np.unique(tied, return_inverse=True)
+        self.leading, self.slot = constraint.untied(self.free, value.shape[:-2])
         self.units = np.sqrt(self.anchor[self.leading].diagonal(0, 1, 2))[:, :, None]
         self.i, self.j = np.tril_indices(size) if structure == "full" else np.diag_indices(size)
         self.width = 1 if structure == "spherical" else len(self.i)

@@ -1,6 +1,7 @@
 """Marks on a parameter that tell fitting to hold it, to tie it across states, or to give it a prior."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -32,15 +33,21 @@ class Constraint:
         _, first, group = np.unique(np.broadcast_to(self.groups, n_states), return_index=True, return_inverse=True)
         return first[group]
 
-    def tied_entries(self, shape: tuple[int, ...]) -> Ints:
-        """For each entry, flat, the flat index of the entry that it copies."""
-        index = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-        return (index if self.groups is None else index[self.leaders(shape[0])]).ravel()
+    def free_entries(self, shape: tuple[int, ...]) -> Ints:
+        """The flat indices of the entries that are not held."""
+        return np.arange(prod(shape)) if self.fixed is None else np.flatnonzero(~self.held(shape))
+
+    def untied(self, entries: Ints, shape: tuple[int, ...]) -> tuple[Ints, Ints]:
+        """Of some rising flat indices: those that the others copy, and for each index which of those it is."""
+        if self.groups is None:
+            return entries, np.arange(len(entries))
+        copied = np.arange(prod(shape)).reshape(shape)[self.leaders(shape[0])].ravel()
+        return np.unique(copied[entries], return_inverse=True)
 
     def counted(self, shape: tuple[int, ...]) -> Any:
         """The entries that are parameters in their own right: not held, and not copies of another state's."""
         if self.groups is None or not shape:
-            return ~self.held(shape)
+            return np.ones(shape, bool) if self.fixed is None else ~self.held(shape)
         leads = self.leaders(shape[0]) == np.arange(shape[0])
         return ~self.held(shape) & leads.reshape(-1, *[1] * (len(shape) - 1))
 

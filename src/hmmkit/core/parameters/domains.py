@@ -86,8 +86,8 @@ class Interval(Domain):
 class _IntervalCoordinates:
     def __init__(self, domain: Interval, value: Floats, constraint: Constraint) -> None:
         self.domain, self.anchor = domain, value
-        self.free = np.flatnonzero(~constraint.held(value.shape))
-        self.leading, self.slot = np.unique(constraint.tied_entries(value.shape)[self.free], return_inverse=True)
+        self.free = constraint.free_entries(value.shape)
+        self.leading, self.slot = constraint.untied(self.free, value.shape)
         self.size = len(self.leading)
 
     def encode(self, value: Floats) -> Floats:
@@ -174,14 +174,16 @@ class _LawCoordinates:
         self.anchor = value
         entries, rows = stored_entries(value)
         shape = value.shape if isinstance(value, np.ndarray) else entries.shape
-        self.free = np.flatnonzero(~constraint.held(shape))
-        _, self.starts, self.row = np.unique(rows[self.free], return_index=True, return_inverse=True)
-        self.mass = np.bincount(self.row, entries[self.free])
-        bases = np.lexsort((-entries[self.free], self.row))[self.starts]
-        self.moving = np.setdiff1d(np.arange(len(self.free)), bases, assume_unique=True)
-        tied = constraint.tied_entries(shape)[self.free[self.moving]]
-        self.leading, first, self.slot = np.unique(tied, return_index=True, return_inverse=True)
-        self.base = self.free[bases[self.row[self.moving[first]]]]
+        self.free = constraint.free_entries(shape)
+        probs, rows, opens = entries[self.free], rows[self.free], np.ones(len(self.free), bool)
+        opens[1:] = rows[1:] != rows[:-1]
+        self.starts, self.row = opens.nonzero()[0], opens.cumsum() - 1
+        self.mass = np.bincount(self.row, probs)
+        tops = (~(probs < np.maximum.reduceat(probs, self.starts)[self.row])).nonzero()[0]
+        bases = tops[tops.searchsorted(self.starts)][self.row]
+        self.moving = (bases != np.arange(len(bases))).nonzero()[0]
+        self.leading, self.slot = constraint.untied(self.free[self.moving], shape)
+        self.base = self.free[bases[self.free.searchsorted(self.leading)]]
         self.size = len(self.leading)
 
     def encode(self, value: Any) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Statistics
-from hmmkit.core.parameters.ascent import Position, ascend, rounding
+from hmmkit.core.parameters.ascent import Position, ascend, rounding, within
 from hmmkit.core.parameters.domains import REAL, flat_entries
 from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.parameters.priors import has_priors, log_prior, prior_slopes
@@ -21,9 +21,12 @@ REACH = 2.0
 
 
 class Space(Generic[P]):
-    """Coordinates around a complete part. Fixed entries have none, and tied entries share one."""
+    """Coordinates around a complete part. Fixed entries have none, and tied entries share one.
 
-    def __init__(self, anchor: P) -> None:
+    With `wanted`, only the parameters at the paths that it accepts have any.
+    """
+
+    def __init__(self, anchor: P, wanted: Callable[[Path], bool] | None = None) -> None:
         self.anchor = anchor
         self.blocks: dict[Path, Any] = {}
         self.slices: dict[Path, slice] = {}
@@ -31,7 +34,7 @@ class Space(Generic[P]):
         self._with_units: set[Path] = set()
         self._steps: dict[Path, Floats] = {}
         for path, owner, name in anchor.parameters():
-            if (value := getattr(owner, name)) is None:
+            if (value := getattr(owner, name)) is None or (wanted and not wanted(path)):
                 continue
             block = owner.domain(name).coordinates(value, owner.constraint(name))
             if block.size:
@@ -170,7 +173,7 @@ def maximise(part: P, stats: Statistics) -> P:
         if not least < value < np.inf:
             return None
         slope = space.gradient(candidate, stats, priors=priors)[inside]
-        return Position(vector, value, slope, np.clip(variances * slope, -reach, reach), candidate)
+        return Position(vector, value, slope, within(variances * slope, reach), candidate)
 
     with np.errstate(all="ignore"):
         variances, reach = space.scales(part, stats)[inside] ** 2, space.reach[inside]

@@ -6,13 +6,14 @@ they follow the gradient that an E-step gives anyway, but only the likelihood de
 
 from collections.abc import Callable
 from itertools import islice
+from math import isfinite, isnan
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, log, ratio
 from hmmkit.core.errors import ModelError
-from hmmkit.core.parameters.ascent import Position, ascend
+from hmmkit.core.parameters.ascent import Position, ascend, within
 from hmmkit.core.parameters.domains import Covariances, Interval, Laws, flat_entries
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.parameters.priors import LAWS
@@ -30,16 +31,6 @@ class Point(NamedTuple):
     model: Any
     value: float  # the log posterior density, up to a constant
     slope: Floats
-
-
-class _Subspace(Space[Any]):
-    """The coordinates of some parameters only."""
-
-    def __init__(self, anchor: Any, wanted: Callable[[Path], bool]) -> None:
-        super().__init__(anchor)
-        self.blocks = {path: block for path, block in self.blocks.items() if wanted(path)}
-        ends = np.cumsum([0, *(block.size for block in self.blocks.values())]).tolist()
-        self.slices, self.size = dict(zip(self.blocks, map(slice, ends, ends[1:]), strict=True)), ends[-1]
 
 
 def _marked_prior(owner: Any, name: str, block: Any, vector: Floats) -> tuple[float, Floats]:
@@ -68,7 +59,7 @@ class Hamiltonian:
     """Parameters with no prior of their own get a normal one in their coordinates: `centres` and `widths`."""
 
     def __init__(self, prepared: Any, model: Any, wanted: Callable[[Path], bool], n_rows: int) -> None:
-        self.prepared, self.space = prepared, _Subspace(model, wanted)
+        self.prepared, self.space = prepared, Space(model, wanted)
         space, blocks = self.space, self.space.blocks
         self.marked = [path for path in blocks if model.at(path[:-1]).constraint(path[-1]).prior is not None]
         self.step, self.n_tuned = 0.9 * max(space.size, 1) ** -0.25, 0
@@ -92,7 +83,7 @@ class Hamiltonian:
         try:
             model = model.with_paths({path: b.decode(vector[space.slices[path]]) for path, b in space.blocks.items()})
             value, stats = self.prepared.expect(model)
-            if not np.isfinite(value):
+            if not isfinite(value):
                 return Point(vector, model, -np.inf, vector)
             distance = (vector - self.centres) / self.widths
             value, slope = value - distance @ distance / 2, space.gradient(model, stats) - distance / self.widths
@@ -103,7 +94,7 @@ class Hamiltonian:
                 slope[own] += gradient
         except (np.linalg.LinAlgError, ModelError):
             return Point(vector, model, -np.inf, vector)
-        return Point(vector, model, value if np.isfinite(value) else -np.inf, np.nan_to_num(slope, posinf=0, neginf=0))
+        return Point(vector, model, value if isfinite(value) else -np.inf, np.where(np.isfinite(slope), slope, 0.0))
 
     def _scales(self, point: Point) -> Floats:
         scales = self.space.scales(point.model, self.prepared.expect(point.model)[1])
@@ -153,9 +144,7 @@ class Hamiltonian:
         variances, reach = self._scales(point) ** 2, self.space.reach
 
         def position(found: Point) -> Position:
-            return Position(
-                found.vector, found.value, found.slope, np.clip(variances * found.slope, -reach, reach), found
-            )
+            return Position(found.vector, found.value, found.slope, within(variances * found.slope, reach), found)
 
         def visit(vector: Floats, least: float) -> Position | None:
             return position(found) if (found := self.at(vector, point.model)).value > least else None
@@ -172,9 +161,8 @@ class Hamiltonian:
         """Somewhere for a chain to start, further from the mode than a typical draw where that is still plausible."""
         offset = 1.5 * self._along(rng.standard_normal(self.space.size))
         for _ in range(20):
-            if (
-                point := self.at(self.mode.vector + offset, self.mode.model)
-            ).value > self.mode.value - 2 * self.space.size - 3:
+            point = self.at(self.mode.vector + offset, self.mode.model)
+            if point.value > self.mode.value - 2 * self.space.size - 3:
                 return point
             offset /= 1.5
         return self.mode
@@ -189,7 +177,7 @@ class Hamiltonian:
             if there.value == -np.inf:
                 break
         momentum = momentum + step / 2 * self._force(there)
-        gain = float(np.nan_to_num(there.value - momentum @ momentum / 2 - before, nan=-np.inf))
+        gain = -np.inf if isnan(gain := there.value - momentum @ momentum / 2 - before) else gain
         if tune:
             self.n_tuned += 1
             self.step = min(
