@@ -124,6 +124,10 @@ def compare(title, x, lag, is_sparse):
         np.testing.assert_allclose(mine(), np.real(answer), rtol=1e-3, atol=1e-6, err_msg=name)
         quick, slow = seconds(mine, 0.1, warm=False), slow if slow > 0.3 else seconds(peer, 0.1, warm=False)
         rows.append([name, 1e3 * quick, 1e3 * slow, slow / quick])
+    if not is_sparse:
+        system = np.eye(len(matrix)) - 0.5 * matrix
+        calls = {"solve": partial(np.linalg.solve, system, matrix[0]), "eigvalsh": partial(np.linalg.eigvalsh, system)}
+        rows += [[f"LAPACK alone: `{name}`", 1e3 * seconds(call, 0.1), "", ""] for name, call in calls.items()]
     print_table([f"{title}, {fitted.n_states:,} states", "hmmkit ms", "deeptime ms", "Ratio"], rows)
 
 

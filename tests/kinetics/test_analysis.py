@@ -5,7 +5,7 @@ import pytest
 from deeptime.markov.msm import MarkovStateModel
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import block_diag, csr_array, diags_array
 
 import hmmkit as hk
 
@@ -47,6 +47,40 @@ def test_analysis_agrees_with_deeptime(matrix):
     assert chain.committor(a, b, backward=True) == pytest.approx(peer.committor_backward(a, b), abs=1e-9)
     assert chain.law_after(9) == pytest.approx(chain.start @ np.linalg.matrix_power(peer.transition_matrix, 9))
     assert chain.start @ chain.n_step(9) == pytest.approx(chain.law_after(9))
+
+
+@pytest.mark.parametrize("reversible", [False, True])
+def test_repeated_eigenvalues_are_all_found(reversible):
+    rng, near = np.random.default_rng(0), abs(np.arange(200) - np.arange(200)[:, None]) <= 3
+    flows = rng.random((4, 200, 200)) * near + 9 * np.eye(200)
+    flows = flows + flows.mT * reversible
+    blocks = flows / flows.sum(2, keepdims=True)
+    chain, moduli = hk.Markov(block_diag(list(blocks))), np.sort(np.abs(np.linalg.eigvals(blocks)), None)[::-1]
+    assert np.abs(chain.eigenvalues(8)) == pytest.approx(moduli[:8], abs=1e-10)
+    assert np.isinf(chain.timescales(4)).tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("size", [200, 1000])
+def test_a_steep_walk_has_its_textbook_eigenvalues(size):
+    """Its stationary law spans more than floats do."""
+    up, down = 0.5, 0.005
+    exact = 1 - up - down + 2 * np.sqrt(up * down) * np.cos(np.pi * np.arange(1, 4) / size)
+    chain = hk.Markov(line(size, up, down))
+    assert chain.eigenvalues(4) == pytest.approx([1, *exact], abs=1e-12)
+    assert chain.stationary[::-1][:150] == pytest.approx(0.99 * 0.01 ** np.arange(150), rel=1e-11, abs=0)
+
+
+def test_a_slow_process_that_alternates_is_found():
+    matrix = 0.001 * np.eye(400) + 0.999 * line(400, 0.5, 0.5).toarray()
+    values = np.linalg.eigvalsh(matrix)
+    assert hk.Markov(matrix).eigenvalues(12) == pytest.approx(values[np.argsort(-abs(values))[:12]])
+
+
+def test_a_chain_that_is_almost_in_balance_gets_its_own_stationary_law():
+    matrix = wells(120, 2)
+    matrix[0, [0, 119]] += np.array([-1, 1]) * 1e-7 * matrix[0, 119]
+    law = hk.Markov(matrix).stationary
+    assert law @ matrix == pytest.approx(law, rel=1e-14, abs=0)
 
 
 @pytest.mark.parametrize("n_sets", [2, 3, 4])

@@ -6,6 +6,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.errors import ModelError
+from hmmkit.kinetics.balance import balancing_law
 from hmmkit.kinetics.classes import closed_classes, described
 from hmmkit.kinetics.matrices import Matrix, dense, generator, is_dense, quickest_form, solve_dominant, submatrix
 from hmmkit.kinetics.reduction import law_of
@@ -29,6 +30,9 @@ def some_stationary_law(transitions: Matrix) -> Floats:
 
 def _mixed_law(transitions: Matrix) -> tuple[Floats, list[Ints]]:
     matrix = quickest_form(transitions)
+    # On few states reduction is as quick, and a fit is spared a kernel.
+    if matrix.shape[0] > 100 and (found := balancing_law(matrix, 1e-12)) and found[1] == 1:
+        return found[0], []
     if is_dense(matrix) and (law := law_of(matrix)) is not None:
         return law, []
     closed, law = closed_classes(matrix), np.zeros(matrix.shape[0])
