@@ -39,7 +39,9 @@ def answers(model, data):
 @pytest.mark.parametrize("name", MODELS)
 def test_pieces_change_nothing(name, lengths, monkeypatch):
     model, rng = MODELS[name], np.random.default_rng(1)
-    data = hk.Sequences(rows_for(model, 5000, rng, 300 * (len(lengths) < 9)), lengths=lengths, weights=rng.random(len(lengths)))
+    data = hk.Sequences(
+        rows_for(model, 5000, rng, 300 * (len(lengths) < 9)), lengths=lengths, weights=rng.random(len(lengths))
+    )
     monkeypatch.setattr(running, "LARGE", np.inf)
     truth = answers(model, data)
     monkeypatch.setattr(running, "LARGE", 0)

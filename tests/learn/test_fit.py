@@ -287,6 +287,15 @@ def test_selection_finds_the_true_number_of_states():
     assert "prefers 3 states" in str(found)
 
 
+def test_one_long_sequence_in_continuous_time_can_be_held_out_in_blocks(monkeypatch):
+    """With even gaps it is an ordinary chain. The two are loosened differently, so here neither is."""
+    monkeypatch.setattr(hk.HMM, "loosened", lambda model, share: model)
+    options = {"emission": hk.Normal(), "criterion": "heldout", "restarts": 1, "folds": 3}
+    timed = hk.select(hk.Sequences(x, time=np.arange(300.0)), [hk.ContinuousTime(2, "stationary")], **options)
+    plain = hk.select(x, [hk.Markov(2, "stationary")], **options)
+    assert timed.heldout[2] == pytest.approx(plain.heldout[2], abs=1e-3)
+
+
 def test_held_out_rows_at_a_lag_do_not_share_their_time_with_training_rows():
     """With every row repeated, each interleaved sequence is a copy of the others."""
     options = {"emission": hk.Normal(), "criterion": "heldout", "restarts": 1}

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from hmmkit.core.data.lagged import Lagged
 from hmmkit.core.parameters.priors import has_priors
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def headline(fit: "Fit") -> list[str]:
-    model, data = fit.model, fit.data
+    model, data = fit.model, fit.data.whole if isinstance(fit.data, Lagged) else fit.data
     updates = counted(len(fit.history) - 1, "update")
     ending = f"Converged after {updates}" if fit.converged else f"Stopped after {updates}, without converging"
     if fit.n_starts > 1:

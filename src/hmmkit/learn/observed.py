@@ -36,6 +36,7 @@ class ChainFit:
 
     @property
     def n_params(self) -> int:
+        """The number of free transition probabilities, those of moves never seen among them."""
         size = self.model.n_states
         if getattr(self.model, "reversible", False):
             return size * (size + 1) // 2 - 1
@@ -43,11 +44,12 @@ class ChainFit:
 
     @property
     def aic(self) -> float:
-        """With overlapping moves counted once, as in `bic`."""
+        """Akaike's criterion, with overlapping moves counted once."""
         return 2 * self.n_params - 2 * self.loglik / self.overlap
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, with overlapping moves counted once."""
         return float(np.log(self.counts.sum() / self.overlap) * self.n_params - 2 * self.loglik / self.overlap)
 
     def stat(self, function: Callable[[Any], Any], level: float = 0.95, draws: int = 500, rng: Seed = 0) -> Estimate:

@@ -33,9 +33,9 @@ def pieces(data: Sequences, rows: Ints) -> Sequences:
 
 def can_be_cut(chain: Any) -> bool:
     """Whether a stretch from the middle of a sequence could itself be a sequence of this chain."""
-    marks = [owner.constraint(name) for _, owner, name in chain.parameters()]
-    entries_held = any(np.ndim(mark.fixed) for mark in marks)
-    return not entries_held and chain.final_weights() is None
+    masks = [mask for _, owner, name in chain.parameters() if np.ndim(mask := owner.constraint(name).fixed)]
+    # Rates and semi-Markov jumps always hold their diagonal, which puts the states in no order.
+    return all(np.array_equal(mask, np.eye(len(mask))) for mask in masks) and chain.final_weights() is None
 
 
 def portion_of(data: Sequences, chain: Any, rng: np.random.Generator) -> Sequences:

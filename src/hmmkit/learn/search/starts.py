@@ -7,19 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from hmmkit.chains.markov import Markov
 from hmmkit.core.arrays import Bools, Floats, Ints, ratio
 from hmmkit.core.errors import DataError
+from hmmkit.learn.em import Climb, Objective
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.search.grouping import clusters, group_means, main_direction, nearest, ranked, slices, standardised
 from hmmkit.learn.search.portion import can_be_cut, spread_rows
+from hmmkit.models.prepared import Prepared
 
 # Running means are taken over at most this many rows.
 POOL_ROWS = 64_000
+REHEARSED_UPDATES = 6
 
 
 def rows_to_pick(n_states: int) -> int:
     """Starting values are worked out from about this many rows."""
     return min(400 * n_states, max(2000, 50 * n_states), 10_000)
+
+
+def _leaky(counts: Floats) -> Floats:
+    """Transitions in proportion to the counts, with every move possible."""
+    size, moves = len(counts), ratio(counts, counts.sum(1, keepdims=True), 1 / len(counts))
+    leak = min(max(1 - moves.trace() / size, 1e-3), 0.05)
+    return (1 - leak) * moves + leak / size
 
 
 def posterior(problem: Problem, model: Any) -> Floats:
@@ -205,15 +216,28 @@ class Starts:
         if known.any():
             weights[known] = np.eye(self.size)[self.labels[known]]
         chain, emission = template.chain, template.emission
+        if emission.open_parameters():
+            emission = emission.guess(prepared.for_emission, self.rows, weights)
         if chain.open_parameters():
             if moves is None:
                 moves = weights.take(self.followed, 0).T @ weights.take(self.followed + 1, 0)
-            moves = ratio(moves, moves.sum(1, keepdims=True), 1 / self.size)
-            leak = np.clip(1 - moves.trace() / self.size, 1e-3, 0.05)
-            chain = chain.guess(prepared.for_chain, (1 - leak) * moves + leak / self.size)
-        if emission.open_parameters():
-            emission = emission.guess(prepared.for_emission, self.rows, weights)
+            if hasattr(chain, "first_cut") and can_be_cut(chain):
+                moves, emission = self._rehearsed(_leaky(moves), emission)
+            chain = chain.guess(prepared.for_chain, _leaky(moves))
         return template.with_values(chain=chain, emission=emission)
+
+    @cached_property
+    def rehearsal(self) -> Prepared:
+        template = self.problem.template
+        chain = Markov(self.size, states=template.chain.states)
+        return Prepared(self.problem.data, chain, template.emission, template.columns)
+
+    def _rehearsed(self, moves: Floats, emission: Any) -> tuple[Floats, Any]:
+        """After a few updates under a Markov chain. A semi-Markov pass costs as much as its stays are long."""
+        model = self.problem.template.with_values(chain=Markov(moves), emission=emission)
+        climb = Climb(Objective(self.rehearsal, model), model, REHEARSED_UPDATES)
+        climb.em(0.1)
+        return climb.point.model.chain.transitions, climb.point.model.emission
 
     def from_labels(self) -> Any:
         """Each row joins the state whose labelled rows it is most like, on average."""
