@@ -62,7 +62,7 @@ def test_it_says_what_the_states_mean_and_how_long_they_last(tmp_path, undrawn):
     dated = rows.observations.with_columns(day=np.datetime64("2020-01-01") + np.arange(2000))
     words, wet = words_of(tmp_path, model, data=hk.Sequences(dated, time="day")), rows.states == "wet"
     assert f"holds {wet.mean():.1%} of the rows" in words
-    assert f"rain averages {dated['rain'].to_numpy()[wet].mean():.3g} (the highest)" in words
+    assert f"rain averages {dated['rain'].to_numpy()[wet].mean():.4g} (the highest)" in words
     assert re.findall(r"A stay lasts (\S+) days", words) == ["10", "4"]
     assert "deserve a look" not in words
 
@@ -138,3 +138,14 @@ def test_the_largest_gap_is_kolmogorovs_distance():
     values = np.random.default_rng(0).normal(0.2, 1, 25)
     gap = stats.kstest(values, "norm").statistic
     assert f"largest gap {gap:.3f}" in next(residual_findings("y", values, np.array([0, 25]))).words
+
+
+def test_holes_are_not_rows_and_close_means_keep_their_digits(tmp_path, undrawn):
+    model = hk.HMM(hk.Markov(P2), hk.Normal([1013.2, 1013.4], 0.01))
+    rows = np.random.default_rng(0).normal(np.repeat([1013.2, 1013.4], [30, 10]), 0.01)
+    words = words_of(tmp_path, model, data=hk.Sequences(rows, time=np.r_[0:20, 120:140]))
+    assert "applied to 40 rows" in words
+    assert re.findall(r"holds (\S+) of the rows", words) == ["75.0%", "25.0%"]
+    assert "At 100% of the rows" in words
+    means = [float(mean.replace(",", "")) for mean in re.findall(r"averages (\S+)", words)]
+    np.testing.assert_allclose(means, [rows[:30].mean(), rows[30:].mean()], rtol=0, atol=1e-3)

@@ -21,7 +21,7 @@ from hmmkit.plot.misfit import correlogram, one_for_each_step, quantiles
 from hmmkit.plot.rows import InOrder, Variable, decoded, inputs_of, model_of, rows_of, variables
 from hmmkit.reports.checks import Finding, residual_findings, search_findings, separation_finding
 from hmmkit.reports.markup import NOT_APPLICABLE, page, paragraphs, picture, table
-from hmmkit.reports.states import continuous_section, states_section, stay_begins
+from hmmkit.reports.states import continuous_section, given_rows, number, states_section, stay_begins
 
 MOST_COLUMNS, MOST_APART, MOST_ESTIMATES, MOST_INTERVAL_PICTURES = 4, 4, 1000, 6
 # Rows times states. The pictures and checks of larger data are of its first rows.
@@ -58,7 +58,7 @@ def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, r
     sections = {"Number of states": "" if selected is None else _selection(selected)}
     if hidden:
         laws, path = model.smooth(rows), decoded(model, rows, "viterbi")
-        findings += [separation_finding(laws)] * (model.n_states > 1)
+        findings += [separation_finding(given_rows(laws, rows))] * (model.n_states > 1)
         sections["The states"] = states_section(fit, model, rows, laws, path, shown)
         sections["The states"] += _state_pictures(model, rows, shown)
         sections["Through time"] = _decoding(model, rows, path, shown, ends)
@@ -68,15 +68,15 @@ def _page(title: str, selected: Selection | None, fit: Fit | None, model: Any, r
     sections["Estimates"] = _estimates(fit, model)
     sections["Checks"] = _checks(fit, model, rows, shown, findings)
     if fit is None:
-        size = f"{counted(rows.n_rows, 'row')} in {counted(len(rows), 'sequence')}"
+        size = f"{counted(rows.n_given, 'row')} in {counted(len(rows), 'sequence')}"
         lines = [f"{model_kind(model)}, applied to {size}", f"Log-likelihood {model.loglik(rows):.4f}"]
     else:
         lines = headline(fit) + choice_lines(fit.choice)
     warnings = [f"Warning: {message}" for message in (() if fit is None else fit.warnings)]
     if failed := [finding.check for finding in findings if not finding.passed]:
         warnings.append(f"Some checks deserve a look: {'; '.join(failed)}.")
-    limits = [f"Pictures and checks cover the first {rows.n_rows:,} rows."] * (rows.n_rows < rows.whole.n_rows)
-    limits += [f"The data is in shards. Pictures and checks cover a sample of {rows.n_rows:,} rows."] * sampled
+    limits = [f"Pictures and checks cover the first {rows.n_given:,} rows."] * (rows.n_rows < rows.whole.n_rows)
+    limits += [f"The data is in shards. Pictures and checks cover a sample of {rows.n_given:,} rows."] * sampled
     limits += [f"The first {len(shown)} of {len(every)} columns are pictured."] * (len(shown) < len(every))
     opening = paragraphs(lines) + paragraphs(warnings, "warning")
     return page(title, opening + paragraphs([*limits, f"Made by hmmkit {__version__}."], "aside"), sections)
@@ -149,7 +149,7 @@ def _estimates(fit: Fit | None, model: Any) -> str:
         return "".join(map(table, parameter_grids(model)))
     summary = fit.summary()
     header = ["parameter", "estimate", "standard error", "95% low", "95% high", "note"]
-    cells = [[f"{v:.4g}" if isinstance(v, float) and abs(v) < 1000 else v for v in row] for row in summary.rows]
+    cells = [[number(v, row.se or np.inf) if isinstance(v, float) else v for v in row] for row in summary.rows]
     notes = [f"{note}." for note in summary.notes if not note.startswith("Warning")]
     notes += [f"The first {MOST_ESTIMATES:,} of {len(cells):,} are listed."] * (len(cells) > MOST_ESTIMATES)
     groups = parameter_groups([row.parameter for row in summary.rows])

@@ -26,8 +26,12 @@ class Profile(NamedTuple):
     phrases: list[str]
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+def number(value: float, spread: float = np.inf) -> str:
+    """Three digits, or as many as it takes to tell apart values that differ by a tenth of `spread`."""
+    if np.isnan(value):
+        return "unknown"
+    digits = min(int(np.log10(abs(value) / spread)) + 3, 15) if 0 < spread < abs(value) < np.inf else 3
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 and spread >= 10 else f"{value:,.{digits}g}"
 
 
 def _ranked(values: Floats, state: int, least: str, most: str) -> str:
@@ -56,11 +60,11 @@ def _profile(own: Variable, laws: Floats) -> Profile:
     # The mean is what tells the states apart, unless it moves less than the spread does.
     by_mean = np.ptp(mean) > 0.5 * np.ptp(sd)
     phrases = [
-        f"{own.title} averages {number(mean[k])}{_ranked(mean, k, 'lowest', 'highest') * int(by_mean)} with sd "
+        f"{own.title} averages {number(mean[k], sd[k])}{_ranked(mean, k, 'lowest', 'highest') * int(by_mean)} with sd "
         f"{number(sd[k])}{_ranked(sd, k, 'steadiest', 'most variable') * int(sd.max() > 1.3 * sd.min())}"
         for k in states
     ]
-    return Profile([f"{number(mean[k])} ± {number(sd[k])}" for k in states], phrases)
+    return Profile([f"{number(mean[k], sd[k])} ± {number(sd[k])}" for k in states], phrases)
 
 
 def _own_stays(model: HMM) -> Floats | None:
@@ -100,6 +104,11 @@ def _unit(model: HMM, rows: InOrder) -> str:
     return step[2:] + "s" if step.startswith("1 ") else f"steps of {step}"
 
 
+def given_rows(values: Floats, rows: InOrder) -> Floats:
+    """Without the rows that stand for holes in time."""
+    return values if rows.inserted is None else values[~rows.inserted]
+
+
 def stay_begins(path: Ints, rows: InOrder) -> Ints:
     begins = np.append(True, path[1:] != path[:-1])
     begins[rows.offsets[:-1]] = True
@@ -107,7 +116,7 @@ def stay_begins(path: Ints, rows: InOrder) -> Ints:
 
 
 def states_section(fit: Fit | None, model: HMM, rows: InOrder, laws: Floats, path: Ints, shown: list[Variable]) -> str:
-    size, shares, unit = model.n_states, laws.mean(0), _unit(model, rows)
+    size, shares, unit = model.n_states, given_rows(laws, rows).mean(0), _unit(model, rows)
     profiles = [_profile(own, laws[:, :MOST_TABULATED]) for own in shown]
     matrix = moves_of(model, rows, None, MOST_CELLS).matrix if size <= MOST_CELLS else None
     stays, begins = _stays(fit, model, matrix), stay_begins(path, rows)
@@ -139,8 +148,8 @@ def continuous_section(model: Any, rows: InOrder) -> str:
     found = smoothed(model, rows)
     mean, sd = (np.reshape(values, (rows.n_rows, -1)) for values in (found.mean, found.sd))
     names = getattr(model, "state_labels", range(mean.shape[1]))[:MOST_TABULATED]
-    columns = (mean.min(0), mean.max(0), np.median(sd, 0), mean[-1], sd[-1])
-    cells = [[name, *(number(column[at]) for column in columns)] for at, name in enumerate(names)]
+    columns = (mean.min(0), mean.max(0), typical := np.median(sd, 0), mean[-1], sd[-1])
+    cells = [[name, *(number(column[at], typical[at]) for column in columns)] for at, name in enumerate(names)]
     header = ["state", "lowest", "highest", "typical error", "at the last row", "its error"]
     parts = paragraphs(["The hidden state is continuous. These are its smoothed estimates."])
     parts += table(Grid("", header, cells))
