@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 
 import hmmkit as hk
 from hmmkit.core.atomic import replacing
@@ -108,6 +109,16 @@ def test_a_function_is_refused_and_the_old_file_kept(path):
         ("chain", {"extra": 1}, "no field 'extra'"),
         ("chain", {"constraints": {"start": {"fixed": [True] * 3}}}, "does not match"),
         ("emission", {"@type": "this"}, "no part called 'this'"),
+        (
+            "emission",
+            {"probs": {"@sparse": {"shape": [9, 2**24], "data": [], "indices": [], "indptr": [0] * 10}}},
+            "imply",
+        ),
+        (
+            "emission",
+            {"symbols": {"@array": {"dtype": "str", "shape": [9001], "data": ["a" * 9000] + [""] * 9000}}},
+            "imply",
+        ),
         ("emission", {"probs": None}, "needs values for probs"),
         ("emission", {"probs": {"@array": {"dtype": "float64", "shape": [10**6] * 2, "data": []}}}, "0 entries"),
     ],
@@ -138,6 +149,11 @@ def test_other_files_are_refused(path, text, message):
     path.write_text(text)
     with pytest.raises(hk.ModelError, match=message):
         hk.load(path)
+
+
+def test_a_large_sparse_chain_stays_sparse(path):
+    ring = hk.Markov(csr_array((np.ones(20_000), np.roll(np.arange(20_000), -1), np.arange(20_001))))
+    assert round_trip(ring, path) == ring
 
 
 def test_the_size_limit_binds_both_ways(path, monkeypatch):

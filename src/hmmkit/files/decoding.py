@@ -17,8 +17,9 @@ from hmmkit.core.parameters.constraints import Constraint, Marked
 from hmmkit.core.parameters.parts import Part
 from hmmkit.files.registry import class_named, parts_by_name
 
-MAX_DEPTH = 64
-MAX_PARTS = 20_000
+MAX_DEPTH, MAX_FIELDS, MAX_PARTS = 64, 1000, 50_000
+# Entries that a file may imply without spelling them out: the zeros of sparse matrices, and the padding of text.
+MAX_IMPLIED = 2**26
 # The JSON values that may fill each kind of array.
 ENTRY_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "U": {str}}
 DTYPES = {"bool", "str", "object", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -50,8 +51,6 @@ def _array(body: dict[str, Any]) -> Any:
         array = np.fromiter(data, object, len(data))
     else:
         _expect(set(map(type, data)) <= ENTRY_TYPES[np.dtype(dtype).kind], f"an array of {dtype} holds other values")
-        # NumPy pads every string to the longest.
-        _expect(dtype != "str" or len(data) * max(map(len, data), default=0) < 2**26, "an array of text is too large")
         array = np.array(data, dtype)
     array.setflags(write=False)
     return array.reshape(shape)
@@ -70,6 +69,13 @@ def _sparse(body: dict[str, Any]) -> Any:
     matrix = csr_array((data, indices, indptr), shape=shape)
     matrix.check_format(full_check=True)
     return matrix
+
+
+def _implied(tag: str, body: dict[str, Any]) -> int:
+    if tag == "@sparse":
+        return math.prod(_integers(body["shape"], 2))
+    # NumPy pads every string to the longest.
+    return len(body["data"]) * max(map(len, body["data"]), default=0) if body["dtype"] == "str" else 0
 
 
 # For each tag, the type of its decoded body and the function that finishes it.
@@ -92,21 +98,24 @@ TAGS: dict[str, tuple[type, Callable[[Any], Any]]] = {
 
 
 class Decoder:
-    """Decodes one document, counting its parts."""
+    """Decodes one document, counting what would take far more time or memory than its size suggests."""
 
     def __init__(self) -> None:
-        self.n_parts, self.classes = 0, parts_by_name()
+        self.n_parts, self.n_implied, self.classes = 0, 0, parts_by_name()
 
-    def value(self, found: Any, place: str, depth: int = 0) -> Any:
+    def value(self, found: Any, place: str, depth: int = 0, stays_sparse: bool = False) -> Any:
         if not isinstance(found, list | dict):
             return found
         try:
             _expect(depth < MAX_DEPTH, f"values are nested more than {MAX_DEPTH} deep")
             if isinstance(found, dict):
-                return self._object(found, place, depth + 1)
+                return self._object(found, place, depth + 1, stays_sparse)
             if list not in (kinds := set(map(type, found))) and dict not in kinds:
                 return tuple(found)
-            return tuple(self.value(item, f"{place}[{i}]", depth + 1) for i, item in enumerate(found))
+            return tuple(
+                self.value(item, f"{place}[{i}]", depth + 1) if type(item) in (list, dict) else item
+                for i, item in enumerate(found)
+            )
         except Misplaced:
             raise
         except MALFORMED as error:
@@ -114,12 +123,18 @@ class Decoder:
             raise Misplaced(f"{place:.100}: {problem!s:.400}") from None
 
     def _members(self, found: dict[str, Any], place: str, depth: int) -> dict[str, Any]:
-        return {key: self.value(item, f"{place}.{key:.40}", depth) for key, item in found.items() if key != "@type"}
+        _expect(len(found) <= MAX_FIELDS, f"an object has more than {MAX_FIELDS} keys")
+        sparse = "transitions" if found.get("@type") == "Markov" else None
+        members = ((key, item) for key, item in found.items() if key != "@type")
+        return {key: self.value(item, f"{place}.{key:.40}", depth, key == sparse) for key, item in members}
 
-    def _object(self, found: dict[str, Any], place: str, depth: int) -> Any:
+    def _count_part(self) -> None:
+        self.n_parts += 1
+        _expect(self.n_parts <= MAX_PARTS, f"the model has more than {MAX_PARTS:,} parts and arrays")
+
+    def _object(self, found: dict[str, Any], place: str, depth: int, stays_sparse: bool) -> Any:
         if "@type" in found:
-            self.n_parts += 1
-            _expect(self.n_parts <= MAX_PARTS, f"the model has more than {MAX_PARTS:,} parts")
+            self._count_part()
             name = found["@type"]
             cls = class_named(name, self.classes) if isinstance(name, str) else None
             if cls is None or not is_dataclass(cls):
@@ -131,6 +146,12 @@ class Decoder:
         _expect(tag in TAGS and len(found) == 1, f"{tag!r:.40} is not a kind of value")
         body, (kind, finish) = self.value(found[tag], place, depth), TAGS[tag]
         _expect(type(body) is kind, f"{tag} is malformed")
+        if kind is dict:
+            self._count_part()
+            self.n_implied += 0 if stays_sparse and tag == "@sparse" else abs(_implied(tag, body))
+            _expect(
+                self.n_implied <= MAX_IMPLIED, f"its arrays imply over {MAX_IMPLIED:,} entries that are not written"
+            )
         return finish(body)
 
 
@@ -174,6 +195,8 @@ def _part(cls: Any, given: dict[str, Any]) -> Part:
         if name in cls.parameter_names():
             value = given.get(name)
             _expect(value is None or _holds_numbers(value), f"{name} must hold numbers")
+            # To a constructor a whole number may be a size, to be filled out.
+            value = float(value) if type(value) is int else value
         else:
             value = given.get(name, field.default)
             _expect(value is not MISSING, f"{cls.__name__} needs {name}")

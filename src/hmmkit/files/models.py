@@ -13,7 +13,7 @@ from hmmkit.files.encoding import encoded, laid_out
 
 FORMAT, VERSION = "hmmkit", 1
 MAX_BYTES = 2**28
-# Parsed, a value takes up to 60 bytes and a list or object up to 200, however few it took in the file.
+# Parsed, a value takes up to 60 bytes and a key, list or object up to 200, however few it took in the file.
 MAX_VALUES = 16_000_000
 MAX_CONTAINERS = 2_000_000
 
@@ -69,7 +69,7 @@ def _parsed(content: bytes | bytearray, failure: str) -> tuple[Any, dict[str, st
 def _document(content: bytes | bytearray) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise ModelError(f"it is larger than {MAX_BYTES >> 20} MiB, the limit for a model file")
-    if content.count(b",") > MAX_VALUES or content.count(b"[") + content.count(b"{") > MAX_CONTAINERS:
+    if content.count(b",") + 3 * content.count(b":") > MAX_VALUES or content.count(b"[") + content.count(b"{") > MAX_CONTAINERS:
         raise ModelError(f"it has more than {MAX_VALUES:,} values or {MAX_CONTAINERS:,} lists and objects")
     try:
         document = json.loads(content, parse_constant=_refuse_constant)
