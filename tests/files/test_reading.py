@@ -11,6 +11,7 @@ import random
 import zipfile
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
@@ -129,7 +130,7 @@ def test_a_workbook_keeps_every_digit_and_names_its_rows(tmp_path):
         ('n,x\n1,"two\nlines"\n2,5" disk\n', "x.csv", ["two\nlines", '5" disk']),
         ('{"x": 1}\n\n{"X": "2"}\n{}\n', "x.jsonl", [1, 2, None]),
         ("hi, you\r\n", "x.txt", list("hi, you")),
-        (" to be  or \nnot\n\n", "x.txt", list(" to be  or \nnot")),
+        (" to be  or \nnot\n  \n", "x.txt", list(" to be  or \nnot")),
         ("H T  T H \n", "x.txt", list("HTTH")),
         ("ACGT" * 5 + "\n" + "TTGA" * 5 + " \nAC\n", "x.txt", list("ACGT" * 5 + "TTGA" * 5 + "AC")),
         ("up \ndown\n up\nup\n", "x.txt", ["up", "down", "up", "up"]),
@@ -221,6 +222,13 @@ def test_a_plain_time_column_is_found(read):
     np.testing.assert_array_equal(hk.Sequences.of(read(newest_first)).column("x"), [1, 2, np.nan, 4])
     assert hk.Sequences.of(read(newest_first, time=False)).column("x").tolist() == [4, 2, 1]
     assert read("time,x\n3,1\n1,2\n2,3\n4,0\n").time is None
+
+
+def test_parquet_as_pandas_saves_it(read):
+    table = pd.DataFrame({"when": ["2024-01-05", "2024-01-03", "2024-01-02"], "x": [4, 2, 1]}, [7, 3, 5])
+    data = hk.Sequences.of(read(table.to_parquet(), "x.parquet"))
+    assert data.names == ("x",)
+    np.testing.assert_array_equal(data.column("x"), [1, 2, np.nan, 4])
 
 
 def test_fasta(read):

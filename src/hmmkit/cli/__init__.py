@@ -66,7 +66,8 @@ def run(arguments: Sequence[str] | None = None) -> Any:
     except BrokenPipeError:
         return FAILURE
     except (DataError, DeviceError, ModelError) as error:
-        say(f"error: {error}")
+        hint = " (here: a family such as zero-inflated-gamma)" * ("ZeroInflated" in str(error))
+        say(f"error: {error}{hint}")
         return MISTAKE
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error.strerror or error}")

@@ -135,10 +135,9 @@ def forecast(
     from hmmkit.cli import continuous
 
     check_outputs([output], [model_path, path, future])
-    try:
-        levels = [float(level) for level in names_in(quantiles)]
-    except ValueError:
-        raise ModelError(f"--quantiles takes probabilities, such as 0.05,0.95, not {quantiles!r}") from None
+    levels = [float(level) for level in names_in(quantiles) if re.fullmatch(r"0?\.\d*[1-9]\d*|[1-9]e-\d+", level)]
+    if len(levels) < len(names_in(quantiles)):
+        raise ModelError(f"--quantiles takes probabilities between 0 and 1, such as 0.05,0.95, not {quantiles!r}")
     model, data = inputs.model_and_data(model_path, path, layout, spelling, any_kind=True)
     table = None
     if future is not None:

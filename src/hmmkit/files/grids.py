@@ -9,7 +9,7 @@ import polars as pl
 
 from hmmkit.core.errors import DataError
 from hmmkit.files.cells import MISSING
-from hmmkit.files.form import Cells, folded
+from hmmkit.files.form import Cells, FileForm, folded
 from hmmkit.files.text_columns import tidied
 
 # The header is looked for in this many rows, and the rest of the sample shows what the data look like.
@@ -159,3 +159,29 @@ def _named(body: pl.DataFrame, names: list[Any], notes: list[str]) -> pl.DataFra
                 notes.append(f"two columns are called {base!r}; the later one is now {name!r}")
             columns[name] = column
     return pl.DataFrame(columns)
+
+
+def without_spacers(form: FileForm, content: bytes, keyed: bool) -> FileForm:
+    """An empty row is a step with every value missing only if it could be one. Otherwise it is for the eye."""
+    table, lines, notes = form.native, form.lines, form.notes
+    empty = table.select(pl.all_horizontal(pl.all().is_null())).to_series()
+    if lines is None or not empty.any():
+        return form
+    rest = table.filter(~empty)
+    # A step that was recorded would have its date or its number.
+    keyed = keyed or (table.width > 1 and any(map(_is_key, rest)))
+    if not keyed and content and len(spelled := content.decode().split("\n")) >= lines[-1]:
+        # In a lone column an empty line is how a missing value is written.
+        spacers = empty & pl.Series(spelled).gather(lines - 1).str.contains(r"^\s*$" if table.width > 1 else r"^\s+$")
+    else:
+        spacers = empty & keyed
+    if len(steps := lines.filter(empty & ~spacers)):
+        notes.append(f"{len(steps):,} empty rows, the first being row {steps[0]}, were read as steps with no values")
+    return FileForm(Cells(table.filter(~spacers), lines.filter(~spacers), notes), form.title, form.unit)
+
+
+def _is_key(column: pl.Series) -> bool:
+    numbers = column.cast(pl.Float64, strict=False)
+    if numbers.null_count():
+        return not column.null_count() and not numbers.count() and not column.str.contains(r"^-?\d+,\d+$").any()
+    return len(numbers) > 2 and numbers.is_sorted() and numbers[0] < numbers[-1]

@@ -10,28 +10,18 @@ import polars as pl
 
 from hmmkit.core.atomic import FilePath
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.unsaid import ISO_DATE
 from hmmkit.core.errors import DataError
 from hmmkit.files import source, texts
-from hmmkit.files.cells import FEW_SYMBOLS, Typist
-from hmmkit.files.delimited import Delimited, sample_lines
+from hmmkit.files.cells import Typist
+from hmmkit.files.delimited import Delimited
 from hmmkit.files.form import Cells, FileForm, IfPresent, folded
-from hmmkit.files.grids import table_in
+from hmmkit.files.formats import MAGIC, SUFFIXES, SYMBOL_FORMATS, format_of
+from hmmkit.files.grids import table_in, without_spacers
 from hmmkit.files.layout import refuse_repeated_times, with_time_found
 from hmmkit.files.plain import plain_cells
 from hmmkit.files.records import json_cells
 from hmmkit.files.typed import typed_form
-
-SUFFIXES = {
-    "csv": (".csv", ".tsv", ".tab", ".psv"),
-    "parquet": (".parquet", ".pq"),
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "xlsx": (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
-    "fasta": (".fasta", ".fa", ".fna", ".faa", ".ffn", ".fas"),
-    "text": (),
-    "words": (),
-}
-SYMBOL_FORMATS = ("fasta", "text", "words")
-MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 
 
 def read(
@@ -82,13 +72,17 @@ def read(
     hints = Hints(wanted, unparsed, sheet, header_row, separator, decimal)
     raw = _raw_table(given, format, encoding, hints)
     usual_ids, by, time = _listed(by), _if_present(by, raw), _if_present(time, raw)
-    form, dated = raw.form, set[str]()
+    form, dated, unnamed = raw.form, set[str](), set[str]()
     if raw.format in SYMBOL_FORMATS:
         several = "record" in form.names and form.native["record"][0] != form.native["record"][-1]
         by, time, columns = "record" if by is None and several else by, time or False, columns or "symbol"
-    elif raw.format != "parquet":
+    elif raw.format == "parquet":
+        # pandas keeps dates as text unless it is told not to, and saves an index with no name as a column.
+        dated = {c.name for c in form.native if c.dtype == pl.String and ISO_DATE.match(c[0] or "")}
+        unnamed = {name for name in form.names if name.startswith("__index_level_")}
+    else:
         if raw.format != "jsonl" and form.spelling is None:
-            form = _without_spacers(form, raw.content, bool(by or time))
+            form = without_spacers(form, raw.content, bool(by or time))
         typist = Typist(form, decimal, raw.separator, date_format)
         form, dated = typed_form(form, typist, _listed(by), _listed(labels), _listed(text), time), typist.dated
     options = {"by": by or None, "labels": labels, "weights": weights, "step": step}
@@ -99,7 +93,9 @@ def read(
         if time and by is None:
             refuse_repeated_times(data, usual_ids)
     data.ids_unsaid = by is None and raw.format not in SYMBOL_FORMATS
-    data.names = tuple(map(data.require, _listed(columns))) or tuple(n for n in data.names or () if n not in dated)
+    data.names = tuple(map(data.require, _listed(columns))) or tuple(
+        n for n in data.names or () if n not in dated | unnamed
+    )
     return data
 
 
@@ -130,7 +126,7 @@ def _raw_table(file: Path, format: str | None, encoding: str | None, hints: Hint
     if not content or content.isspace():
         raise DataError(f"{title} is empty")
     guessed = format is None
-    format, unit, separator = format or _format_of(content, suffix, hints.separator), "row", None
+    format, unit, separator = format or format_of(content, suffix, hints.separator), "row", None
     if format == "parquet":
         cells = Cells(_parquet_table(content, title), None, [])
     elif format == "jsonl":
@@ -183,28 +179,6 @@ def _listed(*given: Any) -> list[str]:
     return [name for names in groups for name in names if isinstance(name, str)]
 
 
-def _format_of(content: bytes, suffix: str, separator: str | None) -> str:
-    named = next((format for format, suffixes in SUFFIXES.items() if suffix in suffixes), None)
-    if named in ("parquet", "xlsx"):
-        # Some programs export text under a workbook's name.
-        is_table = re.search(b"[,;\t]", content[:1000]) and b"<" not in content[:10]
-        return "csv" if named == "xlsx" and is_table else named
-    if named or separator:
-        return named or "csv"
-    lines = sample_lines(content) or [""]
-    if lines[0].startswith(">") or re.match(r"\s*(\{\s*\"|\[\s*([{\d]|$))", lines[0]):
-        return "fasta" if lines[0].startswith(">") else "jsonl"
-    later = lines[len(lines) // 2 :]
-    numeric = sum(bool(re.search(r"(^|[\s,;|])[-+]?[\d.]+(e[-+]?\d+)?($|[,;|\t]| *$)", line)) for line in later)
-    even = any(len(counts := {line.count(mark) for line in later}) == 1 and 0 not in counts for mark in ",;|\t")
-    if len(lines) > 1 and (numeric > 0.8 * len(later) or (even and len(later) > 2)):
-        return "csv"
-    # A few tokens again and again, as in "H T T H", are symbols, and the spaces only set them apart.
-    tokens = " ".join(lines).split()
-    one_each = len(tokens) == len(lines)
-    return "words" if len(set(tokens)) <= min(len(tokens) / 2, len(tokens) if one_each else FEW_SYMBOLS) else "text"
-
-
 def _parquet_table(content: bytes, title: str) -> pl.DataFrame:
     try:
         scan = pl.scan_parquet(io.BytesIO(content))
@@ -214,29 +188,3 @@ def _parquet_table(content: bytes, title: str) -> pl.DataFrame:
         return scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise DataError(f"cannot read {title} as Parquet: {error}") from None
-
-
-def _without_spacers(form: FileForm, content: bytes, keyed: bool) -> FileForm:
-    """An empty row is a step with every value missing only if it could be one. Otherwise it is for the eye."""
-    table, lines, notes = form.native, form.lines, form.notes
-    empty = table.select(pl.all_horizontal(pl.all().is_null())).to_series()
-    if lines is None or not empty.any():
-        return form
-    rest = table.filter(~empty)
-    # A step that was recorded would have its date or its number.
-    keyed = keyed or (table.width > 1 and any(map(_is_key, rest)))
-    if not keyed and content and len(spelled := content.decode().split("\n")) >= lines[-1]:
-        # In a lone column an empty line is how a missing value is written.
-        spacers = empty & pl.Series(spelled).gather(lines - 1).str.contains(r"^\s*$" if table.width > 1 else r"^\s+$")
-    else:
-        spacers = empty & keyed
-    if len(steps := lines.filter(empty & ~spacers)):
-        notes.append(f"{len(steps):,} empty rows, the first being row {steps[0]}, were read as steps with no values")
-    return FileForm(Cells(table.filter(~spacers), lines.filter(~spacers), notes), form.title, form.unit)
-
-
-def _is_key(column: pl.Series) -> bool:
-    numbers = column.cast(pl.Float64, strict=False)
-    if numbers.null_count():
-        return not column.null_count() and not numbers.count() and not column.str.contains(r"^-?\d+,\d+$").any()
-    return len(numbers) > 2 and numbers.is_sorted() and numbers[0] < numbers[-1]

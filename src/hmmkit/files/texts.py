@@ -62,7 +62,8 @@ def fasta_table(text: str, title: str, notes: list[str]) -> pl.DataFrame:
 
 def character_table(text: str) -> pl.DataFrame:
     """The whole text is one sequence, with its spaces, and its line breaks but for those at the end."""
-    text = unicodedata.normalize("NFC", text).rstrip("\n")
+    text = unicodedata.normalize("NFC", text) + "\n"
+    text = text[: text.index("\n", len(text.rstrip()))]
     # Lines of one width with no space in them were only wrapped, as in FASTA.
     lines = text.split()
     if (

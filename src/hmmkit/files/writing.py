@@ -10,7 +10,7 @@ import polars as pl
 
 from hmmkit.core.atomic import FilePath, replacing
 from hmmkit.core.errors import DataError
-from hmmkit.files.reading import SUFFIXES
+from hmmkit.files.formats import SUFFIXES
 from hmmkit.files.source import COMPRESSIONS
 
 # Text that a spreadsheet would run, unless it is a number. Punctuation alone, such as "--", is left as it is.
