@@ -66,7 +66,10 @@ def test_one_state_has_the_textbook_posteriors(weight):
     rng = np.random.default_rng(0)
     table = {"n": rng.poisson(3, 5), "y": rng.normal(size=5), "a": rng.normal(size=5), "b": rng.normal(size=5)}
     table["hit"] = np.array([1, 0, 0, 1, 1])
+    table |= {"won": np.array([3, 0, 4, 2, 1]), "red": np.array([2, 0, 1, 5, 0]), "blue": np.array([1, 1, 0, 0, 1])}
     emission = {
+        "won": hk.Binomial(hk.prior([0.5], beta=(2, 1)), trials=4),
+        ("red", "blue"): hk.Multinomial(hk.prior([[0.5, 0.5]], dirichlet=2)),
         "n": hk.Poisson(hk.prior([1.0], gamma=(0.5, 1))),
         "y": hk.Normal(hk.fixed([0.0]), hk.prior([1.0], variance=(2, 3))),
         "hit": hk.Bernoulli(hk.prior([0.5], beta=(1, 3))),
@@ -79,6 +82,8 @@ def test_one_state_has_the_textbook_posteriors(weight):
     assert_mean(post, lambda m: m.emission["n"].rate, (0.5 + table["n"].sum()) / 6)
     assert_mean(post, lambda m: m.emission["y"].sd ** -2, 4.5 / (3 + table["y"] @ table["y"] / 2))
     assert_mean(post, lambda m: m.emission["hit"].p, 4 / 9)
+    assert_mean(post, lambda m: m.emission["won"].p, 12 / 23)
+    assert_mean(post, lambda m: m.emission["red", "blue"].probs[0, 0], 10 / 15)
     assert_mean(post, lambda m: np.linalg.inv(m.emission["a", "b"].cov), 9 * np.linalg.inv(np.eye(2) + pairs @ pairs.T))
 
 

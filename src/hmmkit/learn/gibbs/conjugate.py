@@ -13,8 +13,10 @@ from hmmkit.core.parameters.domains import stored_entries, with_entries
 from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.parameters.row_laws import row_laws
 from hmmkit.emissions.base.ties import pooled, unless_fixed
+from hmmkit.emissions.binomial import Bernoulli, Binomial
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.categorical import Categorical
+from hmmkit.emissions.multinomial import Multinomial
 from hmmkit.emissions.multinormal import MultiNormal
 from hmmkit.emissions.normal import Normal
 from hmmkit.emissions.poisson import Poisson
@@ -22,11 +24,6 @@ from hmmkit.kinetics.reversible_draws import ReversibleDraws, log_gammas
 
 # The part, its statistics and the random numbers give a new part.
 Draw: TypeAlias = Callable[[Any, Statistics, Generator], Any]
-_PRIORS: dict[type, dict[str, str]] = {
-    Poisson: {"rate": "gamma"},
-    Normal: {"mean": "normal", "sd": "variance"},
-    MultiNormal: {"mean": "normal", "cov": "inverse_wishart"},
-}
 
 
 def dirichlet_rows(value: Any, shapes: Floats, rng: Generator) -> Any:
@@ -60,7 +57,7 @@ def _law(part: Part, name: str, counts: Floats, rng: Generator) -> Any:
     return drawn if part.constraint(name).groups is None else _settled(part, name, drawn)
 
 
-def _categorical(part: Categorical, stats: Statistics, rng: Generator) -> Categorical:
+def _shares(part: Any, stats: Statistics, rng: Generator) -> Any:
     return part.with_values(probs=_law(part, "probs", np.ascontiguousarray(stats), rng))
 
 
@@ -104,6 +101,12 @@ def _poisson(part: Poisson, stats: Statistics, rng: Generator) -> Poisson:
     return part.with_values(rate=_settled(part, "rate", rng.standard_gamma(shape) / rate))
 
 
+def _successes(part: Any, stats: Statistics, rng: Generator) -> Any:
+    prior = part.constraint("p")
+    a, b = prior.first + pooled(part, "p", stats["successes"]), prior.second + pooled(part, "p", stats["failures"])
+    return part.with_values(p=_settled(part, "p", rng.beta(a, b)))
+
+
 def _normal(part: Normal, stats: Statistics, rng: Generator) -> Normal:
     """The sds given the means, and then the means given the sds."""
     weight, first, second = (moment.reshape(part.mean.shape) for moment in part._about_mean(stats))
@@ -142,9 +145,23 @@ def _has_plain_vectors(part: MultiNormal, packed: Any) -> bool:
     return packed.partial is None and part.structure == "full" and proper and (held.any(1) == held.all(1)).all()
 
 
+# Each kind of part's draw, and the priors that it needs. Rows of probabilities can only have Dirichlet ones.
+_DRAWS: dict[type, tuple[Draw, dict[str, str]]] = {
+    Markov: (_markov, {}),
+    HigherOrder: (_higher_order, {}),
+    Categorical: (_shares, {}),
+    Multinomial: (_shares, {}),
+    Bernoulli: (_successes, {"p": "beta"}),
+    Binomial: (_successes, {"p": "beta"}),
+    Poisson: (_poisson, {"rate": "gamma"}),
+    Normal: (_normal, {"mean": "normal", "sd": "variance"}),
+    MultiNormal: (_multinormal, {"mean": "normal", "cov": "inverse_wishart"}),
+}
+
+
 def _draw_for(part: Any, stats: Statistics, packed: Any) -> Draw | None:
-    kind = type(part)
-    if any(part.constraint(name).prior != law for name, law in _PRIORS.get(kind, {}).items()):
+    draw, priors = _DRAWS.get(kind := type(part), (None, {}))
+    if any(part.constraint(name).prior != law for name, law in priors.items()):
         return None
     if (
         (kind is Markov and _first_states_refuse(part, stats))
@@ -152,9 +169,7 @@ def _draw_for(part: Any, stats: Statistics, packed: Any) -> Draw | None:
         or (kind is MultiNormal and not _has_plain_vectors(part, packed))
     ):
         return None
-    draws: dict[type, Draw] = {Markov: _markov, HigherOrder: _higher_order, Categorical: _categorical}
-    draws.update({Poisson: _poisson, Normal: _normal, MultiNormal: _multinormal})
-    return draws.get(kind)
+    return draw
 
 
 class Conjugates:

@@ -1,6 +1,6 @@
 """Default priors: weak, proper, and scaled by the data, so that a posterior does not depend on units."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ MOST_PSEUDO_COUNTS = 8
 def with_default_priors(model: Any, fitted: Any) -> Any:
     """`model` with a prior wherever a conjugate one exists. Scales come from `fitted`, which has seen the data."""
     marks: dict[Path, dict[str, Any]] = {}
-    peers: dict[Hashable, list[Part]] = {}
+    peers: dict[tuple[Any, ...], list[Part]] = {}
     for path, owner, _ in fitted.parameters():
         peers.setdefault(_role(fitted, path), []).append(owner)
     for path, owner, name in model.parameters():
@@ -32,7 +32,7 @@ def with_default_priors(model: Any, fitted: Any) -> Any:
     return model.with_paths(marks)
 
 
-def _role(model: Part, path: Path) -> Hashable:
+def _role(model: Part, path: Path) -> tuple[Any, ...]:
     """Alike components of a mixture have one role. They share a prior, which then favours no numbering of them."""
     place = (
         None if isinstance(key, int) and isinstance(model.at(path[: depth - 1]), Mixture) else key
