@@ -62,6 +62,20 @@ def test_fixed_shared_and_stationary_reach_the_constrained_maximum(method):
     assert fit.model.emission.sd[0] == fit.model.emission.sd[1]
 
 
+@pytest.mark.parametrize(
+    "moves",
+    [sticky(2), hk.Markov(sparse.csr_array(sticky(2).transitions), "stationary"), hk.Markov([[0.5] * 2, [0, 1]])],
+)
+@pytest.mark.filterwarnings("ignore::hmmkit.FitWarning")
+def test_a_whole_part_can_be_held(moves, tmp_path):
+    known = hk.Mixture([hk.Normal([0, 2], 1), hk.Normal([1, 3], 1)], weights=[[0.5, 0.5]] * 2)
+    fits = hk.fit(x, 2, emission=hk.fixed(known)), hk.fit(x, hk.fixed(moves), emission=hk.Normal(), restarts=2)
+    assert [fit.n_params for fit in fits] == [3, 4]
+    assert (fits[0].model.emission, fits[1].model.chain) == (hk.fixed(known), hk.fixed(moves))
+    hk.save(fits[1].model, tmp_path / "model.json")
+    assert hk.load(tmp_path / "model.json") == fits[1].model
+
+
 def test_single_fixed_and_forbidden_transitions():
     given = hk.fixed([[0.9, None, None], [None, None, 0], [None, None, None]])
     fit = hk.fit(gauss(1, [0, 3, 6])[0], hk.Markov(given), emission=hk.Normal(), restarts=3)

@@ -68,8 +68,10 @@ def fixed(value: Any, *, where: Any = None) -> Any:
     """Hold a parameter at `value` during fitting.
 
     Entries given as None stay free, as in `fixed([0, None])`. With `where`, only the entries where it is true are
-    held, and the others are starting values.
+    held, and the others are starting values. Given a whole chain or family, it holds every value in that.
     """
+    if hasattr(value, "parameters") and where is None:
+        return _fixed_part(value)
     inner = marked(value)
     if inner.value is None:
         raise ModelError("fixed() needs the value to hold")
@@ -79,6 +81,16 @@ def fixed(value: Any, *, where: Any = None) -> Any:
         except (TypeError, ValueError):
             raise ModelError(f"fixed() needs a rectangular array of numbers, not {inner.value!r}") from None
     return Marked(inner.value, replace(inner.constraint, fixed=np.array(where, bool)))
+
+
+def _fixed_part(part: Any) -> Any:
+    marks: dict[Any, dict[str, Constraint]] = {}
+    for path, owner, name in part.parameters():
+        value, constraint = getattr(owner, name), owner.constraint(name)
+        if value is not None and (constraint.fixed is None or not np.all(constraint.fixed)):
+            own = marks.setdefault((*path[:-1], "constraints"), dict(owner.constraints))
+            own[name] = fixed(Marked(value, constraint)).constraint
+    return part.with_paths(marks)
 
 
 def shared(value: Any = None, *, groups: Any = None) -> Any:

@@ -33,9 +33,13 @@ def pieces(data: Sequences, rows: Ints) -> Sequences:
 
 def can_be_cut(chain: Any) -> bool:
     """Whether a stretch from the middle of a sequence could itself be a sequence of this chain."""
-    masks = [mask for _, owner, name in chain.parameters() if np.ndim(mask := owner.constraint(name).fixed)]
-    # Rates and semi-Markov jumps always hold their diagonal, which puts the states in no order.
-    return all(np.array_equal(mask, np.eye(len(mask))) for mask in masks) and chain.final_weights() is None
+    for _, owner, name in chain.parameters():
+        if np.ndim(held := owner.constraint(name).fixed):
+            forbidden = held & ~(getattr(owner, name) > 0)
+            # Rates and semi-Markov jumps always hold their diagonal, which puts the states in no order.
+            if forbidden.sum() > (forbidden.trace() if forbidden.ndim == 2 else 0):
+                return False
+    return chain.final_weights() is None
 
 
 def portion_of(data: Sequences, chain: Any, rng: np.random.Generator) -> Sequences:
