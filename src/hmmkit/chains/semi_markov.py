@@ -174,7 +174,10 @@ class SemiMarkov(LoweredChain):
 
     def first_cut(self, longest: int) -> Cut:
         """Where `models.cut` begins, for sequences of at most `longest` rows."""
-        return Cut(self._ages_needed(-37, longest if isinstance(self.stay, StayTable) else min(longest, 64)))
+        if not isinstance(self.stay, StayTable):
+            # Data seldom spares a cut that the usual stay outlasts.
+            longest = min(longest, max(64, self._ages_needed(-2, 1024)))
+        return Cut(self._ages_needed(-37, longest))
 
     def is_exact_at(self, cut: Cut, longest: int) -> bool:
         return cut.ages >= longest or bool(self._law(cut.ages).reach[cut.ages].max() == -np.inf)

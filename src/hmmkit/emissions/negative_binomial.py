@@ -1,5 +1,6 @@
 """Counts that vary more than Poisson counts do."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,6 +17,8 @@ from hmmkit.emissions.poisson import rough_count
 
 # With `size` this many times the mean the law is Poisson's for every purpose, and a fit goes no further.
 POISSON_LIMIT = 1e8
+# Counts and sizes below this lose no digits that matter in the plain formula.
+PLAIN_BELOW = 256
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,24 @@ class NegativeBinomial(Scalar):
     discrete: ClassVar[bool] = True
     support: ClassVar[Support] = FROM_ZERO
 
+    def _by_count(self, function: Callable[[Floats], Floats], x: Floats) -> Floats:
+        """A function of the counts and `size`. The rows of a regression repeat their counts, so it is looked up."""
+        if (
+            self.size.ndim > 1
+            or np.shape(x)[1:] != (1,)
+            or not 0 <= x.min(initial=0) <= x.max(initial=0) < len(x) / 2
+            or (x % 1).any()
+        ):
+            return function(x)
+        return function(np.arange(x.max() + 1)[:, None]).mT.take(x[:, 0].astype(np.intp), -1).mT
+
     def logpdf(self, x: Floats) -> Floats:
-        total = self.size + self.mean
+        from scipy.special import gammaln, xlogy
+
+        total, size = self.size + self.mean, self.size
+        if max(np.max(size), np.fmax.reduce(x, None, initial=0)) < PLAIN_BELOW:
+            ways = self._by_count(lambda x: gammaln(size + x) - gammaln(size) - gammaln(x + 1), x)
+            return ways + xlogy(x, self.mean / total) - size * np.log1p(self.mean / size)
         return split_logpdf(self.size, x, self.size / total, self.mean / total) - np.log1p(x / self.size)
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
@@ -46,9 +65,9 @@ class NegativeBinomial(Scalar):
     def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
         mean, size = self.mean, self.size
         excess, share = (x - mean) / (size + mean), mean / (size + mean)
-        (rest, bend), (rest_after, bend_after) = log_minus_digamma(size), log_minus_digamma(size + x)
-        by_size = size * (np.log1p(excess) - excess + rest - rest_after)
-        bend = excess**2 / (size + x) + bend - bend_after
+        rest, bend = self._by_count(lambda x: log_minus_digamma(size + 0 * x[:1]) - log_minus_digamma(size + x), x)
+        by_size = size * (np.log1p(excess) - excess + rest)
+        bend = excess**2 / (size + x) + bend
         hessian = {
             ("mean", "mean"): -size * share * (1 + excess),
             ("mean", "size"): size * share * excess,

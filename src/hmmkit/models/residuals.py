@@ -23,6 +23,8 @@ _LEAST_TAIL = 2.0**-53
 BLOCK_CELLS = 2**15
 # A filter keeps all the digits of a state whose evidence is no further than this below the best, in logs.
 DEEPEST = 500.0
+# Smoothed probabilities are divided by forecasts, which are no smaller than the least likely move.
+LEAST_MOVE = 1e-7
 
 
 def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "random", rng: Seed = None) -> Any:
@@ -67,7 +69,7 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
 
     trellis, n_own = prepared.trellis(model, given == "rest"), len(emission.terms(own))
     try:
-        if given == "rest" or not _from_filter(prepared, trellis, n_own, judge):
+        if not _from_engine(prepared, trellis, n_own, given == "rest", judge):
             for rows, laws in outlooks(trellis, n_own, given == "rest"):
                 judge(rows, laws)
     except ImpossibleRow as error:
@@ -93,13 +95,18 @@ def _opposite(family: Any, laws: Floats) -> Floats:
     return np.einsum("nk,nk->n", laws, family.cdf(np.angle(-(laws @ family.resultant))[:, None]))
 
 
-def _from_filter(prepared: Prepared, trellis: Trellis, n_own: int, judge: Callable[[Ints, Floats], None]) -> bool:
-    """Judge every row by the law of its column given the past. False if the filter does not hold that law.
+def _from_engine(
+    prepared: Prepared, trellis: Trellis, n_own: int, later: bool, judge: Callable[[Ints, Floats], None]
+) -> bool:
+    """What `outlooks` gives, from the fast engine's filter. False if that does not hold enough digits.
 
     A plain chain's forecast is one product away from its filter. Any other's is its filter without the row's evidence.
     """
     graph, n_rows = trellis.graph, prepared.data.n_rows
     plain = graph.is_plain and isinstance(graph.moves, np.ndarray) and len(trellis.terms) == n_own
+    if later and not (plain and np.min(graph.moves) > LEAST_MOVE):
+        return False
+    smoothed: Any = prepared.engine.smooth(trellis) if later else None
     by_column = graph if graph.visible is None else replace(graph, visible=np.arange(graph.n_columns))
     filtered, first = prepared.engine.filter(trellis._replace(graph=by_column)), np.zeros(n_rows, bool)
     first[trellis.offsets[:-1]] = True
@@ -108,14 +115,18 @@ def _from_filter(prepared: Prepared, trellis: Trellis, n_own: int, judge: Callab
         if plain:
             laws = filtered.take(rows - 1, 0) @ graph.moves
             laws[first[rows]] = graph.start
+            if later:
+                after = (rows + 1) % n_rows
+                gains = smoothed.take(after, 0) / (filtered.take(rows, 0) @ graph.moves)
+                gains[first[after]] = 1
+                laws *= gains @ np.transpose(graph.moves)
         else:
             evidence = np.asfortranarray(sum(term_values(term, rows) for term in trellis.terms[:n_own]))
             depth = evidence.max(1, keepdims=True) - evidence
             if not depth.max() < DEEPEST:
                 return False
             laws = np.exp(depth) * filtered[rows[0] : rows[-1] + 1]
-            laws /= laws @ np.ones((graph.n_columns, 1))
-        judge(rows, laws)
+        judge(rows, laws / (laws @ np.ones((graph.n_columns, 1))))
         return True
 
     return all(in_parallel(judged, np.array_split(np.arange(n_rows), min(1 + filtered.size // BLOCK_CELLS, n_rows))))

@@ -72,6 +72,7 @@ class Scalar(Emission):
         return quadrature.quantile(self, np.asarray(q, float))
 
     def average(self) -> Floats:
+        """(K,): the mean in each state."""
         return quadrature.average(self)
 
     def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
