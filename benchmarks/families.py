@@ -1,15 +1,20 @@
-"""One EM update of every built-in family on a million simulated rows, against Normal's in the same run."""
+"""Every built-in family and chain on simulated rows: one EM update against Normal's, simulating, and residuals.
+
+python benchmarks/families.py [families | regressions | chains]
+"""
 
 import sys
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from timing import print_table, seconds
 
 import hmmkit as hk
 from hmmkit.engine import reference
 
-ROWS = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+ROWS = 200_000
+STICKY = 0.8 * np.eye(3) + 0.2 / 3
 SHARES = [[0.7, 0.2, 0.1], [0.2, 0.6, 0.2], [0.1, 0.2, 0.7]]
 CENTRES = [[0, 0], [3, 1], [6, -1]]
 
@@ -51,17 +56,59 @@ FAMILIES = {
 }
 
 
-def update_time(family):
-    """An E-step and an M-step on packed data, as inside a fit. The log-space engine checks the likelihood."""
-    model = hk.HMM(hk.Markov(0.8 * np.eye(3) + 0.2 / 3), family)
-    x = model.simulate(ROWS, rng=0).observations
+def linear(intercept, term="x"):
+    return hk.Predictor(f"y ~ {term}", intercept, [[0.3], [0], [-0.3]])
+
+
+REGRESSIONS = {
+    "Normal": FAMILIES["Normal"],
+    "Autoregression of order 2": hk.Autoregression(2, [0, 1, 2], [0.5, 0.1], 1),
+    "Normal mean": hk.Regression(hk.Normal(sd=[1, 1, 1]), mean=linear([0, 3, 6])),
+    "Normal mean and sd": hk.Regression(hk.Normal(), mean=linear([0, 3, 6]), sd=linear([0, 0, 0])),
+    "Poisson": hk.Regression(hk.Poisson(), rate=linear([0, 1, 2])),
+    "Poisson, on its own lag": hk.Regression(hk.Poisson(), rate=linear([0, 1, 2], "log1p(lag(y))")),
+    "Bernoulli": hk.Regression(hk.Bernoulli(), p=linear([-2, 0, 2])),
+    "StudentT": hk.Regression(hk.StudentT(scale=[1, 1, 1], df=4), mean=linear([0, 3, 6])),
+    "NegativeBinomial": hk.Regression(hk.NegativeBinomial(size=[3, 3, 3]), mean=linear([0, 1, 2])),
+    "Gamma": hk.Regression(hk.Gamma(sd=[1, 2, 3]), mean=linear([0, 1, 2])),
+}
+CHAINS = {
+    "Markov": hk.Markov(STICKY),
+    "HigherOrder, order 2": hk.HigherOrder([STICKY] * 3),
+    "Controlled, 2 actions": hk.Controlled({0: STICKY, 1: SHARES}),
+    "InputDriven, 1 covariate": hk.InputDriven(np.stack([np.log(STICKY), SHARES], 2), "~ x"),
+    "ContinuousTime, all gaps distinct": hk.ContinuousTime(0.1 * (1 - np.eye(3)), time="t"),
+    "SemiMarkov, Poisson stays of 5 to 13": hk.SemiMarkov((1 - np.eye(3)) / 2, hk.Poisson([4, 8, 12])),
+}
+GROUPS = {
+    "families": {name: (CHAINS["Markov"], family) for name, family in FAMILIES.items()},
+    "regressions": {name: (CHAINS["Markov"], family) for name, family in REGRESSIONS.items()},
+    "chains": {name: (chain, FAMILIES["Normal"]) for name, chain in CHAINS.items()},
+}
+
+
+def times(model):
+    """An update is an E-step and an M-step on packed data, as in a fit. The log-space engine checks the likelihood."""
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=ROWS), "t": rng.exponential(size=ROWS).cumsum(), "action": rng.integers(2, size=ROWS)}
+    needed = [*model.chain.covariate_names(), *model.emission.covariate_names()]
+    along = pl.DataFrame(table).select(needed) if needed else ROWS
+    x = model.simulate(along, rng=0).observations
     head, prepared = model.prepare(x[:20_000]), model.prepare(x)
     assert np.isclose(head.expect(model)[0], reference.logliks(head.trellis(model)).sum(), rtol=1e-11)
     assert prepared.loglik(model.update(prepared.expect(model)[1])) >= prepared.loglik(model)
-    return seconds(lambda: model.update(prepared.expect(model)[1]), budget=0.2)
+    jobs = (
+        lambda: model.update(prepared.expect(model)[1]),
+        lambda: model.simulate(along, rng=0),
+        lambda: model.residuals(x),
+    )
+    return [1e3 * seconds(job, budget=0.1) for job in jobs]
 
 
 if __name__ == "__main__":
-    times = {name: update_time(family) for name, family in FAMILIES.items()}
-    rows = [(name, 1e3 * time, time / times["Normal"]) for name, time in times.items()]
-    print_table(["Family", "EM update (ms)", "Against Normal"], rows)
+    for group in sys.argv[1:] or GROUPS:
+        found = {name: times(hk.HMM(*parts)) for name, parts in GROUPS[group].items()}
+        plain = next(iter(found.values()))[0]
+        rows = [(name, update, update / plain, *rest) for name, (update, *rest) in found.items()]
+        print_table([group.title(), "EM update (ms)", "Against the first", "Simulate (ms)", "Residuals (ms)"], rows)
+        print()

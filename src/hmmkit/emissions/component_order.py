@@ -43,7 +43,7 @@ class ComponentMatcher:
     def _densities(self, mixture: Mixture, packed: list[Any]) -> Floats:
         """(M, n, K)"""
         branches = (family.terms(own) for family, own in zip(mixture.families, packed, strict=True))
-        return np.maximum([sum(term_values(term, self.rows) for term in terms) for terms in branches], -1e100)
+        return np.maximum([np.sum([term_values(term, self.rows) for term in terms], 0) for terms in branches], -1e100)
 
     def __call__(self, model: Any) -> Any:
         for path, packed, shares, exchanges in self.mixtures:

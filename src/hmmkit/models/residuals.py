@@ -103,8 +103,9 @@ def _from_engine(
     A plain chain's forecast is one product away from its filter. Any other's is its filter without the row's evidence.
     """
     graph, n_rows = trellis.graph, prepared.data.n_rows
-    plain = graph.is_plain and isinstance(graph.moves, np.ndarray) and len(trellis.terms) == n_own
-    if later and not (plain and np.min(graph.moves) > LEAST_MOVE):
+    moves: Any = graph.moves
+    plain = graph.is_plain and isinstance(moves, np.ndarray) and len(trellis.terms) == n_own
+    if later and not (plain and moves.min() > LEAST_MOVE):
         return False
     smoothed: Any = prepared.engine.smooth(trellis) if later else None
     by_column = graph if graph.visible is None else replace(graph, visible=np.arange(graph.n_columns))
@@ -113,13 +114,13 @@ def _from_engine(
 
     def judged(rows: Ints) -> bool:
         if plain:
-            laws = filtered.take(rows - 1, 0) @ graph.moves
+            laws = filtered.take(rows - 1, 0) @ moves
             laws[first[rows]] = graph.start
             if later:
                 after = (rows + 1) % n_rows
-                gains = smoothed.take(after, 0) / (filtered.take(rows, 0) @ graph.moves)
+                gains = smoothed.take(after, 0) / (filtered.take(rows, 0) @ moves)
                 gains[first[after]] = 1
-                laws *= gains @ np.transpose(graph.moves)
+                laws *= gains @ moves.T
         else:
             evidence = np.asfortranarray(sum(term_values(term, rows) for term in trellis.terms[:n_own]))
             depth = evidence.max(1, keepdims=True) - evidence

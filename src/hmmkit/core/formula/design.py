@@ -4,36 +4,26 @@ formulaic expands the terms, chooses a full-rank coding and supplies the spline 
 and the expressions behind them are worked out here, so a formula cannot run code.
 """
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
 from math import prod
-from numbers import Number
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints, read_only
-from hmmkit.core.data.forms import factorise, is_missing
+from hmmkit.core.arrays import Floats, Ints, read_only
+from hmmkit.core.data.forms import factorise
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.formula import bases
+from hmmkit.core.formula.inputs import Inputs, Use, absent, covariate, places
 from hmmkit.core.formula.syntax import BASES, ELEMENTWISE, Node, Syntax, parse
 from hmmkit.core.names import checked_names, sorted_names
 from hmmkit.core.parameters.parts import Part
 
 MAX_COLUMNS = 2000
-# A column's name, and how many rows back it is read.
-Use: TypeAlias = tuple[str, int]
-
-
-class Inputs(NamedTuple):
-    """What a formula reads, for n rows in which nothing is missing."""
-
-    size: int
-    values: Mapping[Use, Any]  # each (n,): numbers, or objects for a column of categories
-    where: Callable[[int, int], str]  # the place of row i, so many rows back
 
 
 @dataclass(frozen=True)
@@ -242,38 +232,6 @@ class Formula(Part):
             place, value = inputs.where(row, lag), distinct[codes[row]]
             raise DataError(f"{place}, column {name!r}: {value!r} is not one of the model's levels {levels!r:.200}")
         return found[:, None] == np.arange(len(levels))
-
-
-def places(offsets: Ints) -> Ints:
-    """(T,): each row's position within its sequence."""
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
-
-
-def covariate(data: Sequences, name: str) -> Any:
-    """A column in sorted order: floats, or objects if it holds categories."""
-    values = data.covariate(name)
-    if data.has(name) and data.form.is_categorical(data.require(name)):
-        return values.astype(object)
-    if values.dtype.kind in "mM":
-        raise DataError(f"column {name!r} holds dates or durations; turn them into numbers to use them in a formula")
-    return regressor(values)
-
-
-def regressor(values: Any) -> Any:
-    """Floats, NaN where missing, unless the values hold something else."""
-    if values.dtype.kind in "biuf":
-        return values.astype(float, copy=False)
-    distinct, codes = factorise(values)
-    if all(is_missing(value) or isinstance(value, Number) for value in distinct):
-        return np.array([np.nan if is_missing(value) else value for value in distinct], float)[codes]
-    return values.astype(object, copy=False)
-
-
-def absent(values: Any) -> Bools:
-    if values.dtype.kind not in "OSUT":
-        return np.isnan(values)
-    distinct, codes = factorise(values)
-    return np.array(list(map(is_missing, distinct)))[codes]
 
 
 def _evaluate(node: Node, lag: int, inputs: Inputs, states: dict[str, tuple[Any, ...]]) -> Any:

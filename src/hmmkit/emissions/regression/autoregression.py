@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, read_only
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.formula.design import places
+from hmmkit.core.formula.inputs import places
 from hmmkit.core.parameters.constraints import Marked, shared
 from hmmkit.core.parameters.domains import Covariance, Positive, Real
 from hmmkit.core.parameters.parts import Path

@@ -8,7 +8,7 @@ import numpy as np
 from hmmkit.core.arrays import Bools, read_only
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.core.formula.design import Use, regressor
+from hmmkit.core.formula.inputs import Use, regressor
 from hmmkit.core.protocols import Emission
 from hmmkit.emissions.regression.linked import Design
 from hmmkit.emissions.regression.paths import observed

@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
-from hmmkit.core.formula.design import Inputs
+from hmmkit.core.formula.inputs import Inputs
 from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.parameters.priors import has_priors
 from hmmkit.core.protocols import Chain
@@ -204,7 +204,7 @@ class Regression(ReadsColumns):
         """How many rows a state's curve can pass through exactly. The probability of a count cannot run away."""
         if self._line:
             return self._ties.own_coefficients
-        owned, owner = unshared(self._slots).any(0), self._linked.owner
+        owned, owner = np.asarray(unshared(self._slots).any(0)), self._linked.owner
         counts = np.bincount(owner, owned[: len(owner)], len(owned) - len(owner)) + owned[len(owner) :]
         return 1 if self.family.discrete else int(counts.max())
 

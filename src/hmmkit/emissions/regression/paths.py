@@ -9,7 +9,7 @@ from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
-from hmmkit.core.formula.design import Inputs, Use, absent, covariate, places, regressor
+from hmmkit.core.formula.inputs import Inputs, Use, absent, covariate, places, regressor
 
 if TYPE_CHECKING:
     from hmmkit.emissions.regression.model import Regression

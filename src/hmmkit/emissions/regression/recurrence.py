@@ -12,7 +12,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.core.formula.design import Inputs
+from hmmkit.core.formula.inputs import Inputs
 from hmmkit.core.formula.syntax import ELEMENTWISE, Node
 from hmmkit.core.parameters.domains import REAL
 
@@ -108,7 +108,7 @@ class _Program:
         self.steps[first][3] = len(self.steps)
 
     def _add_link(self, predictors: list[Any], inputs: Inputs) -> None:
-        self.add("load", known := self.stored(sum(p.intercept for p in predictors)[self.states]))
+        self.add("load", known := self.stored(np.sum([p.intercept for p in predictors], 0)[self.states]))
         for p in predictors:
             design, pending = p.formula.apart_from(self.drawn, inputs)
             effects = p.regressors(design) * p.slopes[self.states]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
-from hmmkit.core.formula.design import absent
+from hmmkit.core.formula.inputs import absent
 from hmmkit.models.forecast.law import Outlook, Piece
 from hmmkit.models.forecast.rows import horizon_of
 from hmmkit.models.stream.rows import Cells
