@@ -88,6 +88,24 @@ def forms(folder):
         }
 
     by_size("loglik, ms", calls)
+
+    def tokens(table, lengths):
+        names = np.array([f"word{n}" for n in range(1000)])
+        probs = np.random.default_rng(0).dirichlet(np.ones(1000), 3)
+        model = hk.HMM(MODEL.chain, hk.Categorical(probs, names))
+        codes = hk.HMM(MODEL.chain, hk.Categorical(probs))
+        x = codes.simulate(len(table), rng=0).observations
+        split, shared = " ".join(names[x]).split(), names.astype(object)[x].tolist()
+        column = pl.Series(split)
+        return {
+            "array of codes": lambda: codes.loglik(x),
+            "Polars text": lambda: model.loglik(column),
+            "list that repeats the same objects": lambda: model.loglik(shared),
+            "list from text.split()": lambda: model.loglik(split),
+        }
+
+    print()
+    by_size("1,000 words, ms", tokens)
     small = np.zeros(107)
     wrapping = seconds(lambda: [Columns(hk.Sequences(small)) for _ in range(1000)], 0.1)
     print(f"\nWrapping a small array takes {1e3 * wrapping:.2f} microseconds.")

@@ -1,5 +1,7 @@
 """Ids read as bytes group and number as Python's own dict does, in every layout."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -70,3 +72,9 @@ def test_symbols_with_nulls(names):
         distinct, codes = hk.Sequences(table[1:]).form.factorised("id")
         distinct = [None if pd.isna(name) else name for name in distinct]
         assert distinct == list(dict.fromkeys(names[1:])) and [distinct[code] for code in codes] == names[1:]
+
+
+def test_long_decimals_as_ids():
+    ids = [Decimal(10**18 + n) for n in (0, 0, 1)]
+    for table in (pl.DataFrame({"id": ids}), pa.table({"id": ids})):
+        check_groups(hk.Sequences(table, by="id"), ids)

@@ -53,7 +53,7 @@ class FileForm(TableForm):
     def written(self) -> pl.DataFrame:
         """The table with its cells as the file had them, for output that repeats them."""
         table = self.native if self.spelling is None else self.spelling()
-        return table.with_columns(self.native[name] for name in self.respelled)  # type: ignore[no-any-return]
+        return table.with_columns(self.native[name] for name in self.respelled)
 
     def find(self, name: Any) -> Any:
         return matching(name, self.names)

@@ -69,10 +69,8 @@ def _parsed(content: bytes | bytearray, failure: str) -> tuple[Any, dict[str, st
 def _document(content: bytes | bytearray) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise ModelError(f"it is larger than {MAX_BYTES >> 20} MiB, the limit for a model file")
-    if (
-        content.count(b",") + 3 * content.count(b":") > MAX_VALUES
-        or content.count(b"[") + content.count(b"{") > MAX_CONTAINERS
-    ):
+    n_values, n_containers = content.count(b",") + 3 * content.count(b":"), content.count(b"[") + content.count(b"{")
+    if n_values > MAX_VALUES or n_containers > MAX_CONTAINERS:
         raise ModelError(f"it has more than {MAX_VALUES:,} values or {MAX_CONTAINERS:,} lists and objects")
     try:
         document = json.loads(content, parse_constant=_refuse_constant)

@@ -67,7 +67,7 @@ class Filled(Sequences):
         return self._spread(rows, rows[self._before])
 
     @cached_property
-    def times(self) -> Any:  # type: ignore[override]
+    def times(self) -> Any:
         given, before = self._as_given, self._before
         assert given.clock is not None
         within = given.clock.after(before, np.arange(1, len(before) + 1) - before.searchsorted(before))

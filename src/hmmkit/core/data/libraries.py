@@ -148,6 +148,8 @@ class Pandas(Library):
         return Keys.of_array(series.array.codes, plain=False) if self.is_categorical(series) else None
 
     def items(self, series: Any, rows: Ints) -> list[Any]:
+        if len(rows) < 8 and series.dtype.kind in "OM" and not self.is_categorical(series):
+            return list(map(series.array.__getitem__, rows.tolist()))
         return np.asarray(series.array.take(rows).astype(object)).tolist()
 
     def table(self, values: Any, labels: Sequence[Hashable], like: Any, in_place: bool = False) -> Any:

@@ -58,7 +58,13 @@ class TableForm(ArrayForm):
 
     def keys(self, name: Any) -> Keys:
         series = self.series(name)
-        return self.library.keys(series) or Keys.of_array(self.library.array(series))
+        if (keys := self.library.keys(series)) is not None:
+            return keys
+        values = self.library.array(series)
+        if values.dtype.kind == "f" and (np.abs(values) >= 2**53).any():
+            # Long decimals that differ may be the same float.
+            values = np.fromiter(self.items(name, np.arange(self.n_rows)), object)
+        return Keys.of_array(values)
 
     def items(self, name: Any, rows: Ints) -> list[Any]:
         return self.library.items(self.series(name), rows)
@@ -133,7 +139,7 @@ class SeriesForm(TableForm):
         self.native, self.library, self.n_rows, self._known = native, library, len(native), set()
 
     @cached_property
-    def values(self) -> Any:  # type: ignore[override]
+    def values(self) -> Any:
         return self.column(None)
 
     def series(self, name: Any) -> Any:

@@ -40,10 +40,12 @@ def newest_first(data: Sequences) -> bool:
     """Whether dates fall at every row of every sequence. A chain run in that order would run backwards in time."""
     if data.offsets[1] < 3:
         return False
-    name, values = _first_dates(data.form, np.arange(2) if data.order is None else data.order[:2]) or (None, ())
-    if len(set(map(type, values))) != 1 or not values[0] > values[1]:
+    if (found := _first_dates(data.form, np.arange(2) if data.order is None else data.order[:2])) is None:
         return False
+    name, (first, second) = found
     try:
+        if not first > second:
+            return False
         times = data.sorted(data.form.times(name))
         falling = times[1:] < times[:-1]
     except (DataError, TypeError):

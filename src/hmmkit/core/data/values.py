@@ -51,7 +51,7 @@ def _read_by_polars(items: Any, first: Any) -> Any:
     import polars
 
     try:
-        column = polars.Series(items, dtype=type(first))
+        column = polars.Series(items, dtype={int: polars.Int64, float: polars.Float64, str: polars.String}[type(first)])
     except (TypeError, OverflowError, UnicodeError):
         return None
     # With a gap they would become floats, which do not hold every integer.
