@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from scipy.linalg import block_diag
 from timing import print_table, seconds
 
 import hmmkit as hk
@@ -97,9 +98,23 @@ def kalman_rows(name, model, length, gaps):
     yield compared(f"{name}: smooth", seconds(lambda: model.smooth(y)), smoothing)
 
 
+def structural(seasons=12):
+    """A trend and a season. Their noise is small, so the filter forgets slowly."""
+    transition = block_diag([[1, 1], [0, 1]], np.vstack([-np.ones(seasons - 1), np.eye(seasons - 2, seasons - 1)]))
+    noise = [0.1, 1e-4, 0.01] + [0] * (seasons - 2)
+    return hk.LinearGaussian(transition, noise, [1, 0, 1] + [0] * (seasons - 2), 1, 0, 1e4)
+
+
 def kalman(gaps=0.0):
-    level, large = hk.LinearGaussian(1, 1469.1, 1, 15099, 0, 1e7), random_system(np.random.default_rng(0), 10, 3)
-    cases = ("local level, 1,000,000 rows", level, 1_000_000), ("10 states, 3 columns, 100,000 rows", large, 100_000)
+    rng = np.random.default_rng(0)
+    cases = [
+        ("local level, 1,000,000 rows", hk.LinearGaussian(1, 1469.1, 1, 15099, 0, 1e7), 1_000_000),
+        ("10 states, 3 columns, 100,000 rows", random_system(rng, 10, 3), 100_000),
+        ("ARMA(1, 1), 100,000 rows", hk.LinearGaussian([[0.8, 0], [1, 0]], [1, 0], [1, 0.5], 0, 0, 1), 100_000),
+        ("3 states, 12 columns, 20,000 rows", random_system(rng, 3, 12), 20_000),
+        ("30 states, 6 columns, 10,000 rows", random_system(rng, 30, 6), 10_000),
+        ("trend and season, 13 states, 2,000 rows", structural(), 2000),
+    ]
     print_table(HEADER, [row for case in cases for row in kalman_rows(*case, gaps)])
 
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hmmkit as hk
-from hmmkit.models.particle.weights import Weights
+from hmmkit.models.particle.normals import generator
+from hmmkit.models.particle.weights import Weights, drawn
 
 EXACT = hk.LinearGaussian(0.9, 1, 1, 2, start_cov=4)
 
@@ -101,6 +102,24 @@ def test_systematic_resampling_rounds_each_share(sizes, offset):
         assert weights.multiply(np.log(sizes) - 2000) == pytest.approx(np.log(np.mean(sizes)) - 2000)
     counts = np.bincount(weights.systematic(offset, 20), minlength=len(sizes))
     assert (np.abs(counts - 20 * np.array(sizes) / sum(sizes)) < 1).all()
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=12).filter(any))
+def test_draws_invert_the_cumulative_weight(sizes):
+    shares, uniforms = np.array(sizes) / sum(sizes), np.random.default_rng(0).random(200)
+    assert (drawn(shares, uniforms) == np.searchsorted(shares.cumsum(), uniforms, "right")).all()
+
+
+def test_normal_draws_are_box_and_mullers():
+    u, v = np.random.default_rng(0).random((2, 5000))
+    turned = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * (v - 0.5))
+    truth = np.concatenate([turned.imag, turned.real])
+    assert_allclose(generator(0).standard_normal(9999), truth[:-1], rtol=0, atol=1e-14)
+    assert_allclose(generator(0).normal([1, 2], 3, (5000, 2)), truth.reshape(-1, 2) * 3 + [1, 2], rtol=0, atol=1e-13)
+    assert_allclose(generator(0).normal(np.ones(10_000)), truth + 1, rtol=0, atol=1e-14)
+    assert generator(0).normal() == np.random.default_rng(0).normal()
+    with pytest.raises(ValueError, match="scale"):
+        generator(0).normal(0, -1, 1000)
 
 
 def test_a_row_that_no_particle_explains():

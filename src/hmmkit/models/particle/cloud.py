@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Floats, Ints, read_only
 from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.models.continuous.data import input_values, modelled, sequences_of
-from hmmkit.models.particle.weights import Weights
+from hmmkit.models.particle.weights import Weights, drawn, metropolis
 
 # Metropolis steps for each path at each row of the backward pass.
 BACKWARD_MOVES = 4
@@ -131,20 +131,19 @@ def backward_paths(
     free it from the filter's few surviving lines (Bunch and Godsill, 2013). The cost is linear in the particles.
     """
     # A user's step may change the particles in place.
-    history = [(cloud.particles.copy(), cloud.weights.relative / cloud.weights.total, cloud.parents) for cloud in found]
+    history = [(cloud.particles.copy(), cloud.weights.shares, cloud.parents) for cloud in found]
     particles, shares, parents = history.pop()
-    chosen = rng.choice(len(shares), count, p=shares)
+    chosen, n_tries = drawn(shares, rng.random(count)), 1 + BACKWARD_MOVES
     while history:
         yield particles, chosen
-        t, later = len(history), particles[chosen]
+        t, later = len(history), np.concatenate([particles.take(chosen, axis=0)] * n_tries)
         chosen = chosen if parents is None else parents[chosen]
         particles, shares, parents = history.pop()
-        height = step_logpdf.logs(particles[chosen], later, t, inputs[t], count)
-        if not np.isfinite(height).all():
+        # What is offered does not depend on what was taken, so one call weighs all the offers.
+        uniforms = rng.random((2, BACKWARD_MOVES * count))
+        tried = np.concatenate([chosen, drawn(shares, uniforms[0])])
+        heights = step_logpdf.logs(particles.take(tried, axis=0), later, t, inputs[t], len(tried))
+        if not np.isfinite(heights[:count]).all():
             raise ModelError(f"step_logpdf is not finite for a move that step made into row {t}; they must agree")
-        for _ in range(BACKWARD_MOVES):
-            offered = rng.permutation(np.repeat(np.arange(len(shares)), rng.multinomial(count, shares)))
-            offer = step_logpdf.logs(particles[offered], later, t, inputs[t], count)
-            taken = offer > height - rng.standard_exponential(count)
-            chosen, height = np.where(taken, offered, chosen), np.where(taken, offer, height)
+        chosen = metropolis(tried, heights, uniforms[1])
     yield particles, chosen

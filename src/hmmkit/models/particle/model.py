@@ -15,7 +15,9 @@ from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.parts import Part
 from hmmkit.models.continuous import data as forms
 from hmmkit.models.continuous.results import ParticleMoments, StateForecast, checked_size, future_inputs
+from hmmkit.models.particle import normals
 from hmmkit.models.particle.cloud import Call, Calls, Cloud, Rows, backward_paths, clouds, possible
+from hmmkit.models.particle.weights import drawn
 from hmmkit.models.simulation import Simulation
 
 ARGUMENTS = {
@@ -28,14 +30,11 @@ ARGUMENTS = {
 Summary = Callable[[Any], Any] | None
 
 
-def _moments(particles: Any, shares: Floats | None, of: Summary) -> tuple[Floats, Floats]:
+def _moments(particles: Any, shares: Floats, of: Summary) -> tuple[Floats, Floats]:
     values = np.asarray(particles if of is None else of(particles))
     if values.dtype.kind not in "biuf" or values.shape[:1] != particles.shape[:1]:
         raise ModelError("a mean needs numbers for each particle; give of=, a function from the particles to numbers")
-    values, shares = (
-        values.reshape(len(values), -1),
-        np.full(len(values), 1 / len(values)) if shares is None else shares,
-    )
+    values = values.reshape(len(values), -1)
     if not shares.all():
         values, shares = values[shares > 0], shares[shares > 0]  # a particle with no weight may be infinite
     mean = shares @ values
@@ -101,7 +100,7 @@ class ParticleModel(Part):
         """The log of an unbiased estimate of p(data), or an array of its terms with per="sequence" or per="step"."""
         rows = Rows(data, self.columns, self.inputs)
         logliks = np.full(rows.data.n_rows, -np.inf)
-        runs = self._runs(rows, particles, np.random.default_rng(rng), strict=False)
+        runs = self._runs(rows, particles, normals.generator(rng), strict=False)
         for begin, run in zip(rows.data.offsets, runs, strict=False):
             found = [cloud.loglik for cloud in run]
             logliks[begin : begin + len(found)] = found
@@ -110,9 +109,9 @@ class ParticleModel(Part):
     def filter(self, data: Any, *, of: Summary = None, particles: int | None = None, rng: Seed = None) -> Any:
         """The `mean` and `cov` of each state, or of `of(particles)`, given the rows up to it."""
         rows = Rows(data, self.columns, self.inputs)
-        runs = self._runs(rows, particles, np.random.default_rng(rng))
+        runs = self._runs(rows, particles, normals.generator(rng))
         found = [
-            (*_moments(cloud.particles, cloud.weights.relative / cloud.weights.total, of), cloud.weights.effective_size)
+            (*_moments(cloud.particles, cloud.weights.shares, of), cloud.weights.effective_size)
             for run in runs
             for cloud in run
         ]
@@ -120,11 +119,10 @@ class ParticleModel(Part):
 
     def _backwards(self, rows: Rows, count: int, particles: Any, rng: Seed, take: Callable[..., Any]) -> list[Any]:
         """`take(particles, chosen)` for each row."""
-        density, generator, found = self._needed("step_logpdf", "smoothing"), np.random.default_rng(rng), []
+        density, generator, found = self._needed("step_logpdf", "smoothing"), normals.generator(rng), []
         for (begin, end), run in zip(pairwise(rows.data.offsets), self._runs(rows, particles, generator), strict=True):
-            found += [take(*row) for row in backward_paths(density, run, rows.inputs[begin:end], count, generator)][
-                ::-1
-            ]
+            paths = backward_paths(density, run, rows.inputs[begin:end], count, generator)
+            found += [take(*row) for row in paths][::-1]
         return found
 
     def smooth(self, data: Any, *, of: Summary = None, particles: int | None = None, rng: Seed = None) -> Any:
@@ -134,7 +132,8 @@ class ParticleModel(Part):
         count = checked_size("particles", self.particles if particles is None else particles, longest)
 
         def take(cloud: Any, chosen: Any) -> tuple[Floats, Floats, float]:
-            return *_moments(cloud[chosen], None, of), count**2 / (np.bincount(chosen) ** 2).sum()
+            shares = np.bincount(chosen, minlength=len(cloud)) / count
+            return *_moments(cloud, shares, of), 1 / (shares @ shares)
 
         return self._per_row(rows, self._backwards(rows, count, particles, rng, take))
 
@@ -162,7 +161,7 @@ class ParticleModel(Part):
     def simulate(self, length: Any, *, rng: Seed = None) -> Simulation:
         """A path of states and the rows that it emits. Give a table of inputs in place of a length."""
         data, inputs, offsets = forms.rows_to_simulate(length, self.inputs)
-        generator = np.random.default_rng(rng)
+        generator = normals.generator(rng)
         drawn = [self._draw(None, 1, 0, inputs[begin:end], generator) for begin, end in pairwise(offsets)]
         states, values = (np.concatenate(each, 1)[0] for each in zip(*drawn, strict=True))
         return forms.simulation(data, states, values, self.columns)
@@ -171,14 +170,14 @@ class ParticleModel(Part):
         self, data: Any, steps: int, *, future: Any = None, particles: int | None = None, rng: Seed = None
     ) -> Any:
         """A StateForecast of the next `steps` rows, or one for each sequence. `future` is a table of their inputs."""
-        rows, generator = Rows(data, self.columns, self.inputs), np.random.default_rng(rng)
+        rows, generator = Rows(data, self.columns, self.inputs), normals.generator(rng)
         coming = future_inputs(rows.data, future, self.inputs, checked_size("steps", steps, 64 * len(rows.data)))
         ends = zip(self._runs(rows, particles, generator), np.diff(rows.data.offsets).tolist(), coming, strict=True)
         found = [self._forecast(deque(run, 1)[0], length, inputs, generator) for run, length, inputs in ends]
         return rows.data.one_or_each(found)
 
     def _forecast(self, last: Cloud, t: int, inputs: Floats, generator: np.random.Generator) -> StateForecast:
-        shares = last.weights.relative / last.weights.total
+        shares = last.weights.shares
         ahead = self._walk(last.particles.copy(), len(shares), t, inputs, generator)
         found = [(*_moments(cloud, shares, None), last.weights.effective_size) for cloud in ahead]
         states = ParticleMoments(*map(np.array, zip(*found, strict=True)))
@@ -187,4 +186,4 @@ class ParticleModel(Part):
     def _futures(
         self, cloud: Any, shares: Floats, t: int, inputs: Floats, count: int, rng: np.random.Generator
     ) -> tuple[Any, Any]:
-        return self._draw(cloud[rng.choice(len(shares), count, p=shares)], count, t, inputs, rng)
+        return self._draw(cloud[drawn(shares, rng.random(count))], count, t, inputs, rng)

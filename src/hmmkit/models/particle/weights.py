@@ -25,6 +25,10 @@ class Weights:
         self._table[0, : self.count], self.relative[:] = 0.0, 1.0
         self.total = self.effective_size = float(self.count)
 
+    @property
+    def shares(self) -> Floats:
+        return self.relative / self.total
+
     def multiply(self, logs: Floats) -> float:
         """Returns the log of the weighted mean of exp(logs): NaN if any is NaN or plus infinity."""
         top, total, squares = _multiply(self._table, logs)
@@ -71,3 +75,37 @@ def _systematic(weights: Floats, total: float, offset: float, count: int) -> Int
         # Rounding may leave the end to particles that have no weight.
         chosen[k] = min(leader, last)
     return chosen[:count]
+
+
+@kernel
+def drawn(shares: Floats, uniforms: Floats) -> Ints:
+    """A particle for each uniform draw. A table of where to begin makes each search take a step or two."""
+    size = len(shares)
+    ends, guide, chosen = np.empty(size), np.empty(size + 1, np.int64), np.empty(len(uniforms), np.int64)
+    total, last = 0.0, 0
+    for i in range(size):
+        total += shares[i]
+        ends[i], last = total, i if shares[i] > 0 else last
+    i = 0
+    for k in range(size + 1):
+        while i < last and ends[i] * size <= k * total:
+            i += 1
+        guide[k] = i
+    for n in range(len(uniforms)):
+        i = guide[int(uniforms[n] * size)]
+        while i < last and ends[i] <= uniforms[n] * total:
+            i += 1
+        chosen[n] = i
+    return chosen
+
+
+@kernel
+def metropolis(tried: Ints, heights: Floats, uniforms: Floats) -> Ints:
+    """`tried` is where each path stands, and then each round of offers, with one of `uniforms` for every offer."""
+    count = len(tried) - len(uniforms)
+    chosen, height = tried[:count].copy(), heights[:count].copy()
+    for begin in range(count, len(tried), count):
+        for k in range(count):
+            taken = uniforms[begin - count + k] < exp(min(heights[begin + k] - height[k], 0.0))
+            chosen[k], height[k] = tried[begin + k] if taken else chosen[k], heights[begin + k] if taken else height[k]
+    return chosen
