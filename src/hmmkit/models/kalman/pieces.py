@@ -14,7 +14,7 @@ from hmmkit.models.kalman.cells import LANES
 from hmmkit.models.kalman.passes import BEGIN, END, NUMBER, OWN_BEGIN, OWN_END, STOP
 
 # In standard deviations. Values that are far from zero round by more, and are allowed that, up to the second.
-TOLERANCE, LOOSEST = 3e-13, 1e-8
+TOLERANCE, LOOSEST = 1e-12, 1e-8
 ROUNDING = 1e-14
 
 

@@ -6,6 +6,9 @@ new sources: one for each value seen, and one for each state. It takes the same 
 share them. It also says what the old sources are in terms of the new, so the smoother inverts no matrix and subtracts
 no covariance.
 
+Where noise dominates every column, Cholesky's factorisation of their covariance finds the same sources in half the
+time. It rounds a little more, which would keep the factor from repeating, so it serves only soon after a gap.
+
 Steps are kept in numbered slots, and each remembers the slots that came next. Sequences share their slots, and once
 the factor repeats to rounding a slot follows itself.
 """
@@ -29,13 +32,15 @@ from hmmkit.models.kalman.cells import (
     magnitude,
     numbers,
     part,
+    pick,
+    place,
     root,
     run,
     set_cell,
     set_run,
     zeros,
 )
-from hmmkit.models.kalman.small import LEFT_UPPER, SYMMETRIC, assign, clear, product, routine, same
+from hmmkit.models.kalman.small import ADDED, LEFT_UPPER, OUT_UPPER, SYMMETRIC, assign, clear, product, routine, same
 from hmmkit.models.kalman.system import FLAT, IMPLIED, INVERSE, MISSING, PEAK, ROLE, SEEN, System
 
 # The places in a plan's cursor.
@@ -46,6 +51,7 @@ CHOSEN, IS_FLAT, IS_WIDE = 3, 4, 5
 FLAT_RESIDUE, FINITE_RESIDUE = 1e-12, 1e-14
 # The square of anything smaller underflows.
 NEGLIGIBLE = 1e-150
+SOON = 24
 LOG_ROOT_TWO_PI = 0.5 * log(2 * pi)
 
 
@@ -171,26 +177,55 @@ def _eliminate(work: Work, j: int, at: int, rows: int, pivot: int, step: Cells, 
 
 
 @inlined
-def _fill(system: System, plan: Plan, work: Work, old: int, new: int) -> None:
+def _is_tame(system: System, loadings: Cells, step: Cells) -> bool:
+    """Put the covariance that the old sources give in `step`, and say whether it is safe to factorise."""
+    size, (n, joint), tame = system.p + system.n, loadings.shape, True
+    product(part(step, 0, 0, size, joint), part(loadings, 0, joint - size, n, size).T, loadings, OUT_UPPER, 1.0)
+    for j in range(size):
+        tame &= every(cell(step, j, joint - size + j) <= cell(system.noise, size, joint - size + j))
+        for i in range(n if step.shape[1] > joint else 0):
+            set_cell(step, j, joint + i, cell(loadings, i, joint - size + j))
+    return tame
+
+
+@inlined
+def _factorise(system: System, j: int, at: int, step: Cells) -> None:
+    """Leave in step[j] what `_eliminate` would."""
+    for c in range(at & -RUN, step.shape[1], RUN):
+        total = run(step, j, c) + run(system.noise, j, c)
+        for i in range(j):
+            total -= run(step, i, c) * across(cell(step, i, at))
+        set_run(step, j, c, total)
+
+
+@inlined
+def _fill(system: System, plan: Plan, work: Work, old: int, new: int, gaps: int) -> None:
     n, size, (_, _, joint), first = system.n, system.p + system.n, system.of_state.shape, int(old == 0)
     array, before, step, (height, width) = work.array, plan.steps[old], plan.steps[new], work.array.shape
     factor, backward = factor_of(system, before), width > joint
-    assign(part(array, n, 0, height - n, width), part(system.sources[first], n, 0, height - n, width))
-    assign(part(array, 0, joint, n, width - joint), part(system.sources[first], 0, joint, n, width - joint))
     product(part(array, 0, 0, n, joint), factor, part(system.of_state[first], 0, 0, n, joint), LEFT_UPPER, 1.0)
     clear(work.shares)
     clear(part(work.columns, 1, 0, 2, n + 2))
+    since = 0.0 if gaps else SOON if first else pick(before, size + PEAK, 1, 0) + 1
+    place(step, size + PEAK, 1, 0, since)
     kind = peak = cell(work.shares, 0, 0)
     careful = system.kind > 0 or not is_finite(system, before)
     for i in range(n):
         careful |= not every(cell(factor, i, i) <= system.wide)
     if careful:
         _measure(system, work, before, system.sizes[first])
-    for j in range(size + backward):
+    tame = system.can_be_tame and since < SOON and not (careful or first)
+    tame = tame and _is_tame(system, part(array, 0, 0, n, joint), step)
+    if not tame:
+        assign(part(array, n, 0, height - n, width), part(system.sources[first], n, 0, height - n, width))
+        assign(part(array, 0, joint, n, width - joint), part(system.sources[first], 0, joint, n, width - joint))
+    for j in range(size + (backward and not tame)):
         at, rows = joint - size + j, min(n + j + 1, height)
         if careful:
             kind = _tidy(work, j, at, rows)
-        if careful or (size - j) % 2:
+        if tame:
+            _factorise(system, j, at, step)
+        elif careful or (size - j) % 2:
             _eliminate(work, j, at, rows, CHOSEN if careful else j % 3, step, False)
         else:
             _eliminate(work, j, at, rows, j % 3, step, True)
@@ -209,10 +244,15 @@ def _fill(system: System, plan: Plan, work: Work, old: int, new: int) -> None:
         set_cell(step, size + ROLE, at, role)
         for c in range(at & -RUN, width, RUN):
             products = run(step, j, c) * run(system.ramp, 0, RUN - 1 + min(c - at, 0))
-            set_run(work.shares, j % 2, c, products * across(0.0 - inverse))
+            if not tame:
+                set_run(work.shares, j % 2, c, products * across(0.0 - inverse))
             set_run(step, j, c, products * across(scale))
     set_cell(step, size + PEAK, 0, peak)
-    if backward:
+    if backward and tame:
+        explained = part(step, 0, joint, size, width - joint)
+        assign(plan.spread[new], part(system.sources[0], 0, joint, n, n))
+        product(plan.spread[new], explained.T, explained, SYMMETRIC | ADDED, -1.0)
+    elif backward:
         left = part(array, 0, joint, height, width - joint)
         for i in range(height if careful else 0):
             for k in range(n):
@@ -240,7 +280,7 @@ def next_slot(system: System, plan: Plan, work: Work, old: int) -> int:
             return -1
         new, plan.follow[0, 0], plan.follow[0, 1] = 1 + (old == 1), -1, -1
     plan.cursor[N_SLOTS] = new + 1
-    _fill(system, plan, work, old, new)
+    _fill(system, plan, work, old, new, gaps)
     plan.follow[old, gaps], plan.follow[new, 0], plan.follow[new, 1] = new, -1, -1
     before, step = plan.steps[old], plan.steps[new]
     if old > 0 and same(factor_of(system, before), factor_of(system, step)) and is_finite(system, before):

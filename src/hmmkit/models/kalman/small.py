@@ -14,8 +14,9 @@ from hmmkit.models.kalman.cells import RUN, Cells, across, blank, cell, magnitud
 # A variance that keeps less than this share of itself, given the earlier ones, is rounding error.
 DEPENDENT = 1e-13
 SAME = 2.0**-50
-# The forms of a product, which combine: triangular factors, a symmetric result, and adding to what is there.
-PLAIN, LEFT_UPPER, LEFT_LOWER, RIGHT_UPPER, SYMMETRIC, ADDED = 0, 1, 2, 4, 8, 16
+# The forms of a product, which combine: triangular factors, a symmetric result, adding to what is there, and a result
+# that is wanted only from the diagonal that ends in its last corner.
+PLAIN, LEFT_UPPER, LEFT_LOWER, RIGHT_UPPER, SYMMETRIC, ADDED, OUT_UPPER = 0, 1, 2, 4, 8, 16, 32
 
 
 def bare_kernel(function: Callable[..., Any]) -> Any:
@@ -71,7 +72,8 @@ def product(out: Cells, left: Cells, right: Cells, form: int, weight: float) -> 
     """
     for i in range(0, len(out), 2):
         j = min(i + 1, len(out) - 1)
-        for c in range(0, j + 1 if form & SYMMETRIC else out.shape[1], RUN):
+        diagonal = i + out.shape[1] - len(out) if form & OUT_UPPER else 0
+        for c in range(diagonal & -RUN, j + 1 if form & SYMMETRIC else out.shape[1], RUN):
             end = j + 1 if form & LEFT_LOWER else min(c + RUN, len(right)) if form & RIGHT_UPPER else len(right)
             upper = lower = blank(out)
             for k in range(i if form & LEFT_UPPER else 0, end):
@@ -79,7 +81,7 @@ def product(out: Cells, left: Cells, right: Cells, form: int, weight: float) -> 
                 lower += run(right, k, c) * across(cell(left, j, k))
             if form & ADDED:
                 upper, lower = run(out, i, c) + upper * weight, run(out, j, c) + lower * weight
-            set_run(out, j, c, lower)
+            set_run(out, j, c, blank(out) if form & OUT_UPPER and diagonal + 1 == c + RUN else lower)
             set_run(out, i, c, upper)
     for i in range(len(out) if form & SYMMETRIC else 0):
         for j in range(i):

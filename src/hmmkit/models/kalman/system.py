@@ -14,10 +14,13 @@ from hmmkit.models.kalman.small import lower_factor
 
 # What a column does. A FLAT value pins down a flat source, a FLAT state is one, and an IMPLIED value has no noise left.
 MISSING, SEEN, FLAT, IMPLIED = 0.0, 1.0, 2.0, 3.0
-# The last rows of a step. Each column has the inverse of its sd and its role; then comes the log of the density's peak.
+# The last rows of a step. Each column has the inverse of its sd and its role; then come the log of the density's peak
+# and the number of steps since one had gaps.
 INVERSE, ROLE, PEAK = 0, 1, 2
 # What is left of a source this many times wider than the values' noise may be nothing but rounding.
 WIDE = 1e5
+# A covariance is safe to form while no variance is over this many times what its own noise alone would leave.
+TAME = 1e3
 _RAMP = 1.0 * (np.arange(2 * RUN) >= RUN - 1)[None]
 
 
@@ -28,12 +31,14 @@ class System(NamedTuple):
     # (2, n + r, width): the loadings of r sources of noise, a triangle. For a backward pass there are n more columns,
     # which are the identity in the first n rows.
     sources: Cells
+    noise: Cells  # (p + n + 1, width): their covariance, and the most variance that the old sources may add and be TAME
     start: Cells  # (p + n + 3, width): slot 0 of a plan
     start_mean: Cells  # (1, n)
     ramp: Cells  # (1, 2 RUN): ones from column RUN - 1 on
     n: int
     p: int
     wide: float  # the sd from which a source is wide. Negative if the values' noise is singular, when every one is.
+    can_be_tame: bool
     kind: float  # 0 to find the covariances of the finite sources, and 1 for those of the flat ones
 
 
@@ -69,6 +74,10 @@ def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
     if len(shocks):
         noise[:] = np.linalg.qr(noise, "r")
     sources[:, :n, joint:] = np.eye(n, n * backward)
+    cov = np.zeros((p + n + 1, sources.shape[2]))
+    cov[:-1] = noise.T @ sources[0, n:]
+    if len(noise) == p + n:
+        cov[-1, values.start : joint] = TAME * noise.diagonal() ** 2 - (noise**2).sum(0)
     bare = np.abs(moves[:, : n + 1])
     bare[0, n] = np.abs(shocks).sum(0)
     sizes = bare @ np.abs(shown)
@@ -81,5 +90,6 @@ def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
         lower_factor(model.start_cov).T + np.diag(diffuse),
         SEEN + diffuse,
     )
-    arrays = of_state, of_state[0, :n, values.start :].T, sizes, sources, start, model.start_mean[None], _RAMP
-    return System(*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), float(flat))
+    arrays = of_state, of_state[0, :n, values.start :].T, sizes, sources, cov, start, model.start_mean[None], _RAMP
+    tame = bool((cov[-1, values.start : joint] > 0).all())
+    return System(*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), tame, float(flat))

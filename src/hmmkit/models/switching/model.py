@@ -60,15 +60,16 @@ class SwitchingLinear(Part):
 
     def settle(self) -> None:
         fields = self.__dict__
-        chain = fields["chain"] = Markov(self.chain) if isinstance(self.chain, int | np.integer) else self.chain
-        if type(chain) is not Markov or not isinstance(chain.transitions, np.ndarray):
-            raise ModelError(f"chain must be a Markov chain with a dense matrix, not {chain!r:.80}")
-        if chain.final_weights() is not None or chain.lag != 1:
-            raise ModelError("the chain of a SwitchingLinear cannot have a final state or a lag")
         if not isinstance(self.systems, list | tuple) or not all(isinstance(s, LinearGaussian) for s in self.systems):
             raise ModelError(f"systems must be a list of LinearGaussian models, not {self.systems!r:.80}")
-        if len(self.systems) != chain.n_states:
-            raise ModelError(f"the chain has {chain.n_states} states, but there are {len(self.systems)} systems")
+        counted = isinstance(self.chain, int | np.integer)
+        if not counted and (type(self.chain) is not Markov or not isinstance(self.chain.transitions, np.ndarray)):
+            raise ModelError(f"chain must be a Markov chain with a dense matrix, not {self.chain!r:.80}")
+        if len(self.systems) != (size := self.chain if counted else self.chain.n_states):
+            raise ModelError(f"the chain has {size} states, but there are {len(self.systems)} systems")
+        chain = fields["chain"] = Markov(self.chain) if counted else self.chain
+        if chain.final_weights() is not None or chain.lag != 1:
+            raise ModelError("the chain of a SwitchingLinear cannot have a final state or a lag")
         fields["memory"] = checked_count(
             "memory", 1 + (1 < chain.n_states <= 4) if self.memory is None else self.memory
         )
