@@ -1,6 +1,6 @@
 """The same job through every interface, the command's start-up, and the rate of `watch`.
 
-python benchmarks/interfaces.py [forms] [ids] [files] [decode] [start] [watch]
+python benchmarks/interfaces.py [forms] [ids] [files] [decode] [limits] [start] [watch]
 """
 
 import subprocess
@@ -37,6 +37,15 @@ x, lengths = table[["x"]].to_numpy(), table.groupby("id", sort=False).size().to_
 table["state"] = model.predict(x, lengths)
 table[["p(0)", "p(1)", "p(2)"]] = model.predict_proba(x, lengths)
 table.to_csv(sys.argv[3], index=False)
+"""
+LOADING_SCRIPT = """
+import re, sys, time, hmmkit as hk
+load, _, began = hk.load, hk.Poisson, time.perf_counter()
+try:
+    outcome = load(sys.argv[1]) and "loaded"
+except hk.ModelError:
+    outcome = "refused"
+print(outcome, time.perf_counter() - began, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
@@ -198,6 +207,24 @@ def decode(folder):
     print_table(["CSV to labelled CSV, rows", "hmmkit decode, s", "pandas and hmmlearn, s", "ratio"], rows)
 
 
+def limits(folder):
+    """Model files at the loader's limits, each loaded by a process of its own."""
+    models = {
+        "16 million parameters": '{"@type":"Poisson","rate":[' + "1.2345678901234," * 15_999_000 + "1]}",
+        "2 million lists among 16 million values": "[" + "[1.5]," * 1_999_000 + "1.5," * 13_990_000 + "1]",
+        "4 million keys": "{" + ",".join(f'"{n}":1' for n in range(3_999_000)) + "}",
+        "a million levels of nesting": "[" * 10**6,
+        "one value too many": "[" + "1," * 16_000_000 + "1]",
+    }
+    rows = []
+    for name, model in models.items():
+        (path := folder / "large.json").write_text(f'{{"format":"hmmkit","version":1,"model":{model}}}')
+        found = subprocess.run([sys.executable, "-c", LOADING_SCRIPT, path], check=True, capture_output=True, text=True)
+        outcome, took, peak = found.stdout.split()
+        rows.append([name, outcome, float(took), int(peak) / 1024])
+    print_table(["model file", "outcome", "s", "peak MiB"], rows)
+
+
 def run(command):
     subprocess.run(command, check=True, capture_output=True)
 
@@ -265,7 +292,7 @@ def watch(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (forms, ids, files, decode, start, watch)}
+    parts = {part.__name__: part for part in (forms, ids, files, decode, limits, start, watch)}
     with tempfile.TemporaryDirectory() as scratch:
         hk.save(MODEL, Path(scratch, "model.json"))
         for name in sys.argv[1:] or parts:

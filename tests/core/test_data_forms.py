@@ -226,6 +226,10 @@ def test_large_tables_agree_with_arrays(table, monkeypatch):
     data = hk.Sequences(table(columns), by="id", time="day")
     np.testing.assert_allclose(np.asarray(model.smooth(data)), np.array(model.smooth(list(x)))[ids, rows])
     assert np.asarray(model.viterbi(data)["state"]).tolist() == np.array(model.viterbi(list(x)))[ids, rows].tolist()
+    in_order = hk.Sequences(table({k: v[np.lexsort((rows, ids))] for k, v in columns.items()}), by="id", time="day")
+    assert model.loglik(in_order) == pytest.approx(model.loglik(list(x)), rel=1e-12)
+    np.testing.assert_array_equal(hk.Sequences.of(in_order).times, np.tile(days, 3))
+    assert in_order.times_after(2, 1) == np.busday_offset(days[-1], 1)
     assert model.loglik(np.asfortranarray(x[0])) == model.loglik(x[0])
 
 

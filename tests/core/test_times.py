@@ -65,13 +65,15 @@ def test_each_sequence_has_its_own_week():
 @given(st.lists(st.tuples(st.integers(-9, 9), st.integers(1, 260)), min_size=1, max_size=5), st.integers(0, 99))
 def test_working_days_across_the_seams_of_threads(unit, spans, seed):
     rng, whole = np.random.default_rng(seed), [np.arange(first, first + n) for first, n in [*spans, (0, 40)]]
-    kept = [days[(rng.random(len(days)) > 0.05) | np.isin(days, days[[0, -1]])] for days in whole]
+    kept = [days[(rng.random(len(days)) > rng.choice([0.005, 0.05])) | np.isin(days, days[[0, -1]])] for days in whole]
     whole_days, days = (np.busday_offset("1970-01-01", np.concatenate(parts)) for parts in (whole, kept))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hmmkit.core.data.copying.JOB_CELLS", 1)
         data = filled(days.astype(f"M8[{unit}]"), lengths=list(map(len, kept)))
     np.testing.assert_array_equal(data.times, whole_days)
-    np.testing.assert_array_equal(data.inserted, ~np.concatenate(list(map(np.isin, whole, kept))))
+    np.testing.assert_array_equal(
+        np.isnan(data.sorted(np.zeros(len(days)))), ~np.concatenate(list(map(np.isin, whole, kept)))
+    )
     assert np.diff(data.offsets).tolist() == list(map(len, whole))
 
 

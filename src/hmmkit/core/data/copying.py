@@ -40,6 +40,12 @@ def converted(values: Any, dtype: Any) -> Any:
     return out
 
 
+def with_room_for_gaps(values: Any) -> Any:
+    """The values, in a type that has a missing value."""
+    kind = values.dtype.kind
+    return values if kind in "mM" else converted(values, float if kind in "biuf" else object)
+
+
 def columns_as_rows(columns: list[Any]) -> tuple[Floats, bool]:
     """(T, D) floats from D columns of numbers, and whether all are finite."""
     floats = [np.ascontiguousarray(converted(column, np.float64)) for column in columns]

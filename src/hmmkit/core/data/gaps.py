@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Ints, read_only
-from hmmkit.core.compiling import kernel
-from hmmkit.core.data.copying import in_blocks
+from hmmkit.core.compiling import inlined, kernel
+from hmmkit.core.data.copying import converted, in_blocks
 
 FRIDAY, NAT = 4, -(2**63)
+# After this many rows with no holiday, more weeks like them are worth looking for.
+STEADY_ROWS = 40
 
 
 class Gaps(NamedTuple):
@@ -23,7 +25,27 @@ class Gaps(NamedTuple):
     suspects: Any = None
 
 
+class Days:
+    """Dates as Polars holds them, in 32 bits. To copy them into NumPy's 64 takes longer than to survey them."""
+
+    dtype = np.dtype("M8[D]")
+
+    def __init__(self, ticks: Any) -> None:
+        self.ticks = ticks
+
+    def __len__(self) -> int:
+        return len(self.ticks)
+
+    def __getitem__(self, rows: Ints) -> Any:
+        return self.ticks[rows].astype(self.dtype)
+
+    def widened(self) -> Any:
+        return converted(self.ticks, np.int64).view(self.dtype)
+
+
 def _ticks(times: Any) -> Any:
+    if isinstance(times, Days):
+        return read_only(times.ticks, np.int32)
     return read_only(times) if times.dtype.kind == "f" else read_only(times.view(np.int64), np.int64)
 
 
@@ -93,6 +115,20 @@ def _extremes(ticks: Any, ends: Ints, begin: int, end: int, bound: Any) -> tuple
     return known, low, high
 
 
+@inlined
+def _weeks_alike(ticks: Ints, row: int, last: int, size: int, week: int) -> int:
+    """How many weeks after `row` plainly repeat the `size` rows up to it. Runs on vectors, in ever longer strides."""
+    weeks, stride = 0, 2
+    while row + size <= last:
+        stride, differs = min(stride, (last - row) // size), 0
+        for later in range(np.uint64(row + 1), np.uint64(row + 1 + stride * size)):
+            differs |= (ticks[later] - ticks[later - np.uint64(size)]) ^ week
+        if differs:
+            break
+        weeks, row, stride = weeks + stride, row + stride * size, 2 * stride
+    return weeks
+
+
 @kernel
 def _weekly(ticks: Ints, ends: Ints, begin: int, end: int, day: int, counts: Ints, found: Ints) -> Any:
     """`_extremes`, and how many suspects are `found`. The weekday is carried along, since dividing is slow."""
@@ -102,6 +138,7 @@ def _weekly(ticks: Ints, ends: Ints, begin: int, end: int, day: int, counts: Int
         while row < min(end, ends[sequence]):
             known &= ticks[row] != NAT
             weekday = (ticks[row] // day + 3) % 7  # day 0 was a Thursday
+            start = monday = row
             while row < last:
                 gap = ticks[np.uint64(row + 1)] - ticks[np.uint64(row)]
                 if gap != day and (gap != 3 * day or weekday != FRIDAY):
@@ -109,6 +146,14 @@ def _weekly(ticks: Ints, ends: Ints, begin: int, end: int, day: int, counts: Int
                 counts[sequence, np.uint64(weekday)] += 1
                 low, high = min(low, gap), max(high, gap)
                 weekday, row = weekday + 1 if gap == day and weekday < 6 else 0, row + 1
+                if weekday == 0:
+                    if row - start > STEADY_ROWS:
+                        size = row - monday
+                        weeks = _weeks_alike(ticks, row, last, size, 7 * day)
+                        for open_day in range(size):
+                            counts[sequence, open_day] += weeks
+                        row += weeks * size
+                    monday = row
             if row < end:
                 counts[sequence, weekday] += 1
             if row < last:

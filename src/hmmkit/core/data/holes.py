@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Ints
-from hmmkit.core.data.copying import copy_stretches
-from hmmkit.core.data.sequences import Sequences, with_room_for_gaps
+from hmmkit.core.data.copying import copy_stretches, with_room_for_gaps
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 
 # Holes may add this many rows, or ten for each given row if that is more. Beyond that a time is probably mistyped.

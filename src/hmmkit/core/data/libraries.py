@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Ints, joined
-from hmmkit.core.data.copying import JOB_CELLS, converted, rows_as_columns, turn_in_place
+from hmmkit.core.data.copying import JOB_CELLS, rows_as_columns, turn_in_place
+from hmmkit.core.data.gaps import Days
 from hmmkit.core.data.keys import Keys
 
 # Stands for the index of a pandas table where a column's name is expected.
@@ -66,6 +67,10 @@ class Library:
     def wall_times(self, series: Any) -> Any:
         """Local times, or None unless the series has a time zone."""
         raise NotImplementedError
+
+    def days(self, series: Any) -> Days | None:
+        """Dates with no gap, if they can be had more cheaply so than as an array."""
+        return None
 
     def is_categorical(self, series: Any) -> bool:
         raise NotImplementedError
@@ -190,9 +195,7 @@ class Polars(Library):
             series = series.cast(polars.Float64)
         if len(series) < JOB_CELLS or series.null_count():
             return series.to_numpy()
-        # Polars would widen dates, and join the pieces of a column, on one thread.
-        if kind is polars.Date:
-            return converted(self.array(series.to_physical()), np.int64).view("M8[D]")
+        # Polars would join the pieces of a column on one thread.
         if series.n_chunks() == 1 or not series.dtype.is_numeric():
             return series.to_numpy()
         pieces = [chunk.to_numpy() for chunk in series.get_chunks()]
@@ -200,6 +203,10 @@ class Polars(Library):
 
     def wall_times(self, series: Any) -> Any:
         return series.dt.replace_time_zone(None).to_numpy() if getattr(series.dtype, "time_zone", None) else None
+
+    def days(self, series: Any) -> Days | None:
+        whole = len(series) >= JOB_CELLS and type(series.dtype) is self.module.Date and not series.null_count()
+        return Days(self.array(series.to_physical())) if whole else None
 
     def is_categorical(self, series: Any) -> bool:
         return type(series.dtype) in (self.module.Categorical, self.module.Enum)

@@ -34,7 +34,8 @@ def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengt
         data.order = order if data.order is None else data.order[order]
     elif time is not None and time is not False:
         data.time = data.require(time) if isinstance(time, str) else None
-        _sort(data, data.form.times(data.time) if data.time else data.checked_rows("time", time))
+        if not _has_rising_days(data):
+            _sort(data, data.form.times(data.time) if data.time else data.checked_rows("time", time))
     if labels is not None:
         distinct, codes = data.per_row("labels", labels)
         data.labels = data.sorted_codes([None if _is_blank(label) else label for label in distinct], codes)
@@ -74,6 +75,16 @@ def _group(data: Sequences, by: Any) -> list[Any]:
     data._groups = grouped(form, names) if names else grouped(ArrayForm(data.checked_rows("by", by)), [None])
     data.offsets, data.order = data._groups.offsets, data._groups.order
     return names
+
+
+def _has_rising_days(data: Sequences) -> bool:
+    """Dates that are in order already are left as they lie."""
+    form: Any = data.form
+    days = form.days(data.time) if form.is_one_table and data.order is None and data.has(data.time) else None
+    if days is None or (gaps := survey(days, data.offsets)).least is None or gaps.least < 0 * gaps.least:
+        return False
+    data._days, data._gaps = days, gaps
+    return True
 
 
 def _sort(data: Sequences, given: Any) -> None:

@@ -8,22 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
-from hmmkit.core.data.copying import converted, taken
+from hmmkit.core.data.copying import taken, with_room_for_gaps
 from hmmkit.core.data.forms import form_of
 from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:
     from hmmkit.core.data.clock import Clock
-    from hmmkit.core.data.gaps import Gaps
+    from hmmkit.core.data.gaps import Days, Gaps
     from hmmkit.core.data.grouping import Groups
     from hmmkit.core.data.steps import Step
-
-
-def with_room_for_gaps(values: Any) -> Any:
-    """The values, in a type that has a missing value."""
-    kind = values.dtype.kind
-    return values if kind in "mM" else converted(values, float if kind in "biuf" else object)
 
 
 class Sequences:
@@ -51,7 +45,6 @@ class Sequences:
     # Whether this is a table that may hold several sequences, of which the user has not spoken.
     ids_unsaid = False
     time: str | None = None
-    times: Any = None
     # The distinct labels, missing ones included, and each row's position among them.
     labels: tuple[list[Hashable], Ints] | None = None
     weights: Floats | None = None
@@ -60,6 +53,7 @@ class Sequences:
     overlap: float = 1
     _as_given: "Sequences | None" = None
     _groups: "Groups | None" = None
+    _days: "Days | None" = None
     _gaps: "Gaps | None" = None
 
     def __new__(cls, data: Any = None, *_: Any, **roles: Any) -> Any:
@@ -103,7 +97,7 @@ class Sequences:
     def of(cls, data: Any, chain: Any = None) -> "Sequences":
         """Any data as a model reads it: with a missing row for each step of a hole, unless the chain uses the times."""
         rows: Sequences = data if isinstance(data, Sequences) else cls(data)
-        if (given := rows._as_given or rows).times is not None:
+        if (given := rows._as_given or rows)._days or given.times is not None:
             rows = given if getattr(chain, "uses_times", False) else given._filled or given
         if (lag := getattr(chain, "lag", 1)) > 1 and rows.lag == 1:
             from hmmkit.core.data.lagged import Lagged
@@ -130,6 +124,11 @@ class Sequences:
 
     def __repr__(self) -> str:
         return f"<Sequences: {len(self):,} sequence{'s' * (len(self) != 1)}, {self.n_given:,} rows>"
+
+    @cached_property
+    def times(self) -> Any:
+        """Each sorted row's time, if `time` was given."""
+        return self._days and self._days.widened()
 
     @cached_property
     def ids(self) -> list[Hashable] | None:
@@ -284,9 +283,9 @@ class Sequences:
 
         if self._as_given is not None:
             return self._as_given.clock
-        if self.times is None or self._step_given is False:
+        if (times := self._days or self.times) is None or self._step_given is False:
             return None
-        return find_clock(self.times, self.offsets, self._step_given, self._gaps)
+        return find_clock(times, self.offsets, self._step_given, self._gaps)
 
     @property
     def step(self) -> "Step | None":

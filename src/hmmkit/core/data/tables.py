@@ -56,6 +56,9 @@ class TableForm(ArrayForm):
         wall = library.wall_times(series)
         return library.array(series) if wall is None else on_one_clock(wall, library.array(series))
 
+    def days(self, name: Any) -> Any:
+        return self.library.days(self.series(name))
+
     def keys(self, name: Any) -> Keys:
         series = self.series(name)
         if (keys := self.library.keys(series)) is not None:
