@@ -5,9 +5,11 @@ python run.py test [ARGS]  the tests
 python run.py lint         ruff on all code, and mypy on the source
 python run.py docs         the manual, as a site in site/
 python run.py bench [ARGS] the core benchmark, beside four peers
+python run.py gpu          on an NVIDIA GPU: every check of the GPU engine, then its benchmark
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -31,6 +33,7 @@ JOBS = {
     "lint": ("[test]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
     "docs": ("[docs]", ["-m mkdocs build --strict --quiet"]),
     "bench": ("[bench]", ["benchmarks/core.py"]),
+    "gpu": ("[gpu-bench]", ["-m pytest -v tests/engine/test_cuda.py", "benchmarks/gpu.py"]),
 }
 
 
@@ -54,6 +57,10 @@ def install(extra):
 def main(job="", *arguments):
     if job not in JOBS or sys.version_info < (3, 11):
         sys.exit(__doc__)
+    if job == "gpu":
+        if not shutil.which("nvidia-smi"):
+            sys.exit("this job needs an NVIDIA GPU and its driver, and nvidia-smi was not found")
+        os.environ["NUMBA_ENABLE_CUDASIM"] = "0"
     extra, commands = JOBS[job]
     install(extra)
     for command in commands:

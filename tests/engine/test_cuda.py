@@ -3,22 +3,34 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import distributions
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hard_cases import CASES, check_case
-from trellises import assert_matches_reference, random_trellis
+from trellises import assert_matches_reference, assert_same_expectation, random_trellis
 
 import hmmkit as hk
 from hmmkit.core.data import devices
+from hmmkit.engine import reference
 
 pytest.importorskip("numba_cuda")
 from hmmkit.engine import cuda
-from hmmkit.engine.cuda import passes
+from hmmkit.engine.cuda import passes, plans, recursions, teams
 from hmmkit.engine.cuda.runtime import SIMULATED, xp
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 on_hardware = pytest.mark.skipif(SIMULATED, reason="needs a GPU and NUMBA_ENABLE_CUDASIM=0")
+
+
+@pytest.fixture(autouse=True)
+def _quick_switching():
+    """The simulator polls its threads, and each barrier costs several of the interpreter's time slices."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
 
 
 def sent(rows):
@@ -36,17 +48,76 @@ def sent(rows):
     ],
 )
 def test_small_cases_with_seams(graph, terms, size, lengths, monkeypatch):
-    monkeypatch.setattr(passes, "FIRST_OVERLAP", 3)
+    monkeypatch.setattr(passes, "MOST_OVERLAP", 3)
     assert_matches_reference(cuda, random_trellis(1, graph, terms, size, lengths))
 
 
-def test_the_layout_for_many_states(monkeypatch):
-    for module in (passes, passes.kernels):
-        monkeypatch.setattr(module, "FEW", 1)
-    monkeypatch.setattr(passes, "CARD_THREADS", 2)
-    trellis = random_trellis(1, "zeros", ["table"], 5, [3, 4, 1])
-    assert passes.plan_for(trellis.offsets, 5, 128).team.depth > 1
+def use_deep_teams(monkeypatch):
+    monkeypatch.setattr(passes, "product_team", lambda size, **_: teams.product_team(size, True))
+
+
+def test_teams_for_many_states():
+    trellis = random_trellis(1, "dense", ["table"], 17, [2, 1])
+    assert passes.Passes(trellis).team.lanes > 1
     assert_matches_reference(cuda, trellis)
+
+
+def test_a_deep_team_under_the_guard(monkeypatch):
+    use_deep_teams(monkeypatch)
+    trellis = random_trellis(1, "zeros", ["table"], 17, [3, 2, 2, 2, 2])
+    assert_same_expectation(cuda.expect(trellis), reference.expect(trellis))
+
+
+def test_an_untrusted_sequence_leaves_the_others_alone():
+    chain = hk.Markov([[0.9, 0.1], [0, 1]], [0.5, 0.5])
+    model, rows = hk.HMM(chain, hk.Normal([0, 40], [1, 1])), np.array([0.0, 40, 40, 0, 0, 0, 1, 41])
+    here = hk.Sequences(rows, lengths=[2, 3, 3], weights=[1, 2, 3])
+    trellis = model.prepare(here).trellis(model)
+    assert np.isnan(passes.Passes(trellis).forward(recursions.NOTHING)).tolist() == [False, True, False]
+    assert_matches_reference(cuda, trellis)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("seed", range(20))
+def test_a_plan_covers_each_row_once_and_meets_at_its_seams(seed, backward):
+    rng = np.random.default_rng(seed)
+    offsets = np.cumsum([0, *rng.geometric(rng.choice([0.2, 0.005]), rng.integers(1, 9))])
+    overlap, slots, direction = int(rng.integers(1, 40)), int(rng.integers(1, 60)), -1 if backward else 1
+    plan = plans.plan_for(plans.Bounds(offsets), overlap, slots, 4, backward)
+    table = devices.to_host(plan.table).reshape(4 * plan.blocks, plans.N_FIELDS)
+    assert (np.diff(table[:, plans.STEPS]) <= 0).all()
+    assert plan.n_pieces <= slots or 2 * len(offsets) > slots
+    counted, guessed, found = [], {}, {}
+    for first, lead, steps, seam_in, seam_out, _, sequence in table[: plan.n_pieces]:
+        rows = first + direction * np.arange(steps)
+        assert offsets[sequence] <= rows.min() <= rows.max() < offsets[sequence + 1]
+        assert not seam_in or plan.seam_sequences[seam_in - 1] == sequence
+        counted, guessed[seam_in], found[seam_out] = [*counted, *rows[lead:]], rows[lead - 1], rows[-1]
+    assert sorted(counted) == list(range(offsets[-1]))
+    assert guessed | {0: 0} == found | {0: 0}
+
+
+def test_every_team_fits_a_block():
+    for size in range(1, passes.MOST_STATES + 1):
+        for team in (teams.product_team(size, False), teams.product_team(size, True)):
+            assert team.width >= size
+            assert team.threads <= 256
+            assert team.pieces * team.width <= team.cells <= 48 * 1024 // 8
+
+
+def test_the_exponential_is_right_to_the_last_bits():
+    exp = getattr(recursions.scaled_exp, "py_func", recursions.scaled_exp)
+    x = -np.concatenate([np.geomspace(1e-18, 667, 2000), np.linspace(0, 2, 2000)])
+    np.testing.assert_allclose([exp(value) for value in x], np.exp(x), rtol=7e-16)
+    assert exp(-668.0) == exp(-np.inf) == 0
+
+
+@pytest.mark.skipif(not any(distributions(name="nvidia-nvjitlink")), reason="needs numba-cuda[cu13]")
+def test_the_kernels_compile_for_a_card():
+    script = Path(__file__).with_name("compile_kernels.py")
+    done = subprocess.run([sys.executable, script, "--quick"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "best: 256 threads" in done.stdout
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -119,7 +190,9 @@ def test_no_gpu_says_what_to_do():
         ("dense", ["gaussian"], 4, [50_000]),
         ("sticky", ["table"], 2, [30_000, 5]),
         ("left-right", ["quadratic"], 7, [*range(1, 300), 2000]),
+        ("periodic", ["gaussian", "computed"], 16, [3000, 1]),
         ("dense", ["table"], 33, [3000, 40]),
+        ("mapped", ["table"], 50, [900, 1200]),
         ("zeros", ["linear"], 100, [6] * 1500),
         ("dense", ["table"], 256, [2] * 600),
         ("dense", ["table"], 1024, [5, 3]),
@@ -127,6 +200,13 @@ def test_no_gpu_says_what_to_do():
 )
 def test_large_cases(graph, terms, size, lengths):
     assert_matches_reference(cuda, random_trellis(1, graph, terms, size, lengths))
+
+
+@on_hardware
+@pytest.mark.parametrize(("graph", "size"), [("zeros", 20), ("dense", 140), ("dense", 256), ("zeros", 300)])
+def test_deep_teams(graph, size, monkeypatch):
+    use_deep_teams(monkeypatch)
+    assert_matches_reference(cuda, random_trellis(1, graph, ["table"], size, [900, 30, 7, 5, 3, 2, 1]))
 
 
 @on_hardware

@@ -128,7 +128,7 @@ def adopted(array: Any) -> ResidentForm:
 
         return torch.from_dlpack(_on_card(values)) if values.dtype.kind in "biuf" else values
 
-    return ResidentForm(card().from_dlpack(array.detach()), as_tensor)
+    return ResidentForm(card().asarray(card().from_dlpack(array.detach())), as_tensor)
 
 
 def uploaded(form: ArrayForm) -> ArrayForm:

@@ -11,10 +11,13 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.data.devices import Resident, to_host, within_memory
+from hmmkit.core.errors import DeviceError
 from hmmkit.core.trellis import Expectation, Trellis
 from hmmkit.engine.cuda.passes import Passes
+from hmmkit.engine.cuda.plans import first_rows
+from hmmkit.engine.cuda.recursions import LAWS, NOTHING, STEP_LOGLIKS
 from hmmkit.engine.cuda.runtime import SIMULATED, xp
-from hmmkit.engine.cuda.terms import over_chunks, sums_of
+from hmmkit.engine.cuda.sums import move_counts, over_rows, sums_of
 from hmmkit.engine.fallback import ask_reference, completed_expectation, completed_logliks, untrusted
 
 
@@ -23,6 +26,8 @@ def _query(function: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(trellis: Trellis, *arguments: Any) -> Any:
         if SIMULATED:
             return within_memory(function, trellis, *arguments)
+        if xp.cuda.runtime.getDevice():
+            raise DeviceError("only the first visible GPU can be used; choose it with CUDA_VISIBLE_DEVICES")
         # Kernels run on the default stream, so the caller's work must end first and CuPy's must go there too.
         xp.cuda.get_current_stream().synchronize()
         with xp.cuda.Stream.null:
@@ -53,73 +58,71 @@ def _laws(trellis: Trellis, laws: Any, verdicts: Floats, name: str) -> Any:
 
 @_query
 def logliks(trellis: Trellis) -> Floats:
-    return completed_logliks(trellis, Passes(trellis).forward(keep=False))
+    return completed_logliks(trellis, Passes(trellis).forward(NOTHING))
+
+
+def _filtered(trellis: Trellis, goal: int = LAWS) -> Passes:
+    passes = Passes(trellis)
+    passes.forward(goal)
+    return passes
 
 
 @_query
 def step_logliks(trellis: Trellis) -> Any:
-    passes = Passes(trellis)
-    verdicts = passes.forward(keep=True)
-    with np.errstate(divide="ignore"):
-        return _delivered(trellis, xp.log(passes.scale) + passes.shift, verdicts, "step_logliks")
+    passes = _filtered(trellis, STEP_LOGLIKS)
+    return _delivered(trellis, passes.by_row, passes.logliks, "step_logliks")
 
 
 @_query
 def filter(trellis: Trellis) -> Any:
-    passes = Passes(trellis)
-    verdicts = passes.forward(keep=True)
-    return _laws(trellis, passes.alpha, verdicts, "filter")
+    passes = _filtered(trellis)
+    return _laws(trellis, passes.by_row, passes.logliks, "filter")
 
 
 @_query
 def smooth(trellis: Trellis) -> Any:
-    passes = Passes(trellis)
-    verdicts = passes.forward(keep=True)
-    return _laws(trellis, passes.backward(np.ones(1), counting=False)[0], verdicts, "smooth")
+    passes = _filtered(trellis)
+    return _laws(trellis, passes.backward(None), passes.logliks, "smooth")
 
 
 @_query
 def viterbi(trellis: Trellis) -> Any:
-    paths, verdicts = Passes(trellis).viterbi()
-    return _delivered(trellis, paths[0], verdicts, "viterbi")
+    return _delivered(trellis, *Passes(trellis).viterbi(), "viterbi")
 
 
 @_query
 def sample_paths(trellis: Trellis, count: int, seed: int) -> Any:
-    passes = Passes(trellis)
-    verdicts = passes.forward(keep=True)
-    return _delivered(trellis, passes.sample(count, seed), verdicts, "sample_paths", count, seed)
+    passes = _filtered(trellis)
+    return _delivered(trellis, passes.sample(count, seed), passes.logliks, "sample_paths", count, seed)
 
 
-def _weights(trellis: Trellis) -> Floats:
-    return np.ones(1) if trellis.weights is None else trellis.weights
-
-
-def _expectation(passes: Passes, posterior: Any, moves: Floats, name: str, *arguments: Any) -> Expectation:
-    trellis, graph = passes.trellis, passes.graph
+def _expectation(passes: Passes, posterior: Any, count_moves: Callable[[], Floats]) -> Expectation:
+    """`count_moves` is called once the first rows of `posterior`, into which no move leads, have been made zero."""
+    graph, firsts = passes.graph, first_rows(passes.bounds)
     by_column = _grouped(posterior, graph.column, graph.n_columns)
-    found = Expectation(
-        passes.logliks,
-        over_chunks(posterior[xp.asarray(trellis.offsets[:-1])]),
-        moves if isinstance(graph.moves, np.ndarray) else moves[graph.moves[:2]],
-        [sums_of(term, by_column) for term in trellis.terms],
+    start, sums = over_rows(posterior[firsts]), [sums_of(term, by_column) for term in passes.trellis.terms]
+    posterior[firsts] = 0.0
+    moves = count_moves()
+    return Expectation(
+        passes.logliks, start, moves if isinstance(graph.moves, np.ndarray) else moves[graph.moves[:2]], sums
     )
-    return completed_expectation(trellis, found, name, *arguments)
 
 
 @_query
 def expect(trellis: Trellis) -> Expectation:
-    passes = Passes(trellis)
-    passes.forward(keep=True)
-    posterior, pairs = passes.backward(_weights(trellis), counting=True)
-    return _expectation(passes, posterior, passes.matrix * pairs, "expect")
+    passes = _filtered(trellis)
+    posterior = passes.backward(trellis.weights)
+    found = _expectation(
+        passes, posterior, lambda: move_counts(passes.by_row, posterior, passes.matrix, passes.model())
+    )
+    return completed_expectation(trellis, found, "expect")
 
 
 @_query
 def expect_sampled(trellis: Trellis, seed: int) -> Expectation:
-    passes = Passes(trellis)
-    weights = np.where(np.isnan(passes.forward(keep=True)), 0.0, _weights(trellis))
-    visited = (xp.arange(passes.size) == passes.sample(1, seed).T).astype(float)
+    passes = _filtered(trellis)
+    weights = np.where(np.isnan(passes.logliks), 0.0, 1.0 if trellis.weights is None else trellis.weights)
+    visited = (xp.arange(passes.size) == passes.sample(1, seed).T).astype(float, order="C")
     posterior = visited * xp.asarray(np.repeat(weights, np.diff(trellis.offsets)))[:, None]
-    visited[xp.asarray(trellis.offsets[1:] - 1)] = 0.0
-    return _expectation(passes, posterior, to_host(visited[:-1].T @ posterior[1:]), "expect_sampled", seed)
+    found = _expectation(passes, posterior, lambda: to_host(visited[:-1].T @ posterior[1:]))
+    return completed_expectation(trellis, found, "expect_sampled", seed)

@@ -1,179 +1,154 @@
-"""Passes over a trellis on the card: cutting it into pieces, launching kernels, and checking the seams."""
+"""Passes over a trellis on the card: choosing teams and overlaps, launching kernels, and checking the seams."""
 
-import weakref
+import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, log
+from hmmkit.core.arrays import Floats, log
 from hmmkit.core.data.devices import to_host
 from hmmkit.core.errors import DeviceError
 from hmmkit.core.trellis import Graph, Trellis
-from hmmkit.engine.cuda import kernels
-from hmmkit.engine.cuda.kernels import FEW, Team
-from hmmkit.engine.cuda.runtime import BLOCK, CARD_THREADS, launch, launch_over, xp
-from hmmkit.engine.cuda.terms import over_chunks, source_of
-from hmmkit.engine.pieces import Pieces
+from hmmkit.engine.cuda import recursions
+from hmmkit.engine.cuda.evidence import source_of
+from hmmkit.engine.cuda.paths import trace_kernel
+from hmmkit.engine.cuda.plans import Bounds, Plan, plan_for
+from hmmkit.engine.cuda.runtime import launch, launch_over, xp
+from hmmkit.engine.cuda.teams import Team, product_team, tracing_team
+from hmmkit.engine.fallback import untrusted
 from hmmkit.engine.seams import BACKWARD, BEST, FORWARD, SAFE
 
 MOST_STATES = 1024
-# A failed seam multiplies the overlap by GROWTH, until sequences are no longer cut at all.
-FIRST_OVERLAP, GROWTH = 192, 4
-SHARED_CELLS = 2048
+# The first overlap, in mean stays of the stickiest state. Seams need about 30; a margin is dear only with many states.
+STAYS, FRUGAL_STAYS, FRUGAL_FROM = 64, 40, 129
+LEAST_OVERLAP, MOST_OVERLAP = 96, 512
+# Paths take this many times longer to meet than messages. A failed seam multiplies the overlap by as much, until
+# sequences are no longer cut at all; a fit tries the shorter one again after some passes.
+GROWTH, PASSES_PER_TRIAL = 3, 12
 
 
-class Plan(NamedTuple):
-    pieces: Pieces
-    team: Team
-    table: Any  # on the card, longest piece first, padded with empty pieces to whole blocks
-    blocks: int
-
-    def launch(self, kernel: Any, *arguments: Any) -> None:
-        launch(kernel, self.blocks, self.team.size * self.team.per_block, self.table, *arguments)
+class Moves(NamedTuple):
+    matrix: Floats
+    guarded: bool
+    overlap: int
 
 
-_plans: dict[int, dict[tuple[int, int], Plan]] = {}
-
-
-def plan_for(offsets: Ints, size: int, overlap: int) -> Plan:
-    """Kept for as long as the offsets live, which is as long as their data."""
-    if id(offsets) not in _plans:
-        _plans[id(offsets)] = {}
-        weakref.finalize(offsets, _plans.pop, id(offsets), None)
-    known = _plans[id(offsets)]
-    if (size, overlap) not in known:
-        known[size, overlap] = _plan(offsets.copy(), size, overlap)
-    return known[size, overlap]
-
-
-def _plan(offsets: Ints, size: int, overlap: int) -> Plan:
-    pieces = Pieces(offsets, max(overlap, -(-int(offsets[-1]) * size // CARD_THREADS)))
-    # With many states the matrix is the traffic, and each reading of it should serve several pieces.
-    deep = size > 2 * FEW and len(pieces.all) * size >= CARD_THREADS // 2
-    team = Team(size, min(8, SHARED_CELLS // size) if deep else 1, max(1, BLOCK // 2 // size))
-    first = np.maximum(pieces.begin - overlap, offsets[pieces.sequence])
-    stop = np.minimum(pieces.end + overlap, offsets[pieces.sequence + 1])
-    table = np.stack([first, pieces.begin, pieces.end, stop, pieces.seam_in, pieces.seam_out, pieces.all])
-    blocks = -(-len(first) // (team.depth * team.per_block))
-    table = table[:, np.argsort(first - stop, kind="stable")]
-    table = np.pad(table, ((0, 0), (0, blocks * team.depth * team.per_block - len(first))))
-    return Plan(pieces, team, xp.asarray(np.ascontiguousarray(table)), blocks)
-
-
-def _matrix(graph: Graph) -> Floats:
+def _moves(graph: Graph) -> Moves:
     if graph.varies:
         raise DeviceError("the GPU cannot run a chain whose moves differ from row to row; leave the data on the CPU")
     if graph.size > MOST_STATES:
         raise DeviceError(f"the GPU runs up to {MOST_STATES:,} states, not {graph.size:,}; leave the data on the CPU")
-    if isinstance(graph.moves, np.ndarray):
-        return graph.moves
-    matrix = np.zeros((graph.size, graph.size))
-    np.add.at(matrix, graph.moves[:2], np.asarray(graph.moves.probs))
-    return matrix
+    matrix: Any = graph.moves
+    if not isinstance(matrix, np.ndarray):
+        matrix = np.zeros((graph.size, graph.size))
+        np.add.at(matrix, graph.moves[:2], np.asarray(graph.edges.probs))
+    stays = FRUGAL_STAYS if graph.size >= FRUGAL_FROM else STAYS
+    rows = int(stays / -math.log(min(max(matrix.max(), 0.5), 0.99)))
+    # Few distinct values, so that a fit can reuse its plans.
+    return Moves(matrix, bool(matrix.min() < SAFE), min(max(-(-rows // 16) * 16, LEAST_OVERLAP), MOST_OVERLAP))
 
 
 class Passes:
+    # What `forward` leaves: each sequence's log-likelihood or NaN, and on the card what it wrote for each row.
+    logliks: Floats
+    by_row: Any
+
     def __init__(self, trellis: Trellis) -> None:
-        self.trellis, self.graph = trellis, trellis.graph
-        self.n_rows, self.size = int(trellis.offsets[-1]), trellis.graph.size
-        self.matrix = _matrix(self.graph)
-        self.source = source_of(trellis.terms, self.n_rows, self.graph.n_columns)
-        self.overlap = FIRST_OVERLAP if self.size <= FEW else -(-FIRST_OVERLAP * 2 // 3)
+        self.trellis, self.graph, self.bounds = trellis, trellis.graph, Bounds(trellis.offsets)
+        self.n_rows, self.size = trellis.offsets.item(-1), trellis.graph.size
+        if "cuda" not in self.graph.layouts:
+            self.graph.layouts["cuda"] = _moves(self.graph)
+        self.matrix, self.guarded, self.overlap = self.graph.layouts["cuda"]
+        self.source = source_of(trellis.terms, self.n_rows, self.graph)
+        self.team = product_team(self.size, deep=True)
+        if self.n_rows < self.team.slots * (self.overlap // 4):
+            self.team = product_team(self.size, deep=False)
 
     def model(self, transposed: bool = False, logs: bool = False) -> Any:
         key = ("cuda", transposed, logs)
         if key not in self.graph.layouts:
-            weights = np.vstack([self.matrix.T if transposed else self.matrix, self.graph.start])
-            column = np.arange(self.size) if self.graph.column is None else self.graph.column
-            self.graph.layouts[key] = xp.asarray(np.vstack([log(weights) if logs else weights, column]), order="C")
+            weights = np.zeros((self.team.width + 1, self.team.width))
+            weights[: self.size, : self.size] = self.matrix.T if transposed else self.matrix
+            weights[-1, : self.size] = self.graph.start
+            self.graph.layouts[key] = xp.asarray((log(weights) if logs else weights).ravel())
         return self.graph.layouts[key]
 
-    @cached_property
-    def shift(self) -> Any:
-        shift = xp.empty(self.n_rows)
-        launch_over(kernels.shifter(self.source.value), self.n_rows, self.source.arrays, self.graph.n_columns, shift)
-        return shift
+    def _verified(self, name: str, team: Team, kind: int, run: Callable[..., Floats], draws: int = 0) -> Floats:
+        """Run with a longer and longer overlap until every seam holds in the sequences that `run` does not mark NaN.
 
-    def _verified(self, width: int, run: Callable[[Plan, Any], Any], kind: int) -> Any:
-        """Run with a longer and longer overlap until every seam holds. `run` fills in the two sides of the seams."""
+        `run` gets the plan and a function that launches a kernel on it. Paths are traced `draws` at a time.
+        """
+        hints = {} if self.trellis.hints is None else self.trellis.hints
+        growth, passes = hints.get(("cuda", name), (1, 0))
+        if passes == PASSES_PER_TRIAL:
+            growth, passes = max(1, growth // GROWTH), 0
+        # The backward pass forgets at the forward one's rate.
+        growth, copies = max(growth, self._growth if name == "backward" else 1), max(draws, 1)
         while True:
-            plan = plan_for(self.trellis.offsets, self.size, self.overlap)
-            seams = xp.empty((2, plan.pieces.n_seams + 1, width))
-            result = run(plan, seams)
-            if not plan.pieces.n_seams:
-                return result
-            held = xp.empty(plan.pieces.n_seams, bool)
-            launch_over(kernels.check_seams, len(held), seams[0], seams[1], kind, held)
-            held = to_host(held)
-            if held.all() or np.isnan(result[plan.pieces.sequence[plan.pieces.after_seam[1:][~held]]]).all():
-                return result
-            self.overlap *= GROWTH
+            overlap = self.overlap * growth * (GROWTH if draws or kind == BEST else 1)
+            plan = plan_for(self.bounds, overlap, team.slots // copies, team.pieces, kind == BACKWARD)
+            n_seams = len(plan.seam_sequences)
+            seams = xp.empty((2, n_seams + 1, draws or self.size))
+            verdicts = run(plan, (plan.blocks * copies, team.threads, plan.table, seams.ravel(), n_seams + 1))
+            if n_seams:
+                held = xp.empty(n_seams, np.int8)
+                launch_over(recursions.check_seams, n_seams, seams[0], seams[1], kind, held)
+            if not n_seams or np.isnan(verdicts[plan.seam_sequences[to_host(held) == 0]]).all():
+                self._growth, hints["cuda", name] = growth, (growth, passes + 1)
+                return verdicts
+            growth *= GROWTH
 
-    def _by_sequence(self, plan: Plan, by_piece: Any) -> Floats:
-        by_piece = to_host(by_piece)
-        return np.add.reduceat(by_piece, plan.pieces.heads) if plan.pieces.n_seams else by_piece
+    def _forward(self, name: str, kernel: Any, team: Team, kind: int, *arguments: Any) -> Floats:
+        def run(plan: Plan, grid: Any) -> Floats:
+            by_piece = xp.empty(plan.n_pieces)
+            launch(kernel, *grid, self.model(logs=kind == BEST), self.source.arrays, by_piece, *arguments)
+            by_piece = to_host(by_piece)
+            return np.add.reduceat(by_piece, plan.heads) if len(plan.seam_sequences) else by_piece
 
-    def forward(self, keep: bool) -> Floats:
-        """Each sequence's log-likelihood, or NaN if it is not to be trusted. With `keep`, fills alpha and scale."""
-        self.alpha, self.scale = xp.empty((self.n_rows * keep, self.size)), xp.empty(self.n_rows * keep)
+        return self._verified(name, team, kind, run)
 
-        def run(plan: Plan, seams: Any) -> Floats:
-            kernel = kernels.forward_kernel(self.source.value, plan.team, bool(self.matrix.min() < SAFE))
-            logliks = xp.empty(len(plan.pieces.all))
-            plan.launch(kernel, self.model(), self.source.arrays, self.shift, self.alpha, self.scale, seams, logliks)
-            return self._by_sequence(plan, logliks)
-
-        self.logliks: Floats = self._verified(self.size, run, FORWARD)
+    def forward(self, goal: int) -> Floats:
+        """Each sequence's log-likelihood, or NaN if it is not to be trusted."""
+        self.by_row = xp.empty(
+            {recursions.LAWS: (self.n_rows, self.size), recursions.NOTHING: 1}.get(goal, self.n_rows)
+        )
+        kernel = recursions.forward_kernel(self.source.value, self.team, self.guarded)
+        self.logliks = self._forward("forward", kernel, self.team, FORWARD, goal, self.by_row.ravel())
         return self.logliks
 
-    def backward(self, weights: Floats, counting: bool) -> tuple[Any, Floats | None]:
-        """The weighted posteriors and, when counting, the moves' counts before their probabilities are applied."""
-        posterior, size = xp.empty(self.alpha.shape), self.size
-        weights = np.where(np.isnan(self.logliks), 0.0, weights)
+    def backward(self, weights: Floats | None) -> Any:
+        """The weighted posteriors, which are zero in untrusted sequences."""
+        if untrusted(self.logliks) is not None:
+            weights = np.where(np.isnan(self.logliks), 0.0, 1.0 if weights is None else weights)
+        posterior, kernel = xp.empty(self.by_row.shape), recursions.backward_kernel(self.source.value, self.team)
+        weighing = (0, xp.empty(1)) if weights is None else (1, xp.asarray(np.ascontiguousarray(weights, float)))
 
-        def run(plan: Plan, seams: Any) -> Floats:
-            shape = (len(plan.pieces.all), size, size) if size <= FEW else (self.n_rows, size, 1)
-            self.pairs = xp.empty(shape if counting else (0, 0, 0))
-            kernel, found = (
-                kernels.backward_kernel(self.source.value, plan.team, counting),
-                (self.shift, self.alpha, self.scale),
-            )
-            by_piece = xp.asarray(weights[plan.pieces.sequence])
-            plan.launch(kernel, self.model(True), self.source.arrays, found, by_piece, posterior, self.pairs, seams)
+        def run(_: Plan, grid: Any) -> Floats:
+            given = (self.model(transposed=True), self.source.arrays, self.by_row.ravel())
+            launch(kernel, *grid, *given, *weighing, posterior.ravel())
             return self.logliks
 
-        self._verified(size, run, BACKWARD)
-        if not counting:
-            return posterior, None
-        return posterior, over_chunks(self.pairs) if size <= FEW else to_host(self.alpha[:-1].T @ self.pairs[1:, :, 0])
+        self._verified("backward", self.team, BACKWARD, run)
+        return posterior
 
-    def sample(self, count: int, seed: int) -> Any:
-        paths = xp.empty((count, self.n_rows), np.int64)
+    def _traced(self, messages: Any, verdicts: Floats, count: int, seed: int | None) -> Any:
+        paths, team, best = xp.empty((count, self.n_rows), np.int64), tracing_team(self.size), seed is None
 
-        def run(plan: Plan, seams: Any) -> Floats:
-            arguments = (plan.table, self.model(True), self.alpha, seed, paths, seams)
-            launch_over(kernels.trace_random, plan.table.shape[1] * count, *arguments)
-            return self.logliks
-
-        self._verified(count, run, BACKWARD)
-        return paths
-
-    def viterbi(self) -> tuple[Any, Floats]:
-        """The (1, T) path, and NaN for each sequence that is not to be trusted."""
-        came_from, paths = xp.empty((self.n_rows, self.size), np.int16), xp.empty((1, self.n_rows), np.int64)
-
-        def score(plan: Plan, seams: Any) -> Floats:
-            kernel, verdicts = kernels.best_kernel(self.source.value, plan.team), xp.zeros(len(plan.pieces.all))
-            plan.launch(kernel, self.model(logs=True), self.source.arrays, came_from, seams, verdicts)
-            return self._by_sequence(plan, verdicts)
-
-        verdicts = self._verified(self.size, score, BEST)
-
-        def trace(plan: Plan, seams: Any) -> Floats:
-            launch_over(kernels.trace_best, plan.table.shape[1], plan.table, came_from, paths, seams)
+        def run(_: Plan, grid: Any) -> Floats:
+            given = (self.model(transposed=True, logs=best), self.team.width, messages.ravel())
+            launch(trace_kernel(team, best), *grid, *given, paths.shape, seed or 0, paths.ravel())
             return verdicts
 
-        self._verified(1, trace, BACKWARD)
-        return paths, verdicts
+        self._verified("trace", team, BACKWARD, run, count)
+        return paths
+
+    def sample(self, count: int, seed: int) -> Any:
+        return self._traced(self.by_row, self.logliks, count, seed)
+
+    def viterbi(self) -> tuple[Any, Floats]:
+        """The (T,) path, and NaN for each sequence that is not to be trusted."""
+        # Comparing takes longer than loading, so a deep team would gain nothing.
+        scores, team = xp.empty(self.n_rows * self.size), product_team(self.size, deep=False)
+        verdicts = self._forward("best", recursions.best_kernel(self.source.value, team), team, BEST, scores)
+        return self._traced(scores, verdicts, 1, None)[0], verdicts
