@@ -69,7 +69,11 @@ def test_bad_input(tagger):
         hk.Words([[0.5, 0.5]], ["a", "b"])
 
 
-@given(st.lists(st.text("ab\0é𝄞", max_size=4), unique=True), st.lists(st.text("ab\0é𝄞", max_size=6)))
+# Words of up to 8 ASCII letters are their own keys, so these straddle that length.
+WORD = st.builds(str.__add__, st.sampled_from(["", "a" * 7, "\0" * 7]), st.text("ab\0é𝄞", max_size=4))
+
+
+@given(st.lists(WORD, unique=True), st.lists(WORD))
 def test_lexicon_agrees_with_a_dict(known, asked):
     lexicon, position = Lexicon(known), {word: i for i, word in enumerate(known)}
     assert lexicon.find(asked).tolist() == [position.get(word, -1) for word in asked]

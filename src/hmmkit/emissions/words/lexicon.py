@@ -1,7 +1,7 @@
 """Looking up many words at once. With a dict, this takes longer than decoding their tags."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,14 @@ class Packed(NamedTuple):
 
 
 class Lexicon:
-    """Distinct words in a hash table with open addressing."""
+    """Distinct words in a hash table with open addressing. A slot holds a word's position and its key.
+
+    The key of a short word in ASCII is the word itself, so finding one reads nothing but its slot.
+    """
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words, self.size = Packed.of(words), len(words)
-        self.slots = np.full(4 << len(words).bit_length(), -1, np.int32)
+        self.slots = np.full((2 << len(words).bit_length(), 2), -1, np.int64)
         # Drawn afresh, so that no list of words can be made to crowd into one slot. It never changes a result.
         self.factor = np.random.default_rng().integers(2**64, dtype=np.uint64) | np.uint64(1)
         _enter(self.slots, self.factor, self.words)
@@ -42,27 +45,37 @@ class Lexicon:
 
 
 @inlined
-def _slot(slots: Ints, factor: np.uint64, known: Packed, points: Ints, begin: int, end: int) -> int:
-    """Where a word is, or else the empty slot where it would go."""
-    mixed = factor
+def _slot(slots: Ints, factor: np.uint64, known: Packed, points: Ints, begin: int, end: int) -> tuple[Any, Any]:
+    """Where a word is, or else the empty slot where it would go; and its key, which is negative if it is a hash."""
+    key, bits = np.int64(1), np.int64(0)
     for i in range(begin, end):
-        mixed = (mixed ^ (mixed >> np.uint64(29)) ^ np.uint64(points[i])) * factor
-    slot = np.int64(mixed >> np.uint64(32)) & (len(slots) - 1)
-    while slots[slot] >= 0:
-        start = known.bounds[slots[slot]]
-        same = known.bounds[slots[slot] + 1] - 1 - start == end - begin
-        for i in range(end - begin if same else 0):
-            same &= known.points[start + i] == points[begin + i]
+        point = np.int64(points[np.uint64(i)])
+        key, bits = key << 7 | point, bits | point
+    if bits > 127 or end - begin > 8:
+        mixed = factor
+        for i in range(begin, end):
+            mixed = (mixed ^ (mixed >> np.uint64(29)) ^ np.uint64(points[i])) * factor
+        key = ~np.int64(mixed >> np.uint64(1))
+    mixed = np.uint64(key) * factor
+    slot = np.int64((mixed ^ mixed >> np.uint64(32)) * factor >> np.uint64(32)) & (len(slots) - 1)
+    while slots[slot, 0] >= 0:
+        same = slots[slot, 1] == key
+        if same and key < 0:
+            start = known.bounds[slots[slot, 0]]
+            same = known.bounds[slots[slot, 0] + 1] - 1 - start == end - begin
+            for i in range(end - begin if same else 0):
+                same &= known.points[start + i] == points[begin + i]
         if same:
             break
         slot = (slot + 1) & (len(slots) - 1)
-    return slot  # type: ignore[return-value]
+    return slot, key
 
 
 @kernel
 def _enter(slots: Ints, factor: np.uint64, known: Packed) -> None:
     for i in range(len(known.bounds) - 1):
-        slots[_slot(slots, factor, known, known.points, known.bounds[i], known.bounds[i + 1] - 1)] = i
+        slot, key = _slot(slots, factor, known, known.points, known.bounds[i], known.bounds[i + 1] - 1)
+        slots[slot, 0], slots[slot, 1] = i, key
 
 
 @kernel
@@ -70,6 +83,6 @@ def _find(slots: Ints, factor: np.uint64, known: Packed, words: Packed, shorten:
     for i in range(len(found)):
         begin, whole = words.bounds[i], words.bounds[i + 1] - 1
         for end in range(whole, begin - 1 if shorten else whole - 1, -1):
-            found[i] = slots[_slot(slots, factor, known, words.points, begin, end)]
+            found[i] = slots[_slot(slots, factor, known, words.points, begin, end)[0], 0]
             if found[i] >= 0:
                 break

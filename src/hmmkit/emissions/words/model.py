@@ -130,8 +130,9 @@ class Words(Emission):
         known = Table(prepared.symbols, self._table)
         if prepared.new is None or prepared.spellings is None or self.counts is None or not self.suffix:
             return [known]
-        typical = log(self._guesser.laws(prepared.spellings) / self._guesser.overall).T
-        return [known, Table(prepared.new, read_only(np.vstack([np.zeros(len(self.probs)), typical])))]
+        typical = np.zeros((1 + len(prepared.spellings.ending), len(self.probs)))
+        np.log(self._guesser.laws(prepared.spellings) / self._guesser.overall, out=typical[1:].T)
+        return [known, Table(prepared.new, read_only(typical))]
 
     def statistics(self, prepared: Text, sums: list[Statistics]) -> Floats:
         """(K, M) expected counts."""

@@ -104,10 +104,10 @@ class Guesser:
 
     def laws(self, spellings: Spellings, own: Floats | float = 0.0) -> Floats:
         """(K, n). For words of the vocabulary, `own` is their `usage`, which must not count as another case."""
-        by_ending = self.by_ending[:, spellings.ending]
+        by_ending = self.by_ending.T.take(spellings.ending, 0).T
         if not self.words.suffix:
             return np.broadcast_to(self.overall, by_ending.shape)
-        others = np.maximum(self.by_fold[:, spellings.folded] - own, 0)
-        total = others.sum(0)
+        others = np.maximum(self.by_fold.T.take(spellings.folded, 0).T - own, 0)
+        total = np.ones(len(others)) @ others
         share = OTHER_CASE * (total > 0.5)
-        return (1 - share) * by_ending + share * ratio(others, total)
+        return (1 - share) * by_ending + share / np.maximum(total, 0.5) * others
