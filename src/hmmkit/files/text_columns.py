@@ -1,5 +1,6 @@
 """Work on columns of text, done once for each distinct cell where cells repeat."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -26,8 +27,12 @@ def sample_of(text: pl.Series) -> list[str]:
 
 
 def counts_of(text: pl.Series) -> dict[str, int]:
-    first_rows, codes = Keys.of_text(text).numbered()
-    counts = dict(zip(cells_at(text, first_rows), np.bincount(codes).tolist(), strict=True))
+    counts: dict[Any, int]
+    if len(text) <= PROBED_CELLS:
+        counts = Counter(text.to_list())
+    else:
+        first_rows, codes = Keys.of_text(text).numbered()
+        counts = dict(zip(cells_at(text, first_rows), np.bincount(codes).tolist(), strict=True))
     counts.pop(None, None)
     return counts
 

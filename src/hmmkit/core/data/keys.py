@@ -216,7 +216,7 @@ def _number(chunk: Chunk, rows: Ints, seed: int, slots: Any, seen: Ints, placed:
         state = _mixed(state, tail) * MIX >> 30
         slot = state & mask
         while True:
-            code: Any = np.int64(slots[np.uint64(slot)]) - 1
+            code = int(slots[np.uint64(slot)]) - 1
             if code < 0:
                 break
             known = np.uint64(code)
