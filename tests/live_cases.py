@@ -77,7 +77,7 @@ CASES = {
         {"step": hk.ZeroInflated(hk.Gamma([1, 5], [1, 2]), [0.2, 0.01]), "turn": hk.VonMises([3, 0], [1, 4])},
     ),
     "regression": lambda: (
-        hk.fit(table(), 2, emission=hk.Regression(hk.Normal(), mean="~ x + lag(y)"), columns="y", restarts=1).model,
+        hk.fit(table(), 2, emission=hk.Regression(hk.Normal(), mean="~ x + lag(y)"), columns="y", restarts=4).model,
         table(),
     ),
     "count regression": lambda: (

@@ -77,7 +77,7 @@ def test_each_step_agrees_with_numpy(term, done, monkeypatch):
 def test_a_learned_centre_and_scale(done, monkeypatch):
     table = TABLE[:100].with_columns(y=3 + 2 * RNG.normal(size=100))
     template = hk.Regression(hk.Normal(sd=hk.fixed(1e-12)), mean="y ~ x + scale(lag(y)) + center(lag(y, 2))")
-    model = hk.fit(table, 1, emission=template, restarts=1, max_iter=1, tol=0).model
+    model = hk.fit(table, 1, emission=template, method="em", restarts=1, max_iter=1, tol=0).model
     quick = model.simulate(TABLE[:100], rng=0).observations["y"]
     monkeypatch.setattr(paths, "MANY_WAVES", np.inf)
     np.testing.assert_allclose(quick, model.simulate(TABLE[:100], rng=0).observations["y"], atol=1e-10)

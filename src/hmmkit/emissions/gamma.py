@@ -10,7 +10,7 @@ from hmmkit.core.parameters.domains import Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import half_deviance, log_minus_digamma, peak
+from hmmkit.emissions.base.stirling import PLAIN_BELOW, half_deviance, log_minus_digamma, peak
 from hmmkit.emissions.base.support import ABOVE_ZERO, FROM_ZERO, Support
 from hmmkit.emissions.base.ties import best_ratio
 
@@ -28,7 +28,11 @@ class Gamma(Natural):
         return (self.mean / self.sd) ** 2
 
     def logpdf(self, x: Floats) -> Floats:
-        shape = self.sharpness()
+        from scipy.special import gammaln
+
+        if np.max(shape := self.sharpness()) < PLAIN_BELOW:
+            rate = shape / self.mean
+            return shape * np.log(rate) + (shape - 1) * np.log(x) - rate * x - gammaln(shape)
         return peak(shape) - half_deviance(shape, shape * (x / self.mean)) + np.log(shape / x)
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Floats:

@@ -11,14 +11,12 @@ from hmmkit.core.parameters.domains import NonNegative, Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import log_minus_digamma, split_logpdf
+from hmmkit.emissions.base.stirling import PLAIN_BELOW, log_minus_digamma, split_logpdf
 from hmmkit.emissions.base.support import FROM_ZERO, Support
 from hmmkit.emissions.poisson import rough_count
 
 # With `size` this many times the mean the law is Poisson's for every purpose, and a fit goes no further.
 POISSON_LIMIT = 1e8
-# Counts and sizes below this lose no digits that matter in the plain formula.
-PLAIN_BELOW = 256
 
 
 @dataclass(frozen=True)

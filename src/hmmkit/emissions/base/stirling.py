@@ -8,6 +8,8 @@ from hmmkit.core.arrays import Floats, read_only
 from hmmkit.core.compiling import kernel
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Counts and shapes below this lose no digits that matter in the plain formulas, which are quicker.
+PLAIN_BELOW = 256
 _SERIES_FROM = 16
 _AT_OWN_RATE = np.array([n * math.log(max(n, 1)) - n - math.lgamma(n + 1) for n in range(_SERIES_FROM)])
 
