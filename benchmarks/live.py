@@ -1,9 +1,8 @@
-"""Streams against a hand-jitted dynamax step, the coverage of forecast intervals, and the time to draw pictures.
+"""Streams against a hand-jitted dynamax step, and the speed and coverage of forecasts.
 
-python benchmarks/live.py [updates] [blocks] [coverage] [pictures]
+python benchmarks/live.py [updates] [blocks] [forecasts] [coverage]
 """
 
-import io
 import sys
 
 import numpy as np
@@ -76,11 +75,23 @@ def updates(count=20_000):
         ),
         "3 states, a dict of Normal and Poisson": (hk.HMM(sticky(3), {"x": NORMAL.emission, "n": counts}), {}),
         "3 Student t states": (hk.HMM(sticky(3), hk.StudentT([0, 2, 4], 1, 5)), {}),
+        "3 Gamma states": (hk.HMM(sticky(3), hk.Gamma([1, 2, 4], 1)), {}),
+        "3 Weibull states": (hk.HMM(sticky(3), hk.Weibull([1, 2, 4], 1)), {}),
+        "3 states, mixture of 2 Normals": (
+            hk.HMM(sticky(3), hk.Mixture([NORMAL.emission, hk.Normal([1, 2, 3], 3)], weights=[[0.5, 0.5]] * 3)),
+            {},
+        ),
+        "3 semi-Markov states": (hk.HMM(hk.SemiMarkov((1 - np.eye(3)) / 2, hk.Poisson(8)), NORMAL.emission), {}),
+        "Kalman filter, local level": (hk.LinearGaussian(1, 1, 1, 10), {}),
+        "3 states, regression on a lag": (
+            hk.HMM(sticky(3), hk.Regression(hk.Normal(sd=1), mean=hk.Predictor("y ~ lag(y)", [0, 1, 2], [[0.5]] * 3))),
+            {},
+        ),
         "3 states, autoregression": (hk.HMM(sticky(3), hk.Autoregression(1, [0, 1, 2], [[0.5]] * 3, 1)), {}),
     }
     found = []
     for name, (model, options) in others.items():
-        drawn = model.simulate(3000, rng=0).observations
+        drawn = model.simulate(1000, rng=0).observations
         rows = drawn.to_dicts() if hasattr(drawn, "to_dicts") else drawn.tolist()
         found.append([name, 1e6 * seconds(lambda m=model, r=rows, o=options: follow(m, r, **o), 0.2) / len(rows)])
     print_table(["update", "µs a row"], found)
@@ -123,25 +134,26 @@ def coverage():
     print_table(["model", "series", "step 1", "step 5", "step 20", "standard error"], found)
 
 
-def pictures(count=10**6):
-    from matplotlib.figure import Figure
-
-    def drawn(name, model, rows):
-        getattr(hk.plot, name)(model, rows, ax=Figure((9, 4)).add_subplot()).figure.savefig(io.BytesIO())
-
-    models = [hk.HMM(sticky(size, 0.999), hk.Normal(np.arange(size), 1)) for size in (3, 30)]
-    cases = [(model, model.simulate(count, rng=0).observations) for model in models]
-    drawn("shaded", models[0], cases[0][1])
-    print_table(
-        ["a million rows, decoded and saved as PNG", "3 states, s", "30 states, s"],
-        [
-            [name, *(seconds(lambda n=name, c=case: drawn(n, *c), 0, warm=False) for case in cases)]
-            for name in ("shaded", "probabilities", "decoders", "densities", "trellis", "residuals")
-        ],
-    )
+def forecasts():
+    semi = hk.HMM(hk.SemiMarkov(1 - np.eye(2), hk.Poisson([3, 8])), hk.Normal([0, 3], 1))
+    lagged = hk.HMM(sticky(2), hk.Autoregression(2, [0, 1], [[0.5, 0.2], [0.2, 0]], [1, 2]))
+    found = []
+    for name, model, count, gap in (
+        ("3 Normal states", NORMAL, 1000, False),
+        ("3 Poisson states", hk.HMM(sticky(3), hk.Poisson([2, 5, 9])), 1000, False),
+        ("semi-Markov", semi, 1000, False),
+        ("semi-Markov", semi, 100_000, False),
+        ("autoregression", lagged, 1000, False),
+        ("autoregression, with a lag missing", lagged, 1000, True),
+    ):
+        rows = model.simulate(count, rng=0).observations
+        rows = np.append(rows[:-2], [np.nan, rows[-1]]) if gap else rows
+        calls = (lambda m=model, r=rows: m.forecast(r, 24).mean, lambda m=model, r=rows: m.forecast(r, 24).interval())
+        found.append([name, f"{count:,}", *(1000 * seconds(call, 0.1) for call in calls)])
+    print_table(["24 steps ahead", "rows", "mean, ms", "interval, ms"], found)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (updates, blocks, coverage, pictures)}
+    parts = {part.__name__: part for part in (updates, blocks, forecasts, coverage)}
     for name in sys.argv[1:] or parts:
         parts[name]()

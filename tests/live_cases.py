@@ -71,6 +71,14 @@ CASES = {
     "continuous": lambda: on_table(hk.ContinuousTime([[0, 0.5], [0.2, 0]]), normal()),
     "named time": lambda: on_table(hk.ContinuousTime([[0, 0.5], [0.2, 0]], time="t"), normal()),
     "gamma": lambda: simulated(hk.Markov(P2), hk.Gamma([1, 4], [1, 2])),
+    "heavy tails": lambda: simulated(hk.Markov(P2), hk.StudentT([0, 2], [1, 2], [3, 8])),
+    "others": lambda: simulated(
+        hk.Markov(P2), {"wait": hk.Weibull([1, 2], [1, 3]), "share": hk.Beta([0.3, 0.6], [4, 9]), "y": autoregression()}
+    ),
+    "vector autoregression": lambda: simulated(
+        hk.Markov(P2), hk.VectorAutoregression(2, [[0, 0], [1, 2]], np.arange(16).reshape(2, 2, 2, 2) / 60, np.eye(2))
+    ),
+    "autoregression of returns": lambda: on_table(hk.Markov(P2), autoregression(), ("log_return(close)",)),
     "mixture": lambda: simulated(hk.Markov(P2), hk.Mixture([normal(), hk.StudentT([3, -2], 1, 5)], weights=P2)),
     "track": lambda: simulated(
         hk.Markov(P2),

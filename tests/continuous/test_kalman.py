@@ -161,6 +161,7 @@ def test_inputs_and_forecasts():
     assert_allclose(ahead.states.cov, np.einsum("titj->tij", cov)[7:])
     draws = ahead.sample(40_000, rng=0)
     assert_allclose((draws.mean(0) - ahead.mean) / ahead.sd, 0, atol=0.02)
+    assert_allclose(ahead.table([0.9])["b 90%"], ahead.quantile(0.9)[:, 1])
     assert_allclose((draws < ahead.quantile(0.9)).mean(0), 0.9, atol=0.01)
     live = model.stream()
     for row in table[:7].to_dict("records"):
@@ -200,6 +201,19 @@ def test_a_stream_equals_the_filter():
     live = pickle.loads(pickle.dumps(live))
     assert_allclose(live.extend(y[1:]).mean[5:], model.filter(y).mean[6:])
     assert live.loglik == pytest.approx(model.loglik(y))
+    live = model.stream()
+    assert_allclose([live.update(row).cov for row in y][6:], model.filter(y).cov[6:])
+
+
+def test_a_refused_row_leaves_a_stream_as_it_was():
+    model = hk.LinearGaussian(1, 1, [[1], [3]], 0, start_cov=1)
+    live = model.stream()
+    live.update([1.0, 3.0])
+    with pytest.raises(hk.DataError, match="row 1 is impossible"):
+        live.update([1.0, 2.0])
+    live.update(None)
+    live.update([2, 6])
+    assert live.loglik == pytest.approx(model.loglik([[1, 3], [None, None], [2, 6]]))
 
 
 def test_saving(tmp_path):

@@ -53,7 +53,7 @@ def test_rows_blocks_and_checkpoints_agree(name):
 def test_a_bad_block_changes_nothing():
     model, rows, _ = case("counts")
     online = hk.OnlineEM(model, memory=40, every=10)
-    online.extend(rows[:5])
+    online.extend(hk.Sequences(rows[:5]))
     before = online.checkpoint()
     with pytest.raises(hk.DataError, match="not a count"):
         online.extend([*rows, -1])

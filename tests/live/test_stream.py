@@ -182,6 +182,16 @@ def test_partly_missing_rows_and_the_forms_of_a_row():
     )
 
 
+def test_a_bare_price_is_not_taken_for_a_return():
+    model, rows, _ = case("returns")
+    live = model.stream()
+    live.extend(rows[:5])
+    with pytest.raises(hk.DataError, match="'close'"):
+        live.update(101.0)
+    prices = pd.Series(rows["close"].to_numpy(), name="close")
+    close(model.forecast(prices, 2).states, model.forecast(rows, 2).states)
+
+
 def test_tables_come_back_as_tables():
     model = case("normal")[0]
     frame = pd.DataFrame({"id": [7, 8, 7], "y": [0.1, 2.0, 1.0]}, index=list("xyz"))

@@ -1,5 +1,7 @@
 """Cases where a plausible default would give a wrong answer in silence."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,16 +14,24 @@ SHARP = [hk.Normal([0, 50], 1), hk.Autoregression(constant=[0, 50], coefficients
 
 @pytest.mark.parametrize("emission", SHARP)
 @pytest.mark.parametrize("start", [None, "stationary"])
-def test_a_stream_is_exact_or_refuses_a_stay_past_its_cut(emission, start):
-    model, x = hk.HMM(hk.SemiMarkov(FLIP, hk.Poisson([2, 2]), start), emission), np.zeros(200)
-    stream = model.stream()
-    with pytest.raises(hk.DataError, match="far longer than its law allows"):
-        list(map(stream.update, x))
-    assert stream.n_rows > 50
-    assert_allclose(stream.loglik, model.loglik(x[: stream.n_rows]), rtol=1e-10)
-    for query in (model.stream().extend, lambda rows: model.forecast(rows, 1)):
-        with pytest.raises(hk.DataError, match="far longer"):
-            query(np.append(x, 50))
+def test_a_stream_follows_a_stay_past_its_first_cut(emission, start):
+    model, x = hk.HMM(hk.SemiMarkov(FLIP, hk.Poisson([2, 2]), start), emission), np.append(np.zeros(400), [50, 49])
+    stream, many = model.stream(lag=3), model.stream(by="id")
+    found = []
+    for at, row in enumerate(x):
+        found.append(stream.update(row))
+        stream = pickle.loads(pickle.dumps(stream)) if at == 300 else stream
+        if at in (80, 81, 82, 83, 84, 85, 86, 160, 166, 170):
+            assert_allclose(stream.recent(), model.smooth(x[: at + 1])[-4:], atol=1e-10)
+    assert_allclose(found, model.filter(x), atol=1e-10)
+    many.extend(x[-2:], ids=["short"] * 2)
+    many.extend(x, ids=["long"] * len(x))
+    many.extend(x[:3], ids=["short"] * 3)
+    truth = model.loglik([x, x, x[[-2, -1, 0, 1, 2]]], per="sequence")
+    assert_allclose([stream.loglik, many["long"].loglik, many["short"].loglik], truth, rtol=1e-12)
+    ahead = model.forecast(x[:200], 3)
+    assert_allclose(ahead.states, model.filter(np.append(x[:200], [np.nan] * 3))[-3:], atol=1e-10)
+    assert_allclose(ahead.sample(4000, rng=0).mean(0), ahead.mean, atol=1.5)
 
 
 @pytest.mark.parametrize("stay", [hk.NegativeBinomial([0.2, 0.2], [1, 1]), np.full((2, 200), 1 / 200)])

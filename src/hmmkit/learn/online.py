@@ -12,14 +12,23 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.data.forms import form_of
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parameters.parts import Path
+from hmmkit.learn.result import Fit
 from hmmkit.models.forecast.ahead import Forecast
 from hmmkit.models.hmm import HMM, checked_count
-from hmmkit.models.stream.checkpoint import array_from, fingerprint, plain_array
-from hmmkit.models.stream.rows import Cells, as_sequences, blank_cells, cells_of, common_type, one_row, time_column
+from hmmkit.models.stream.checkpoint import array_from, cells_from, fingerprint, plain_array, plain_cells
+from hmmkit.models.stream.rows import (
+    Cells,
+    as_sequences,
+    blank_cells,
+    cells_of,
+    end_to_end,
+    one_row,
+    rows_of,
+    time_column,
+)
 
 # A state with fewer rows than this in the window keeps its emission.
 FEWEST_ROWS = 10
@@ -36,10 +45,11 @@ class OnlineEM:
     """
 
     def __init__(
-        self, model: HMM, *, memory: int = 5000, every: int = 100, resume: Mapping[str, Any] | None = None
+        self, model: HMM | Fit, *, memory: int = 5000, every: int = 100, resume: Mapping[str, Any] | None = None
     ) -> None:
+        model = model.model if isinstance(model, Fit) else model
         if not isinstance(model, HMM):
-            raise ModelError(f"online EM starts from a complete HMM, such as fit.model, not a {type(model).__name__}")
+            raise ModelError(f"online EM starts from a complete HMM or its fit, not a {type(model).__name__}")
         if model.chain.final_weights() is not None:
             raise ModelError("online EM follows a sequence that has not ended, so the chain cannot have `final`")
         self.model, self.memory, self.every = model, checked_count("memory", memory), checked_count("every", every)
@@ -60,9 +70,11 @@ class OnlineEM:
 
     def extend(self, rows: Any) -> Any:
         """Take in a block, with the same result as row by row. A block with a bad row changes nothing."""
-        if isinstance(rows, Sequences) or form_of(rows).lengths is not None:
-            raise DataError("online EM follows one sequence; give its rows as an array or a table")
-        given = Sequences(rows)
+        given = Sequences.of(rows, self.model.chain)
+        if len(given) > 1:
+            raise DataError(f"online EM follows one sequence, but the rows hold {len(given)}")
+        if given.labels is not None:
+            raise DataError("online EM takes no labels; give the rows alone")
         with self._lock:
             return given.wrap(self._take(given), self.model.states)
 
@@ -94,10 +106,8 @@ class OnlineEM:
         return np.concatenate(found)
 
     def _joined(self) -> Cells:
-        pieces = {name: [block[name] for block in self._window] for name in self._window[0]}
         # A single row and a block of one column may differ in shape.
-        flat = {name: [v[:, 0] if v.shape[1:] == (1,) else v for v in own] for name, own in pieces.items()}
-        return {name: np.concatenate(own, dtype=common_type(*own)) for name, own in flat.items()}
+        return end_to_end(*({k: v[:, 0] if v.shape[1:] == (1,) else v for k, v in own.items()} for own in self._window))
 
     def _at_window(self, model: HMM) -> HMM:
         """Once the window has left the first row behind, nothing is known of the state at its own first row."""
@@ -106,7 +116,7 @@ class OnlineEM:
         return model.with_values(chain=model.chain.with_values(start=np.full(model.n_states, 1 / model.n_states)))
 
     def _learn(self) -> None:
-        self._window = [{name: values[-self.memory :] for name, values in self._joined().items()}]
+        self._window = [rows_of(self._joined(), -self.memory)]
         data, old = as_sequences(self._window[0]), self._at_window(self.model)
         stats = old.prepare(data).expect(old)[1]
         new = old.update(stats)
@@ -138,7 +148,7 @@ class OnlineEM:
                 "model": fingerprint(self.model),
                 "counts": [self.memory, self.every, self.n_rows],
                 "scores": plain_array(np.array([self.loglik, self.surprise])),
-                "window": [[name, plain_array(values)] for name, values in window.items()],
+                "window": plain_cells(window),
                 "stream": self._stream.checkpoint(),
             }
 
@@ -151,7 +161,7 @@ class OnlineEM:
             memory, every, seen = saved["counts"]
             self.memory, self.every = checked_count("memory", memory), checked_count("every", every)
             self.loglik, self.surprise = array_from(saved["scores"]).tolist()
-            self._window = [{name: array_from(values) for name, values in saved["window"]}] * bool(seen)
+            self._window = [cells_from(saved["window"])] * bool(seen)
             # The stream dates from the last update.
             self.n_rows = int(seen) - int(seen) % self.every
             self._stream, self.n_rows = self._at_window(self.model).stream(resume=saved["stream"]), int(seen)

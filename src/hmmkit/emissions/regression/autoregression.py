@@ -218,7 +218,7 @@ class _Lagged(Emission):
         return simulated(self._line, states, offsets, rng).reshape(len(states), *self.constant.shape[1:])
 
     def draw_ahead(self, states: Ints, rng: np.random.Generator, past: Columns, future: Sequences | None) -> Floats:
-        recent = last_rows(past.data, observed(past), self.order)
+        recent = last_rows(past.data, observed(past), self.order, len(states))
         return continued(self._line, states, recent, rng).reshape(*states.shape, *self.constant.shape[1:])
 
 

@@ -28,11 +28,12 @@ def simulated(line: Line, states: Ints, offsets: Ints, rng: np.random.Generator)
 
 
 def continued(line: Line, histories: Ints, recent: Floats, rng: np.random.Generator) -> Floats:
-    """(n H, D) for (n, H) paths that all follow the (order, D) rows `recent`."""
-    count, steps = histories.shape
-    values = np.tile(np.pad(recent, ((0, steps), (0, 0))), (count, 1))
-    drawn = np.arange(len(values)).reshape(count, -1)[:, len(recent) :].ravel()
-    return _drawn(line, values, drawn, histories.ravel(), rng)
+    """(n H, D) for (n, H) paths that follow the (n or 1, order, D) rows `recent`."""
+    (count, steps), (_, order, width) = histories.shape, recent.shape
+    values = np.empty((count, order + steps, width))
+    values[:, :order] = recent
+    drawn = np.arange(count * (order + steps)).reshape(count, -1)[:, order:].ravel()
+    return _drawn(line, values.reshape(-1, width), drawn, histories.ravel(), rng)
 
 
 def _drawn(line: Line, values: Floats, rows: Ints, histories: Ints, rng: np.random.Generator) -> Floats:

@@ -49,7 +49,7 @@ def continued(
     past: Columns,
     future: Sequences | None,
 ) -> dict[str, Any]:
-    """As `simulated`, for (n, H) paths that all continue the last sequence of `past`."""
+    """As `simulated`, for (n, H) paths that continue `past`, as `last_rows` says."""
     (count, steps), uses = states.shape, _uses(regressions)
     back, ahead = (
         max((lag for _, lag in uses), default=0),
@@ -75,8 +75,8 @@ def continued(
     columns = {}
     for name in {*regressions, *(name for name, _ in uses)}:
         reach = max((lag for used, lag in uses if used == name), default=0)
-        recent = last_rows(past.data, history(name), reach) if reach else []
-        head = np.concatenate([np.full(back - reach, np.nan), recent])
+        recent = last_rows(past.data, history(name), reach, count) if reach else np.empty((1, 0))
+        head = np.concatenate([np.full((len(recent), back - reach), np.nan), recent], axis=1)
         parts = np.broadcast_to(head, (count, back)), np.broadcast_to(ahead[name], (count, steps))
         columns[name] = np.concatenate(parts, axis=1).ravel()
     depth = np.tile(np.arange(back + steps), count)
@@ -90,17 +90,20 @@ def observed(columns: Columns) -> Floats:
     return Columns(columns.data, columns.keys).numbers()
 
 
-def last_rows(data: Sequences, values: Any, count: int) -> Any:
-    """The end of the last sequence, which a forecast with lags starts from."""
-    length = int(data.offsets[-1] - data.offsets[-2])
-    rows = "row" if count == 1 else f"{count} rows"
-    if length < count:
-        raise DataError(f"the forecast carries on from the last {rows}, but the sequence has {length}")
-    recent = values[len(values) - count :]
-    if (gaps := absent(recent).reshape(count, -1).any(1)).any():
-        place = data.where(len(values) - count + int(gaps.argmax()))
-        raise DataError(f"{place} has a missing value, but the forecast carries on from the last {rows}")
-    return recent
+def last_rows(data: Sequences, values: Any, count: int, paths: int) -> Any:
+    """What a forecast with lags starts from: the end of each sequence if there is one for each path, else of the last.
+
+    The shape is (paths or 1, count, ...).
+    """
+    offsets = data.offsets if len(data) == paths else data.offsets[-2:]
+    wanted = "row" if count == 1 else f"{count} rows"
+    if (length := int(np.diff(offsets).min())) < count:
+        raise DataError(f"the forecast carries on from the last {wanted}, but the sequence has {length}")
+    rows = offsets[1:, None] + np.arange(-count, 0)
+    if (gaps := absent(values[rows.ravel()]).reshape(rows.size, -1).any(1)).any():
+        place = data.where(int(rows.flat[gaps.argmax()]))
+        raise DataError(f"{place} has a missing value, but the forecast carries on from the last {wanted}")
+    return values[rows]
 
 
 def _uses(regressions: Mapping[str, "Regression"]) -> list[Use]:

@@ -78,6 +78,12 @@ class Reading:
         given, columns = input_values(self.data, inputs), modelled(self.data, names, inputs)
         self.columns = columns
         self.names = names if self.data.names is None else columns.keys
+        if names is None and self.data.names is not None and width is not None and columns.width > width:
+            listed = ", ".join(map(repr, columns.keys or ()))
+            raise DataError(
+                f"the table has the columns {listed:.200}, but the model takes {width}; choose with the model's "
+                "columns=, or name a column of times with Sequences(table, time=)"
+            )
         self.observed = Observed(columns.numbers(width), given, firsts(self.data.offsets))
 
     def replaced(self, values: Floats) -> Sequences:

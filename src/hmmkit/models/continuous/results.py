@@ -1,6 +1,6 @@
 """Estimates of continuous states, and forecasts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -95,7 +95,7 @@ def future_inputs(data: Sequences, future: Any, inputs: tuple[Any, ...], steps: 
 
 
 class StateForecast:
-    """The law of the rows after one sequence, and of their continuous states.
+    """The law of the rows after one sequence, and of their continuous states. `model.forecast()` makes one.
 
     `states` is what `filter` would give for those rows. `mean`, `sd` and `quantile` are (steps,) for one column and
     (steps, p) for several. Quantiles are exact for a LinearGaussian, and otherwise those of 20,000 seeded paths.
@@ -106,9 +106,10 @@ class StateForecast:
         states: Any,
         rows: Moments | None,
         draw: Callable[[int, np.random.Generator], tuple[Any, Floats]],
+        columns: tuple[Any, ...] | None,
         normal: bool = False,
     ) -> None:
-        self.states, self.steps = states, len(states.cov)
+        self.states, self.steps, self.columns = states, len(states.cov), columns
         self._rows, self._draw, self._normal = rows, draw, normal
 
     @cached_property
@@ -164,6 +165,17 @@ class StateForecast:
     def sample(self, count: int, *, rng: Seed = None) -> Floats:
         """Whole future paths of rows: (count, steps), or (count, steps, p)."""
         return self.simulate(count, rng=rng).observations
+
+    def table(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
+        """A Polars table with a row for each step, and each column's mean and quantiles."""
+        import polars
+
+        summaries = {"mean": self.mean} | {f"{100 * q:g}%": self.quantile(q) for q in quantiles}
+        names, table = self.columns or range(self.mean[0].size), {"step": np.arange(1, self.steps + 1)}
+        for position, name in enumerate(names):
+            prefix = f"{name} " * (len(names) > 1)
+            table |= {prefix + key: values.reshape(self.steps, -1)[:, position] for key, values in summaries.items()}
+        return polars.DataFrame(table)
 
     def __repr__(self) -> str:
         return f"<StateForecast: {self.steps:,} step{'s' * (self.steps != 1)}>"

@@ -1,6 +1,7 @@
 """Forecasts: the law of the states and the rows that come after the data."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,14 @@ from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.names import names_array
 from hmmkit.engine import engine_on
-from hmmkit.models.forecast.gaps import blank_ends, bridged
+from hmmkit.models.forecast.gaps import bridged
 from hmmkit.models.forecast.law import Outlook, Piece, is_numeric, symbols_of
-from hmmkit.models.forecast.rows import future_cells, given_times, horizon_of, index_dates, past_cells
+from hmmkit.models.forecast.rows import future_cells, given_times, horizon_of, index_dates
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.simulation import Simulation
-from hmmkit.models.stream.rows import TIMES, Cells, as_sequences, lowered, time_column, uses_times
-from hmmkit.models.stream.steps import PackedGraph, take_rows
+from hmmkit.models.stream.filters import Filters, PackedGraph
+from hmmkit.models.stream.gaps import rows_since_whole
+from hmmkit.models.stream.rows import TIMES, Cells, as_sequences, lowered, past_cells, time_column, uses_times
 
 if TYPE_CHECKING:
     from hmmkit.models.stream.bank import Bank
@@ -27,7 +29,7 @@ MOST_CELLS = 2**28
 
 
 class Forecast:
-    """The law of the next `steps` states and rows of one sequence.
+    """The law of the next `steps` states and rows of one sequence. `model.forecast()` makes one.
 
     `mean` and `quantile` are (steps,) for one column and (steps, D) for several, with NaN for a column of symbols.
     `forecast["name"]` is the forecast of one column. They are exact, except past the first step of a model with lags:
@@ -188,7 +190,7 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     table with the data's column of ids. `times` are their times, which are otherwise taken from `future` or continue
     the data's regular ones.
     """
-    rows = model.prepare(data).data
+    rows = model.prepare(data).columns.data
     if rows.device != "cpu" and rows.names is None:
         rows = rows.with_values(rows.sorted(rows.form.values))  # a forecast is small work, done on the host
     steps, ids = _checked_steps(model, steps, len(rows)), rows.ids or list(range(len(rows)))
@@ -206,15 +208,14 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     past = past_cells(model, rows)
     if rows.times is not None or time is not None:
         past[TIMES] = rows.column(time) if rows.times is None else rows.times
-    outlook, times = _outlook(model, _last_laws(model, rows), past, rows.offsets, steps, coming, times)
-    if model.emission.look_back and (gaps := blank_ends(past, outlook.horizon.modelled, rows.offsets)).any():
-        _checked_steps(model, steps + int(gaps.max()), 1)
-        outlook = bridged(outlook, past, rows.offsets, gaps, _last_laws(model, rows, gaps))
+    since = rows_since_whole(model, past, rows.offsets).clip(0)
+    outlook, times = _outlook(model, _last_laws(model, rows, since), past, rows.offsets, since, steps, coming, times)
     return Forecasts(outlook, ids, rows.by, times) if rows.one_or_each([None]) else Forecast(outlook, None, times)
 
 
 def forecast_stream(bank: "Bank", id_: Hashable, steps: int, future: Any, times: Any) -> Forecast:
-    model, tail = bank.model, bank.tail(id_)
+    model, gap = bank.model, bank.gaps.get(id_)
+    tail, since = (bank.tail(id_), 0) if gap is None else (gap.cells, gap.since)
     steps = _checked_steps(model, steps, 1)
     coming = future_cells(model, future, [id_], bank.by, bank.time, steps)
     past = past_cells(model, as_sequences(tail)) if tail else {}
@@ -223,8 +224,8 @@ def forecast_stream(bank: "Bank", id_: Hashable, steps: int, future: Any, times:
         if times is None and TIMES not in coming and bank.step:
             coming[TIMES] = bank.step.after(tail[TIMES][-1], np.arange(1, steps + 1))
     laws = bank.packed.laws(bank.carried[[bank.slots[id_]]]) if bank.count(id_) else None
-    offsets = np.array([0, len(next(iter(tail.values()), ()))])
-    outlook, times = _outlook(model, laws, past, offsets, steps, coming, times)
+    laws, offsets = laws if gap is None else gap.law[None], np.array([0, len(next(iter(tail.values()), ()))])
+    outlook, times = _outlook(model, laws, past, offsets, np.array([since]), steps, coming, times)
     return Forecast(outlook, id_, times)
 
 
@@ -237,9 +238,9 @@ def _checked_steps(model: HMM, steps: Any, count: int) -> int:
 
 
 def _outlook(
-    model: HMM, laws: Floats | None, past: Cells, offsets: Ints, steps: int, coming: Cells, times: Any
+    model: HMM, laws: Floats | None, past: Cells, offsets: Ints, since: Ints, steps: int, coming: Cells, times: Any
 ) -> tuple[Outlook, Any]:
-    """Also returns the future times, or None."""
+    """The `laws` are for the rows before the last `since` of each sequence. Also returns the future times, or None."""
     count = len(offsets) - 1
     listed = coming.pop(TIMES, None)
     times = listed if times is None else given_times(times, count, steps)
@@ -250,6 +251,9 @@ def _outlook(
             _require_later(past[TIMES][offsets[1:] - 1], times.reshape(count, steps))
         coming[TIMES] = times
     outlook = Outlook(model, horizon_of(model, past, offsets, steps, coming), laws)
+    if since.any():
+        _checked_steps(model, steps + int(since.max()), 1)
+        outlook = bridged(outlook, past, offsets, since)
     outlook.states  # noqa: B018  (a fault in the future rows is reported now, not at the first use)
     return outlook, times
 
@@ -262,17 +266,14 @@ def _require_later(last: Any, times: Any) -> None:
         raise DataError(f"the forecast's time {times[backwards][0]} comes before {before[backwards][0]}")
 
 
-def _last_laws(model: HMM, data: Sequences, before: Any = 0) -> Floats:
-    """(S, N): the law of the graph's state at the last row of each sequence, or so many rows `before` it."""
-    trellis, ends = lowered(model, data), data.offsets[1:] - before
-    try:
-        if trellis.graph.is_plain:
+def _last_laws(model: HMM, data: Sequences, since: Ints) -> Floats:
+    """(S, N): the law of the graph's state at the row before the last `since` rows of each sequence."""
+    trellis, ends = lowered(model, data), data.offsets[1:] - since
+    if trellis.graph.is_plain:
+        with suppress(ImpossibleRow):  # which is named below
             return engine_on("cpu").filter(trellis)[ends - 1]
-        packed = PackedGraph(trellis.graph, 0)
-        carried = np.zeros((len(data), packed.width))
-        owners = np.arange(len(data)).repeat(np.diff(data.offsets))
-        rows = np.flatnonzero(np.arange(data.n_rows) < ends[owners])
-        take_rows(packed, trellis, rows, owners[rows], carried)
-    except ImpossibleRow as error:
-        raise DataError(f"{data.where(error.row)} {PackedGraph(trellis.graph, 0).refusal}") from None
-    return packed.laws(carried)
+    filters = Filters(model, PackedGraph.of(model, trellis.graph), len(data))
+    owners = np.arange(len(data)).repeat(np.diff(data.offsets))
+    rows = np.flatnonzero(np.arange(data.n_rows) < ends[owners])
+    filters.take(trellis, rows, owners[rows], data.where)
+    return filters.laws

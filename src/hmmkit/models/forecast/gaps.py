@@ -1,27 +1,15 @@
-"""Forecasts with lags after blank rows, which start from the last row that is there and pass through the gap."""
+"""Forecasts with lags after missing values, which start from the last whole rows and pass through the gap."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.formula.inputs import absent
 from hmmkit.models.forecast.law import Outlook, Piece
 from hmmkit.models.forecast.rows import horizon_of
-from hmmkit.models.stream.rows import Cells
-
-
-def blank_ends(past: Cells, modelled: tuple[Any, ...], offsets: Ints) -> Ints:
-    """(S,): the number of blank rows that end each sequence; zero if it has no other rows."""
-
-    def blank(rows: Ints) -> Bools:
-        return np.all([absent(past[name][rows]).reshape(len(rows), -1).all(1) for name in modelled], 0)
-
-    if not blank(ends := offsets[1:] - 1).any():
-        return np.zeros(len(ends), np.int64)
-    rows = np.arange(offsets[-1])
-    last = np.maximum.reduceat(np.where(blank(rows), -1, rows), offsets[:-1])
-    return np.where(last < 0, 0, ends - last)
+from hmmkit.models.stream.rows import Cells, rows_needed, rows_of
 
 
 class Bridged(Outlook):
@@ -37,6 +25,10 @@ class Bridged(Outlook):
     def of(self, sequence: int) -> Outlook:
         return Bridged(self.plain.of(sequence), [self.earlier[sequence]])
 
+    @cached_property
+    def states(self) -> Floats:
+        return np.vstack([each.states[-self.horizon.steps :] for each in self.earlier])
+
     def probabilities(self, piece: Piece) -> Floats:
         return np.vstack([each.probabilities(piece)[-self.horizon.steps :] for each in self.earlier])
 
@@ -51,13 +43,21 @@ class Bridged(Outlook):
         return states[last], {name: rows[name][last] for name in rows} if isinstance(rows, dict) else rows[last]
 
 
-def bridged(plain: Outlook, past: Cells, offsets: Ints, gaps: Ints, laws: Floats) -> Outlook:
-    """`laws` are those of the graph's state at the last row before each sequence's gap."""
-    earlier, horizon = [], plain.horizon
+def bridged(plain: Outlook, past: Cells, offsets: Ints, since: Ints) -> Outlook:
+    """The laws of `plain` are those at the row before the last `since` rows of each sequence."""
+    earlier, model, horizon = [], plain.model, plain.horizon
     inputs = [name for name in horizon.cells if name not in horizon.modelled]
-    for sequence, (begin, end, gap) in enumerate(zip(offsets[:-1], offsets[1:], gaps.tolist(), strict=True)):
-        ahead = plain.ahead[sequence * horizon.steps :][: horizon.steps]
-        coming = {name: np.concatenate([past[name][end - gap : end], horizon.cells[name][ahead]]) for name in inputs}
-        longer = horizon_of(plain.model, past, np.array([begin, end - gap]), gap + horizon.steps, coming)
-        earlier.append(Outlook(plain.model, longer, laws[sequence : sequence + 1]))
+    for sequence, (begin, end, gap) in enumerate(zip(offsets[:-1], offsets[1:], since.tolist(), strict=True)):
+        # Blank rows at the end are just more steps. Any others in the gap have values to take account of.
+        seen = (~absent(past[name][end - gap : end]) for name in horizon.modelled)
+        partial = max(int(np.nonzero(own)[0].max(initial=-1)) + 1 for own in seen)
+        stop, ahead = end - gap + partial, plain.ahead[sequence * horizon.steps :][: horizon.steps]
+        coming = {name: np.concatenate([past[name][stop:end], horizon.cells[name][ahead]]) for name in inputs}
+        longer = horizon_of(model, past, np.array([begin, stop]), gap - partial + horizon.steps, coming)
+        outlook = Outlook(model, longer, plain.of(sequence).laws)
+        if partial:
+            from hmmkit.models.forecast.imputed import imputed
+
+            outlook = imputed(outlook, rows_of(past, max(begin, end - gap - rows_needed(model)), stop), partial)
+        earlier.append(outlook)
     return Bridged(plain, earlier)

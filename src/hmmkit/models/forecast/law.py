@@ -23,8 +23,9 @@ from hmmkit.emissions.circular import VonMises, WrappedCauchy
 from hmmkit.emissions.regression.autoregression import Autoregression, VectorAutoregression
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.forecast.rows import Horizon
-from hmmkit.models.stream.rows import TIMES, UNNAMED, Cells, as_sequences, lowered, uses_times
-from hmmkit.models.stream.steps import COUNT, PackedGraph, take_rows
+from hmmkit.models.stream.filters import Filters, PackedGraph
+from hmmkit.models.stream.rows import UNNAMED, Cells, as_sequences, lowered, rows_of, uses_times
+from hmmkit.models.stream.steps import COUNT
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -76,19 +77,20 @@ class Outlook:
         return self._rows(self.horizon.cells)
 
     @cached_property
-    def _trellis(self) -> Any:
-        return lowered(self.model, self._data, observed=False)
-
-    @cached_property
-    def weights(self) -> Floats:
-        """Of the emission's columns: a filter through rows with no evidence."""
-        packed, count = PackedGraph(self._trellis.graph, 0, by_column=True), len(self.horizon.kept)
-        carried = np.zeros((count, packed.width))
+    def _filtered(self) -> tuple[Floats, Graph]:
+        """A filter through rows with no evidence: the weights of the emission's columns, and the graph it needed."""
+        trellis, count = lowered(self.model, self._data, observed=False), len(self.horizon.kept)
+        packed = PackedGraph.of(self.model, trellis.graph, by_column=True)
+        filters = Filters(self.model, packed.deepened(self.model, 0 if self.laws is None else len(self.laws[0])), count)
         if self.laws is not None:
-            packed.set_laws(carried, self.laws)
-            carried[:, COUNT] = 1
-        owners = np.arange(count).repeat(self.horizon.steps)
-        return take_rows(packed, self._trellis, self.ahead, owners, carried)[0][:, 0]
+            filters.packed.set_laws(filters.carried, self.laws)
+            filters.carried[:, COUNT] = 1
+        laws, _ = filters.take(trellis, self.ahead, np.arange(count).repeat(self.horizon.steps), self._data.where)
+        return laws[:, 0], filters.packed.graph
+
+    @property
+    def _graph(self) -> Graph:
+        return self._filtered[1]
 
     @cached_property
     def states(self) -> Floats:
@@ -96,7 +98,7 @@ class Outlook:
 
     def _weights_for(self, width: int) -> Floats:
         """For a family that remembers fewer states than the model does. The present state is a history's last digit."""
-        return self.weights.reshape(len(self.weights), -1, width).sum(1)
+        return self._filtered[0].reshape(len(self.ahead), -1, width).sum(1)
 
     def pieces(self) -> Iterator[Piece]:
         emission = self.model.emission
@@ -219,35 +221,46 @@ class Outlook:
 
     def _moves(self, steps: Ints) -> Floats:
         """(n, E): the weights of the moves into some future rows."""
-        probs: Any = self._trellis.graph.edges.probs
+        probs: Any = self._graph.edges.probs
         return probs[None] if isinstance(probs, np.ndarray) else term_values(probs, self.ahead[steps])
 
     def simulate(self, count: int, rng: np.random.Generator) -> tuple[Ints, Any]:
         """(count, steps) states, and the rows that they emit."""
-        graph, steps, kept = self._trellis.graph, self.horizon.steps, int(self.horizon.kept[0])
+        graph, steps = self._graph, self.horizon.steps
         # Each walk begins at the last row seen, if there is one.
         lead, moves = int(self.laws is not None), graph.edges
         if graph.varies:
             moves = moves._replace(probs=Computed(lambda rows: self._moves(rows % (steps + lead) - lead)))
-        start = graph.start if self.laws is None else self.laws[0] / self.laws[0].sum()
-        paths = random_walk(Graph(start, moves), np.arange(count + 1) * (steps + lead), rng).reshape(count, -1)[
-            :, lead:
-        ]
-        cells = {name: values for name, values in self.horizon.cells.items() if name != TIMES}
-        past = as_sequences({name: values[: max(kept, 1)] for name, values in cells.items()})
+        start = graph.start if self.laws is None else self._deep(self.laws[0] / self.laws[0].sum())
+        walks = random_walk(Graph(start, moves), np.arange(count + 1) * (steps + lead), rng).reshape(count, -1)
+        paths, future = walks[:, lead:], as_sequences(rows_of(self.horizon.cells, self.horizon.kept[0]))
+        columns, past = paths if graph.column is None else graph.column[paths], self._past(walks[:, 0], rng)
+        return graph.shown_as[paths], self.model.emission.draw_ahead(columns, rng, past, future)
+
+    def _deep(self, values: Floats) -> Floats:
+        """With zeros for any ages that the graph has gained."""
+        return np.concatenate([values, np.zeros((self._graph.size - len(values), *values.shape[1:]))])
+
+    def _past(self, states: Ints, rng: np.random.Generator) -> Columns:
+        """The rows that paths from these states of the graph carry on from: one sequence for all, or one for each."""
+        kept = int(self.horizon.kept[0])
+        past = as_sequences(rows_of(self.horizon.cells, 0, max(kept, 1)))
         past.place = lambda row: f"the row {kept - row} before the forecast"
-        future = as_sequences({name: values[kept:] for name, values in cells.items()})
-        columns = paths if graph.column is None else graph.column[paths]
-        return graph.shown_as[paths], self.model.emission.draw_ahead(columns, rng, Columns(past, self.names), future)
+        return Columns(past, self.names)
+
+    def _lags(self, order: int) -> Floats:
+        """(N, order, D): the mean of the last rows, given each state of the graph."""
+        recent = Columns(self._data, self.names).numbers()[: self.horizon.kept[0]][-order:]
+        if self.laws is None or len(recent) < order or np.isnan(recent).any():
+            raise DataError(f"the forecast needs {order} rows in a row with no missing value, to carry on from")
+        return np.tile(recent, (len(self.laws[0]), 1, 1))
 
     def _linear_mean(self) -> Floats:
         """The mean is linear in the lags, so it is enough to carry their means given each state of the graph."""
-        family, graph, steps = self.model.emission, self._trellis.graph, self.horizon.steps
+        family, graph, steps = self.model.emission, self._graph, self.horizon.steps
         (source, target, _), size, order = graph.edges, graph.size, family.order
-        recent = Columns(self._data, self.names).numbers()[: self.horizon.kept[0]][-order:]
-        if self.laws is None or len(recent) < order or np.isnan(recent).any():
-            raise DataError(f"the forecast carries on from the last {order} rows, and some of them are missing")
-        law, lags, means = self.laws[0], np.tile(recent, (size, 1, 1)), np.empty((steps, self.width))
+        lags, means = self._deep(self._lags(order)), np.empty((steps, self.width))
+        law = self._deep(np.ravel(self.laws))  # type: ignore[arg-type]
         column = np.arange(size) if graph.column is None else graph.column
         newest = read_only(np.arange(size) * (order + 1) + order, np.int64)
         for step in range(steps):

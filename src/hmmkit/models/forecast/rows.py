@@ -9,7 +9,7 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.data.forms import ArrayForm, form_of
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.models.stream.rows import TIMES, UNNAMED, Cells, Tails, blank_cells, covariates_of, rows_needed
+from hmmkit.models.stream.rows import TIMES, Cells, Tails, blank_cells, covariates_of, rows_needed
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -41,28 +41,14 @@ class Horizon(NamedTuple):
 
 def index_dates(data: Sequences) -> Any:
     """The rising dates in the index of a pandas table or series of one sequence, or None. They only label results."""
-    if data.times is not None or len(data) > 1 or data.order is not None or type(data.form) is ArrayForm:
-        return None
-    if data.device != "cpu":
+    if data.times is not None or len(data) > 1 or type(data.form) is ArrayForm or data.device != "cpu":
         return None
     index: Any = getattr(data.form.wrap(np.zeros(data.n_rows, bool), ["row"], data.offsets), "index", None)
+    index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
     if getattr(getattr(index, "dtype", None), "kind", "") != "M":
         return None
-    dates = np.asarray(index.values)
+    dates = data.sorted(np.asarray(index.values))
     return dates if (dates[1:] > dates[:-1]).all() else None
-
-
-def past_cells(model: "HMM", data: Sequences) -> Cells:
-    """The columns as the model reads them, with any changes worked out."""
-    names, covariates = model.emission.column_names or model.columns, covariates_of(model)
-    if data.names is not None:
-        cells: Cells = {name: data.covariate(name) for name in covariates}
-        others = (*covariates, *model.chain.covariate_names())
-        cells |= {name: data.column(name) for name in names or data.names if names or name not in others}
-    else:
-        values = data.sorted(data.form.values)
-        cells = dict(zip(names, values.reshape(len(values), -1).T, strict=True)) if names else {UNNAMED: values}
-    return cells
 
 
 def horizon_of(model: "HMM", past: Cells, offsets: Ints, steps: int, future: Cells) -> Horizon:

@@ -22,6 +22,7 @@ from hmmkit.models.kalman.noise import Noise, Noises
 from hmmkit.models.kalman.running import Query
 from hmmkit.models.kalman.small import lower_factor
 from hmmkit.models.kalman.starts import data_scales, guessed
+from hmmkit.models.kalman.stream import LinearStream
 from hmmkit.models.simulation import Simulation
 
 
@@ -183,10 +184,10 @@ class LinearGaussian(Part):
         """A StateForecast of the next `steps` rows, or one for each sequence. `future` is a table of their inputs."""
         return queries.forecasts(self, self._read(data), steps, future)
 
-    def stream(self) -> queries.LinearStream:
+    def stream(self) -> LinearStream:
         """A live filter in constant memory, with `update`, `extend`, `loglik` and `forecast`."""
         require_complete(self)
-        return queries.LinearStream(self)
+        return LinearStream(self)
 
     def simulate(self, length: Any, *, rng: Seed = None) -> Simulation:
         """(T, n) states and their rows. `length` may be a table of inputs. Diffuse states start at their mean."""

@@ -1,4 +1,4 @@
-"""What is built on the filter: the states that stay diffuse, draws of paths, forecasts and the live filter."""
+"""What is built on the filter: the states that stay diffuse, draws of paths, and forecasts."""
 
 from functools import partial
 from typing import Any
@@ -67,7 +67,7 @@ def forecast_from(model: Any, mean: Floats, cov: Floats, inputs: Floats, place: 
     found = Query(ahead, begun, means=True, covs=True)
     states = Moments(found.means, found.covs)
     draw = partial(_futures, model, mean, cov, blank)
-    return StateForecast(states, row_moments(model, *states, inputs), draw, normal=True)
+    return StateForecast(states, row_moments(model, *states, inputs), draw, model.columns, normal=True)
 
 
 def _futures(
@@ -86,47 +86,3 @@ def forecasts(model: Any, reading: Reading, steps: int, future: Any) -> Any:
     return data.one_or_each(
         [forecast_from(model, end[:n], end[n:].reshape(n, n), inputs, data.where(row)) for end, inputs, row in each]
     )
-
-
-class LinearStream:
-    """A live Kalman filter for one sequence, in constant memory. `mean` and `cov` are the latest state's."""
-
-    def __init__(self, model: Any) -> None:
-        self.model, self.loglik, self.n_rows = model, 0.0, 0
-        self.mean, self.cov = model.start_mean, model.start_cov + np.diag(np.where(model.diffuse, np.inf, 0))
-        self._sweep = Sweep(system_of(model, 1, False), 256)
-        self._data: Any = None
-
-    def update(self, row: Any) -> Moments:
-        """Take one row: a number, a list of numbers, a dict by column, or None. Returns its state's mean and cov."""
-        if isinstance(row, dict):
-            self.extend({name: [value] for name, value in row.items()})
-        else:
-            self.extend(np.full((1, len(self.model.observation)), np.nan) if row is None else np.array([row]))
-        return Moments(self.mean, self.cov)
-
-    def extend(self, rows: Any) -> Moments:
-        """Take a block of rows, and return their filtered states as arrays. A block that is refused changes nothing."""
-        reading, sweep = self.model.prepare(rows), self._sweep
-        if len(reading.data) > 1:
-            raise DataError(f"a stream follows one sequence, but the rows hold {len(reading.data)}")
-        size, n, saved = reading.data.n_rows, len(self.mean), sweep.saved()
-        logliks, states = np.empty(size), Moments(np.empty((size, n)), np.empty((size, n, n)))
-        found = Found(logliks[:, None], NOTHING, states.mean, states.cov.reshape(size, -1), NOTHING)
-        try:
-            sweep.filter(reading.observed, whole(reading.data.offsets)[None], found, carries_on=self.n_rows > 0)
-            refuse_impossible(reading.data, logliks)
-        except BaseException:
-            sweep.restore(saved)
-            raise
-        self.loglik, self.n_rows, self._data = self.loglik + float(logliks.sum()), self.n_rows + size, reading.data
-        self.mean, self.cov = states.mean[-1].copy(), states.cov[-1].copy()
-        return Moments(*map(reading.data.unsorted, states))
-
-    def forecast(self, steps: int, *, future: Any = None) -> StateForecast:
-        """The law of the next `steps` rows. `future` is a table of their inputs, if the model has any."""
-        if not self.n_rows:
-            raise DataError("the stream has no rows yet to forecast from")
-        steps = checked_size("steps", steps, (len(self.mean) + len(self.model.observation)) ** 2)
-        inputs = future_inputs(self._data, future, self.model.inputs, steps)[0]
-        return forecast_from(self.model, self.mean, self.cov, inputs, f"row {self.n_rows - 1}")

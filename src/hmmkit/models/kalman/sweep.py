@@ -44,8 +44,8 @@ class Sweep:
     def filter(
         self, observed: Observed, pieces: Ints, found: Found, weights: Floats = NOTHING, carries_on: bool = False
     ) -> None:
-        starts = np.zeros(len(pieces) + 1, np.int64)
-        starts[1:] = (pieces[:, :, END] - pieces[:, :, BEGIN]).max(1).cumsum()
+        starts, lengths = np.zeros(len(pieces) + 1, np.int64), pieces[:, :, END] - pieces[:, :, BEGIN]
+        starts[1:] = lengths if lengths.size == 1 else lengths.max(1).cumsum()
         size, t = int(starts[-1]), 0
         if self.backward and len(self.track) < size:
             self.track = self._zeros(size, 2, self.joint)

@@ -181,7 +181,7 @@ class ParticleModel(Part):
         ahead = self._walk(last.particles.copy(), len(shares), t, inputs, generator)
         found = [(*_moments(cloud, shares, None), last.weights.effective_size) for cloud in ahead]
         states = ParticleMoments(*map(np.array, zip(*found, strict=True)))
-        return StateForecast(states, None, partial(self._futures, last.particles, shares, t, inputs))
+        return StateForecast(states, None, partial(self._futures, last.particles, shares, t, inputs), self.columns)
 
     def _futures(
         self, cloud: Any, shares: Floats, t: int, inputs: Floats, count: int, rng: np.random.Generator

@@ -10,8 +10,11 @@ from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.data.forms import ArrayForm, factorise, is_missing, rows_as_array
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.steps import Step, as_step, given_step
-from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
-from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.core.errors import DataError, ModelError
+from hmmkit.core.trellis import Trellis
+from hmmkit.models.memory import with_histories
+from hmmkit.models.stream.filters import Filters, PackedGraph
+from hmmkit.models.stream.gaps import LONGEST_GAP, Gap, rows_since_whole
 from hmmkit.models.stream.quick import QuickRow
 from hmmkit.models.stream.rows import (
     TIMES,
@@ -20,19 +23,23 @@ from hmmkit.models.stream.rows import (
     as_sequences,
     cells_of,
     covariates_of,
+    end_to_end,
     lowered,
+    moves_vary,
+    past_cells,
     rows_needed,
+    rows_of,
     time_column,
     uses_times,
     with_blanks,
 )
-from hmmkit.models.stream.steps import COUNT, PackedGraph, take_long_block, take_rows
+from hmmkit.models.stream.steps import COUNT
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
 
-# The most floats that one stream may keep for its lag, and the most rows that one block's holes may stand for.
-MOST_LAGGED, MOST_IN_HOLES = 2**27, 10**7
+# The most rows that one block's holes may stand for.
+MOST_IN_HOLES = 10**7
 
 
 class Steps(NamedTuple):
@@ -59,20 +66,34 @@ class Bank:
         self.tails = Tails(max(rows_needed(model), 1))
         self.looks_back = rows_needed(model) > 0 or model.emission.memory > 0
         self.carried: Floats = np.zeros((0, 0))
+        self.gaps: dict[Hashable, Gap] = {}
         self.packed: Any = None
         self.quick: QuickRow | None = None
-        if not self.looks_back:
-            self.packed = self.packing(model.chain.graph(None))
-            if time is None and not covariates_of(model):
-                self.quick = QuickRow(model, self.packed.size)
+        if not moves_vary(model.chain):
+            graph, memory = model.chain.graph(None), model.emission.memory
+            self.use(PackedGraph.of(model, with_histories(graph, memory) if memory else graph, self.lag))
 
-    def packing(self, graph: Graph) -> PackedGraph:
-        if self.packed is not None and self.packed.graph is graph:
-            return self.packed
-        packed = PackedGraph(graph, self.lag)
-        if packed.width > MOST_LAGGED:
-            raise ModelError(f"lag={self.lag} with {len(packed.order):,} moves needs over 1 GB; use a shorter lag")
-        return packed
+    def use(self, packed: PackedGraph) -> None:
+        """Carry on with this graph: the first, or one that counts more ages, or the same with other moves."""
+        if self.packed is not None and self.packed.size < packed.size:
+            self.carried = self.packed.moved(self.carried, packed)
+        if packed is not self.packed and not (packed.graph.varies or moves_vary(self.model.chain) or self.time):
+            self.quick = quick if (quick := QuickRow(self.model, packed)).serves else None
+        self.packed = packed
+
+    def take_quickly(self, id_: Hashable, row: Any) -> Floats | None:
+        """One row's filtered probabilities. None, with nothing changed, if it must go as a block."""
+        slot, tails = self.slots.get(id_), self.tails
+        if self.quick is None or slot is None or TIMES in tails.cells or id_ in self.gaps:
+            return None
+        carried = self.carried[slot]
+        if self.looks_back and carried[COUNT] < tails.depth:
+            return None
+        return self.quick.take(row, carried, tails.cells, slot)
+
+    def close(self, id_: Hashable) -> None:
+        self.free.append(self.slots.pop(id_))
+        self.gaps.pop(id_, None)
 
     def count(self, id_: Hashable) -> int:
         return int(self.carried[self.slots[id_], COUNT]) if id_ in self.slots else 0
@@ -125,24 +146,48 @@ class Bank:
 
         data.place = place
         trellis = lowered(self.model, data)
-        packed = self.packing(trellis.graph)
-        carried = np.zeros((len(ids), packed.width))
+        packed = PackedGraph.of(self.model, trellis.graph, self.lag) if moves_vary(self.model.chain) else self.packed
+        filters = Filters(self.model, packed, len(ids))
         if seen.any():
-            carried[seen > 0] = self.carried[slots[seen > 0]]
-        try:
-            in_lanes = len(ids) == 1 and not kept.any() and packed.suits_engine(len(fresh))
-            laws, gain = (take_long_block if in_lanes else take_rows)(packed, trellis, fresh, owners, carried)
-        except ImpossibleRow as error:
-            raise DataError(f"{place(error.row)} {packed.refusal}") from None
-        self.packed, self.step = packed, step
+            filters.carried[seen > 0] = self.carried[slots[seen > 0]]
+        before = filters.carried.copy() if self.model.emission.look_back else None
+        laws, gain = filters.take(trellis, fresh, owners, place)
+        if before is not None:
+            self._mind_gaps(ids, joined, data, kept, trellis, packed, before)
+        self.use(filters.packed)
+        self.step = step
         slots = np.array([self.slot_for(id_) for id_ in ids])
-        self.carried[slots] = carried
-        if self.quick is None or times is not None:
+        self.carried[slots] = filters.carried
+        if self.quick is None or self.looks_back or times is not None:
             self.tails.keep(joined, slots, data.offsets[1:], len(self.carried))
         laws, surprise = laws[is_given], 0.0 - gain[is_given]
         if len(ids) > 1:
             laws[order], surprise[order] = laws.copy(), surprise.copy()
         return Steps(laws[:, 0], laws[:, -1], surprise)
+
+    def _mind_gaps(
+        self,
+        ids: list[Hashable],
+        cells: Cells,
+        data: Sequences,
+        kept: Ints,
+        trellis: Trellis,
+        packed: PackedGraph,
+        before: Floats,
+    ) -> None:
+        """Keep a Gap for each stream whose lags now reach a missing value. `before` is what they carried at first."""
+        since = rows_since_whole(self.model, past_cells(self.model, data), data.offsets)
+        for at in range(len(ids)) if self.gaps else np.flatnonzero(since):
+            old, (begin, end) = self.gaps.pop(ids[at], None), data.offsets[at : at + 2]
+            if 0 < since[at] <= min(end - begin - kept[at], LONGEST_GAP):
+                again, rows = Filters(self.model, packed, 1), np.arange(begin + kept[at], end - since[at])
+                again.carried[0] = before[at]
+                again.take(trellis, rows, np.zeros(len(rows), np.int64), data.where)
+                own = end_to_end(rows_of(cells, max(begin, end - since[at] - self.tails.depth), end))
+                self.gaps[ids[at]] = Gap(own, int(since[at]), again.laws[0])
+            elif since[at] and old is not None and (longer := old.since + end - begin - kept[at]) <= LONGEST_GAP:
+                own = end_to_end(old.cells, rows_of(cells, begin + kept[at], end))
+                self.gaps[ids[at]] = Gap(own, int(longer), old.law)
 
     def _times(self, given: Sequences, times: Any) -> Any:
         if times is None:

@@ -10,12 +10,15 @@ import numpy as np
 
 from hmmkit.core.errors import ModelError
 from hmmkit.models.stream.bank import Bank
+from hmmkit.models.stream.filters import PackedGraph
+from hmmkit.models.stream.gaps import Gap
+from hmmkit.models.stream.rows import Cells
 from hmmkit.models.stream.steps import COUNT
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
 
-FORMAT = "hmmkit stream 1"
+FORMAT = "hmmkit stream 2"
 _READERS: dict[str, Any] = {
     "float": float,
     "date": datetime.date.fromisoformat,
@@ -48,7 +51,10 @@ def checkpoint(bank: Bank, ids: list[Hashable] | None, keyed: bool) -> dict[str,
             "step": str(bank.step) if bank.step else bank.step,
             "ids": [_plain(id_) if keyed else None for id_ in ids],
             "carried": plain_array(bank.carried[slots]),
-            "tails": [[name, plain_array(values[slots])] for name, values in bank.tails.cells.items() if slots],
+            "tails": plain_cells({name: values[slots] for name, values in bank.tails.cells.items() if slots}),
+            "gaps": [
+                gap and [plain_cells(gap.cells), gap.since, plain_array(gap.law)] for gap in map(bank.gaps.get, ids)
+            ],
         }
 
 
@@ -60,18 +66,22 @@ def restore(model: "HMM", saved: Any, lag: int, by: str | None, time: str | None
     try:
         bank = Bank(model, saved["lag"], saved["by"], saved["time"], saved["step"])
         bank.slots = {_value(id_): slot for slot, id_ in enumerate(saved["ids"])}
-        bank.carried = array_from(saved["carried"]).astype(float)
-        bank.tails.cells = {name: array_from(values) for name, values in saved["tails"]}
+        bank.tails.cells, carried = cells_from(saved["tails"]), array_from(saved["carried"]).astype(float)
+        for id_, gap in zip(bank.slots, saved["gaps"], strict=True):
+            if gap is not None:
+                bank.gaps[id_] = Gap(cells_from(gap[0]), int(gap[1]), array_from(gap[2]).astype(float))
         if bank.slots:
-            bank.packed = bank.packed or bank.packing(bank.trellis_of_tail(next(iter(bank.slots))).graph)
+            while bank.packed is not None and bank.packed.width < carried.shape[1]:
+                bank.use(bank.packed.deepened(model, bank.packed.size + 1))
+            bank.carried = carried
+            if bank.packed is None:
+                bank.use(PackedGraph.of(model, bank.trellis_of_tail(next(iter(bank.slots))).graph, bank.lag))
             counts = bank.carried[:, COUNT]
             # The kernels index by these, unchecked.
             sound = bank.carried.shape == (len(bank.slots), bank.packed.width) and (counts >= 0) & (counts < 2**53)
             tails = (values.shape[:2] == (len(bank.slots), bank.tails.depth) for values in bank.tails.cells.values())
             if not (np.all(sound) and all(tails)) or np.isnan(bank.carried).any():
                 raise ValueError("its numbers do not fit the model")
-        else:
-            bank.carried = np.zeros((0, 0))
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ModelError(f"the checkpoint is damaged: {error}") from None
     asked = Bank(model, lag, by, time, step)
@@ -93,6 +103,14 @@ def array_from(saved: Mapping[str, Any]) -> Any:
         raise ValueError(f"it holds an array of {kind}")
     flat = np.fromiter(values, object, len(values)).astype({"U": str, "m": int, "M": int}.get(kind.kind, kind))
     return (flat.astype(kind) if kind.kind in "mM" else flat).reshape(saved["shape"])
+
+
+def plain_cells(cells: Cells) -> list[Any]:
+    return [[name, plain_array(values)] for name, values in cells.items()]
+
+
+def cells_from(saved: Any) -> Cells:
+    return {name: array_from(values) for name, values in saved}
 
 
 def _plain(value: Any) -> Any:

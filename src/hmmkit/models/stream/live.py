@@ -12,7 +12,7 @@ from hmmkit.core.errors import DataError
 from hmmkit.models.stream.bank import Bank, Steps
 from hmmkit.models.stream.checkpoint import checkpoint, restore
 from hmmkit.models.stream.rows import as_sequences, blank_cells, one_row
-from hmmkit.models.stream.steps import COUNT, LOGLIK, SURPRISE, look_back, take_row
+from hmmkit.models.stream.steps import COUNT, LOGLIK, SURPRISE, look_back
 
 if TYPE_CHECKING:
     from hmmkit.models.forecast.ahead import Forecast
@@ -53,15 +53,8 @@ class _Fed:
     def _update(self, id_: Hashable, row: Any, time: Any) -> Floats:
         bank = self._bank
         with bank.lock:
-            quick, slot = bank.quick, bank.slots.get(id_)
-            if quick is not None and slot is not None and time is None and not bank.tails.cells:
-                if quick.is_one_number and isinstance(row, float):
-                    quick.x[0], placed = row, True
-                else:
-                    placed = quick.load(row)
-                packed, law = bank.packed, np.empty(self._n_states)
-                if placed and take_row(packed.ints, packed.floats, quick.row, bank.carried[slot], law):
-                    return law
+            if time is None and (law := bank.take_quickly(id_, row)) is not None:
+                return law
             given = as_sequences(blank_cells(bank.model, bank.tail(id_), 1)) if row is None else Sequences(one_row(row))
             times = None if time is None else rows_as_array([time])
             return bank.take(given, [id_], np.zeros(1, np.int64), times).filtered[0]
@@ -215,7 +208,7 @@ class Streams(_Fed, Mapping[Hashable, Stream]):
 
     def __delitem__(self, id: Hashable) -> None:
         with self._bank.lock:
-            self._bank.free.append(self._bank.slots.pop(id))
+            self._bank.close(id)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(list(self._bank.slots))

@@ -1,112 +1,125 @@
 """Single rows without the cost of building a table: the common case of a stream's `update`."""
 
 import math
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.core.data.columns import Columns
-from hmmkit.core.data.forms import ArrayForm, rows_as_array
-from hmmkit.core.data.sequences import Sequences
-from hmmkit.core.errors import DataError
-from hmmkit.core.term_values import term_values
-from hmmkit.core.terms import Table
-from hmmkit.emissions.base.scalar import Scalar
+from hmmkit.core.data import changes
 from hmmkit.emissions.by_column import ByColumn
-from hmmkit.emissions.multinormal import MultiNormal, Vectors
 from hmmkit.emissions.normal import Normal
+from hmmkit.models.stream.filters import PackedGraph
+from hmmkit.models.stream.rows import UNNAMED, Cells
+from hmmkit.models.stream.steps import take_row
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
 
-REMEMBERED_FLOATS = 2**18
-_ONLY_ROW = np.zeros(1, np.int64)
-
-
-class _Lookup:
-    """One family's log-densities for a value. Those of symbols and counts are remembered, up to a fixed number."""
-
-    def __init__(self, family: Any) -> None:
-        self.family = family
-        self.is_density = isinstance(family, Scalar) and not family.discrete and type(family) is not Normal
-        self.seen: dict[Hashable, Floats] = {}
-
-    def __call__(self, value: Any) -> Floats:
-        if self.is_density and isinstance(value, float) and math.isfinite(value):
-            x = np.array([[value]])
-            if self.family.support is None or not self.family.support.excludes(x).any():
-                with np.errstate(all="ignore"):
-                    # A NaN, which marks a value outside the support, spoils every state, and the kernel refuses it.
-                    evidence = self.family.logpdf(x)[0]
-                    return evidence if evidence.max() < np.inf else evidence + np.nan
-        key = tuple(value) if isinstance(value, list | np.ndarray) else value
-        if (known := self.seen.get(key)) is not None:
-            return known
-        terms = self.family.terms(self.family.prepare(Columns(Sequences(ArrayForm(rows_as_array([value]))))))
-        evidence = np.sum([term_values(term, _ONLY_ROW)[0] for term in terms], 0)
-        if all(isinstance(term, Table) for term in terms) and key == key:
-            if len(self.seen) * (len(evidence) + 32) > REMEMBERED_FLOATS:
-                self.seen.clear()
-            self.seen[key] = evidence
-        return evidence
-
 
 class QuickRow:
-    """Lays one row out for the `take_row` kernel. Gaussian columns are worked out there, and the others here.
+    """Lays one row out for the `take_row` kernel. Normal columns are worked out there, and the others here.
 
-    It judges nothing: a row that it cannot place goes the way of a block, which says what is wrong with it.
+    It judges nothing: a row that it cannot take goes the way of a block, which says what is wrong with it.
     """
 
-    def __init__(self, model: "HMM", size: int) -> None:
-        emission, n_columns = model.emission, model.n_states
-        self.names: Any = emission.column_names or model.columns
+    def __init__(self, model: "HMM", packed: PackedGraph) -> None:
+        emission, n_columns = model.emission, packed.graph.n_columns
+        self.packed, self.n_states, self.names = packed, model.n_states, emission.column_names or model.columns
+        found = [changes.parse(name) for name in self.names or ()]
+        self.changes = [(position, change[0]) for position, change in enumerate(found) if change]
+        self.sources = [change[1] if change else name for name, change in zip(self.names or (), found, strict=True)]
         families = list(emission.items()) if isinstance(emission, ByColumn) else [(None, emission)]
         self.numeric: list[int] = []
-        self.lookups: list[tuple[Any, _Lookup]] = []
-        correlated, constant = type(emission) is MultiNormal, np.zeros(n_columns)
+        self.others: list[tuple[Any, int, Any]] = []
         gaussians: list[Any] = []
         for key, family in families:
             keys = key if isinstance(key, tuple) else (key,)
             positions = None if key is None else [emission.column_names.index(name) for name in keys]
-            if type(family) is Normal and (positions is None or family.mean.size == n_columns * len(positions)):
+            if type(family) is Normal and (positions is None or family.mean.size == model.n_states * len(positions)):
                 gaussians.append(family.terms(np.empty(0))[0][1:])
-                self.numeric += positions or range(family.mean.size // n_columns)
-            elif not correlated:
-                self.lookups.append((positions, _Lookup(family)))
-        coefficients = [np.hstack(pieces) for pieces in zip(*gaussians, strict=True)]
-        if correlated:
-            *coefficients, constant = emission.terms(Vectors(np.empty(0), None))[0][1:]
-            self.numeric = list(range(emission.mean.shape[1]))
-        width = len(self.numeric)
-        self.width = len(self.names) if self.names else width or None
-        spare = np.zeros(width + 2 * n_columns + 2 * size)
-        self.row = np.concatenate([[n_columns, width, correlated], spare, constant, *map(np.ravel, coefficients)])
-        self.x, self.known = self.row[3 : 3 + width], self.row[3 + width : 3 + width + n_columns]
-        self.is_one_number = width == self.width == 1 and not self.lookups
-
-    def load(self, row: Any) -> bool:
-        """Whether the row could be put in place."""
-        try:
-            if isinstance(row, dict):
-                values: Any = [row[name] for name in self.names]
+                self.numeric += positions or range(family.mean.size // model.n_states)
             else:
-                values = row if isinstance(row, list | tuple | np.ndarray) else [row]
-            if self.width is not None and len(values) != self.width:
-                return False
-            if self.numeric:
-                numbers = np.asarray([values[at] for at in self.numeric] if self.lookups else values)
-                if numbers.dtype.kind not in "biuf" or numbers.shape != self.x.shape:
-                    return False
-                self.x[:] = numbers
-            total = None
-            for positions, lookup in self.lookups:
-                own = values if positions is None else [values[at] for at in positions]
-                evidence = lookup(own[0] if len(own) == 1 and not isinstance(row, tuple) else own)
-                total = evidence if total is None else total + evidence
-        except (DataError, KeyError, TypeError):
+                from hmmkit.models.stream.densities import density_of
+
+                self.others.append((positions, family.look_back, density_of(family)))
+        self.serves = all(density for *_, density in self.others) and not (emission.memory and len(families) > 1)
+        coefficients = [np.hstack(pieces).ravel() for pieces in zip(*gaussians, strict=True)]
+        width, spare = len(self.numeric), np.zeros(2 * n_columns + 2 * packed.size)
+        self.width = len(self.names) if self.names else width or None
+        self.row = np.concatenate([[n_columns, width], np.zeros(width + n_columns), *coefficients, spare])
+        self.x, self.known = self.row[2 : 2 + width], self.row[2 + width : 2 + width + n_columns]
+        self.is_one_number = width == self.width == 1 and not self.changes
+
+    def take(self, row: Any, carried: Floats, tails: Cells, slot: int) -> Floats | None:
+        """The filtered probabilities, or None with nothing changed. Any `tails` must be full at the slot."""
+        kept: Any = ()
+        if self.is_one_number and isinstance(row, float):
+            self.x[0] = row
+        else:
+            try:
+                values = self._values(row)
+                kept, columns = self._after_tails(values, tails, slot) if tails else ((), [])
+                if not self._load(values, columns, isinstance(row, tuple)):
+                    return None
+            except (LookupError, OverflowError, TypeError, ValueError):
+                return None
+        law = np.empty(self.n_states)
+        if not take_row(self.packed.ints, self.packed.floats, self.row, carried, law):
+            return None
+        for held, latest in kept:
+            held[:] = latest
+        return law
+
+    def _values(self, row: Any) -> Any:
+        if isinstance(row, dict):
+            if self.changes and any(self.names[position] in row for position, _ in self.changes):
+                raise LookupError("the changes are given")
+            return [row[name] for name in self.sources]
+        if self.changes or hasattr(row, "_fields"):
+            raise LookupError("the values need names")
+        return row if isinstance(row, list | tuple | np.ndarray) else [row]
+
+    def _after_tails(self, values: Any, tails: Cells, slot: int) -> tuple[list[Any], list[Any]]:
+        """What each column's tail is to become, and its last few values as the model reads them."""
+        if UNNAMED in tails:
+            own = tails[UNNAMED][slot]
+            helds = [own] if own.ndim == 1 else own.T
+        else:
+            helds = [tails[name][slot] for name in self.sources]
+        if len(tails) != (1 if UNNAMED in tails else len(helds)):
+            raise LookupError("the rows have times")
+        kept, columns = [], []
+        for held, value in zip(helds, values, strict=True):
+            if held.dtype != float or not isinstance(value, float | int) or not math.isfinite(value):
+                raise TypeError("not a plain number")
+            columns.append([*held.tolist(), float(value)])
+            kept.append((held, columns[-1][1:]))
+        for position, function in self.changes:
+            levels = columns[position]
+            if function is changes.log_return and not levels[-1] > 0:
+                raise ValueError("not a price")
+            columns[position] = list(map(function, levels[:-1], levels[1:]))
+        return kept, columns
+
+    def _load(self, values: Any, columns: list[Any], is_tuple: bool) -> bool:
+        values = [column[-1] for column in columns] if columns else values
+        if not len(values) or (self.width is not None and len(values) != self.width):
             return False
+        if self.numeric:
+            numbers = np.asarray([values[at] for at in self.numeric] if self.others else values)
+            if numbers.dtype.kind not in "biuf" or numbers.shape != self.x.shape:
+                return False
+            self.x[:] = numbers
+        total = None
+        for positions, order, density in self.others:
+            if order:
+                own = columns if positions is None else [columns[at] for at in positions]
+                evidence = density([column[-1 - lag] for lag in (*range(1, order + 1), 0) for column in own])
+            else:
+                own = values if positions is None else [values[at] for at in positions]
+                evidence = density(own[0] if len(own) == 1 and not is_tuple else own)
+            total = evidence if total is None else total + evidence
         if total is not None:
             self.known[:] = total
         return True

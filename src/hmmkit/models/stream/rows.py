@@ -7,6 +7,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.data import changes
+from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import ArrayForm, rows_as_array
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
@@ -81,9 +82,12 @@ def time_column(model: "HMM", named: str | None) -> str | None:
 def rows_needed(model: "HMM") -> int:
     """How many earlier rows the model reads in order to weigh a new one."""
     chain, names = model.chain, (*(model.emission.column_names or model.columns or ()), *covariates_of(model))
-    moves_vary = bool(chain.covariate_names()) or uses_times(chain)
     differenced = any(map(changes.parse, names))
-    return max(model.emission.look_back, chain.look_back + moves_vary) + differenced
+    return max(model.emission.look_back, chain.look_back + moves_vary(chain)) + differenced
+
+
+def moves_vary(chain: Any) -> bool:
+    return bool(chain.covariate_names()) or uses_times(chain)
 
 
 def lowered(model: "HMM", data: Sequences, observed: bool = True) -> Trellis:
@@ -94,7 +98,7 @@ def lowered(model: "HMM", data: Sequences, observed: bool = True) -> Trellis:
     chain, emission = model.chain, model.emission
     columns = modelled_columns(data, chain, emission, model.columns)
     for_chain = None
-    if chain.covariate_names() or uses_times(chain):
+    if moves_vary(chain):
         for_chain = chain.prepare(data)
         if hasattr(chain, "observing"):
             for_chain = chain.observing(for_chain, columns if observed else None)
@@ -110,6 +114,8 @@ def lowered(model: "HMM", data: Sequences, observed: bool = True) -> Trellis:
 def cells_of(model: "HMM", data: Sequences, roles: tuple[Any, ...] = ()) -> Cells:
     """The columns that the model reads, in sorted order. For a change, that is the column of levels."""
     names, covariates = model.emission.column_names or model.columns, covariates_of(model)
+    if data.names is None and any(map(changes.parse, names or ())):
+        data = Columns.named(data, names).data  # which will not take prices for their changes
     if data.names is None:
         for name in covariates:
             data.require(name)
@@ -123,6 +129,17 @@ def cells_of(model: "HMM", data: Sequences, roles: tuple[Any, ...] = ()) -> Cell
         source = change[1] if change else name
         cells[source] = data.covariate(source) if name in covariates else data.column(source)
     return cells
+
+
+def past_cells(model: "HMM", data: Sequences) -> Cells:
+    """The columns as the model reads them, with any changes worked out."""
+    names, covariates = model.emission.column_names or model.columns, covariates_of(model)
+    if data.names is None:
+        values = data.sorted(data.form.values)
+        return dict(zip(names, values.reshape(len(values), -1).T, strict=True)) if names else {UNNAMED: values}
+    cells: Cells = {name: data.covariate(name) for name in covariates}
+    others = (*covariates, *model.chain.covariate_names())
+    return cells | {name: data.column(name) for name in names or data.names if names or name not in others}
 
 
 def blank_cells(model: "HMM", like: Cells, count: int) -> Cells:
@@ -151,6 +168,15 @@ def with_blanks(values: Any, blank: Any) -> Any:
     values = values.astype(float if numeric else object)
     values[blank] = np.nan if numeric else None
     return values
+
+
+def rows_of(cells: Cells, begin: Any, end: Any = None) -> Cells:
+    return {name: values[begin:end] for name, values in cells.items()}
+
+
+def end_to_end(*blocks: Cells) -> Cells:
+    pieces = {name: [block[name] for block in blocks] for name in blocks[0]}
+    return {name: np.concatenate(own, dtype=common_type(*own)) for name, own in pieces.items()}
 
 
 class Tails:

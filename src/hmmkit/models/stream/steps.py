@@ -6,197 +6,150 @@ one array of integers and one of floats, and all that a stream carries as one ro
 
     loglik, its rounding error, rows seen, the last surprise | N log-probabilities | N probabilities | lag x E ratios
 
-The logs let a state come back from 1e-500. The ratios are p(source | target, rows before the target) for each edge
-into each of the last `lag` rows, in a ring. Smoothing is a product of them, which cannot underflow to any effect.
+The logs are kept only for probabilities that are too small to trust, and let a state come back from 1e-500. The ratios
+are p(source | target, rows before the target) for each edge into each of the last `lag` rows, in a ring. Smoothing is a
+product of them, which cannot underflow to any effect.
 """
 
+from math import exp, inf, log
 from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, log, read_only
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.core.errors import ImpossibleRow
-from hmmkit.core.term_values import term_values
-from hmmkit.core.trellis import Graph, Trellis
-from hmmkit.engine import engine_on
 
 LOGLIK, ROUNDING, COUNT, SURPRISE, LOGS = range(5)
+# What comes of a step. Before an OVERDUE one, a semi-Markov graph must count more ages.
+TAKEN, IMPOSSIBLE, OVERDUE = range(3)
 # A sum above this has lost nothing that matters to underflow. Below it, the sum is taken again from the logs.
 TRUSTED = 1e-280
-# The log of a share of the probability that changes no answer.
-NEGLIGIBLE = -23.0
-# Rows times states from which the vector engine repays its set-up.
-LONG_BLOCK = 2**15
-
-
-class PackedGraph:
-    """A graph laid out for the kernels, with its edges sorted by target.
-
-    Laws come out for the user's states or, `by_column`, for the emission's columns.
-    """
-
-    def __init__(self, graph: Graph, lag: int, by_column: bool = False) -> None:
-        self.graph, self.lag, self.size = graph, lag, graph.size
-        source, target, probs = graph.edges
-        self.order = np.lexsort((source, target))
-        self.source, self.target = source[self.order], target[self.order]
-        bounds = np.searchsorted(self.target, np.arange(graph.size + 1))
-        column = np.arange(graph.size) if graph.column is None else graph.column
-        shown_as, self.n_shown = (column, graph.n_columns) if by_column else (graph.shown_as, graph.n_visible)
-        # The states from this one on stand in for stays longer than a semi-Markov graph counts.
-        self.n_exact = graph.size if by_column else graph.layouts.get("exact states", graph.size)
-        sizes = [graph.size, lag, self.n_exact]
-        self.ints = np.concatenate([sizes, bounds, column, shown_as, self.source]).astype(np.int64)
-        steady = probs[self.order] if isinstance(probs, np.ndarray) else np.empty(0)
-        self.floats = np.concatenate([log(graph.start), steady])
-        self.steady = self.floats[None, graph.size :]
-        self.width = LOGS + 2 * graph.size + lag * len(self.order)
-
-    @property
-    def refusal(self) -> str:
-        """Why a row was not taken in."""
-        reason = "is impossible under the model"
-        longer = ", or makes a stay far longer than its law allows, which only a query on the whole data can follow"
-        return reason + (longer if self.n_exact < self.size else ": no state that it can be in emits it")
-
-    def laws(self, carried: Floats) -> Floats:
-        """(S, N): the filter's probabilities in each carried row."""
-        return carried[:, LOGS + self.size : LOGS + 2 * self.size]
-
-    def set_laws(self, carried: Floats, laws: Floats) -> None:
-        carried[:, LOGS : LOGS + 2 * self.size] = np.hstack([log(laws), laws])
-
-    def suits_engine(self, n_rows: int) -> bool:
-        """The engine drops probabilities under 1e-290, which is harmless only if every state feeds every other."""
-        graph = self.graph
-        mixes = graph.is_plain and isinstance(graph.moves, np.ndarray) and n_rows * graph.size >= LONG_BLOCK
-        return mixes and not self.lag and self.steady.size == self.size**2 and self.steady.min() > 1e-100
-
-
-def take_long_block(
-    packed: PackedGraph, trellis: Trellis, rows: Ints, owners: Ints, carried: Floats
-) -> tuple[Floats, Floats]:
-    """`take_rows` for all of a trellis's one sequence, in the vector engine."""
-    engine, graph = engine_on("cpu"), packed.graph
-    if carried[0, COUNT]:
-        trellis = trellis._replace(graph=Graph(read_only(packed.laws(carried)[0] @ graph.moves), graph.moves))
-    laws, gain = engine.filter(trellis), engine.step_logliks(trellis)
-    packed.set_laws(carried, laws[-1:])
-    carried[0, :LOGS] = (
-        carried[0, LOGLIK] + (gain.sum() - carried[0, ROUNDING]),
-        0,
-        carried[0, COUNT] + len(rows),
-        -gain[-1],
-    )
-    return laws[:, None], gain
-
-
-def take_rows(
-    packed: PackedGraph, trellis: Trellis, rows: Ints, owners: Ints, carried: Floats
-) -> tuple[Floats, Floats]:
-    """Give row rows[t] to carried[owners[t]]. Returns `take_block`'s laws, and log p(row | the rows before it)."""
-    graph, n_edges = trellis.graph, len(packed.order)
-    laws, gain = np.empty((len(rows), 1 + (packed.lag > 0), packed.n_shown)), np.empty(len(rows))
-    # Short enough to stay in cache, and for Ctrl-C to act.
-    length = max(1, min(2**16 // (n_edges if graph.varies else graph.size), 2**25 // (n_edges * (packed.lag + 1))))
-    for begin in range(0, len(rows), length):
-        span = slice(begin, begin + length)
-        evidence, moves = np.zeros((len(rows[span]), graph.n_columns)), packed.steady
-        for term in trellis.terms:
-            evidence += term_values(term, rows[span])
-        if graph.varies:
-            by_row: Any = graph.edges.probs
-            moves = term_values(by_row, rows[span]).take(packed.order, axis=1)
-        failed = take_block(packed.ints, packed.floats, moves, evidence, owners[span], carried, laws[span], gain[span])
-        if failed >= 0:
-            raise ImpossibleRow(int(rows[begin + failed]))
-    return laws, gain
+# A stay whose log-probability is lower is not followed past the cut. One that cannot recur would deepen it for ever.
+FORGOTTEN = -5000.0
+# Numba allows for a negative index unless its type rules that out.
+index = np.uint64
 
 
 @inlined
 def _unpacked(ints: Ints) -> Any:
-    """bounds, column, shown_as and source. The edges into state j are bounds[j] to bounds[j + 1]."""
+    """bounds, column, shown_as and source. The edges into state j are bounds[j] to bounds[j + 1].
+
+    Before them come N, the lag, the first state of the oldest age, and the log of a share that is negligible there.
+    """
     size = ints[0]
-    return ints[3 : size + 4], ints[size + 4 : 2 * size + 4], ints[2 * size + 4 : 3 * size + 4], ints[3 * size + 4 :]
+    return ints[4 : size + 5], ints[size + 5 : 2 * size + 5], ints[2 * size + 5 : 3 * size + 5], ints[3 * size + 5 :]
 
 
 @inlined
-def _log_arriving(logs: Floats, source: Ints, moves: Floats, begin: int, end: int) -> float:
-    top, total = -np.inf, 0.0
+def _log_of(logs: Floats, law: Floats, j: int) -> float:
+    return log(law[j]) if law[j] > TRUSTED / 2 else logs[j]
+
+
+@inlined
+def _log_arriving(logs: Floats, law: Floats, source: Ints, moves: Floats, begin: int, end: int) -> float:
+    top, total = -inf, 1.0
     for e in range(begin, end):
-        if moves[e] > 0 and logs[source[e]] > -np.inf:
-            term = logs[source[e]] + np.log(moves[e])
-            if term > top:
-                top, total = term, total * np.exp(top - term) + 1.0
-            else:
-                total += np.exp(term - top)
-    return top + np.log(total)
+        term = _log_of(logs, law, source[e])
+        if moves[e] > 0 and term > -inf:
+            term += log(moves[e])
+            if term <= top:
+                total += exp(term - top)
+            elif top > -inf:
+                total = total * exp(top - term) + 1.0
+            top = max(top, term)
+    return top + log(total) if total > 1 else top
 
 
 @inlined
-def _is_past_the_cut(ints: Ints, arriving: Floats, evidence: Floats) -> bool:
-    """Whether a state that only stands in for longer stays would have weight enough to change the answer."""
-    column, exact, other = _unpacked(ints)[1], -np.inf, -np.inf
-    for j in range(ints[0]):
-        if arriving[j] > -np.inf and j < ints[2]:
-            exact = max(exact, arriving[j] + evidence[column[j]])
-        elif arriving[j] > -np.inf:
-            other = max(other, arriving[j] + evidence[column[j]])
-    return other > exact + NEGLIGIBLE
+def _is_overdue(ints: Ints, column: Ints, logs: Floats, law: Floats) -> bool:
+    """Whether the oldest age has any weight beside the younger ones, which will meet the same evidence."""
+    for oldest in range(ints[2], ints[0]):
+        weight = _log_of(logs, law, oldest)
+        outweighed = weight < FORGOTTEN
+        for j in range(0 if outweighed else ints[2]):
+            if column[j] == column[oldest] and _log_of(logs, law, j) + ints[3] > weight:
+                outweighed = True
+                break
+        if not outweighed:
+            return True
+    return False
 
 
 @inlined
-def _step(ints: Ints, start: Floats, moves: Floats, evidence: Floats, carried: Floats, work: Floats) -> bool:
-    """Take in one row, or return False with `carried` untouched if no state explains it. `work` holds 2N floats."""
+def _weigh(column: Ints, evidence: Floats, shift: float, work: Floats, logs: Floats, law: Floats) -> float:
+    """From what arrives, in `work`, to the new law. Returns the log of the total that it was divided by."""
+    size = len(law)
+    arriving, weights, plain, top = work[size:], work[2 * size :], 0.0, -inf
+    for c in range(len(evidence)):
+        weights[c] = exp(evidence[c] - shift)
+    for j in range(size):
+        law[j] = arriving[j] * weights[index(column[j])]
+        if law[j] > TRUSTED:
+            plain += law[j]
+            continue
+        before = log(arriving[j]) if arriving[j] > TRUSTED else work[j]
+        law[j] = 0.0
+        logs[j] = before + (evidence[column[j]] - shift) if before > -inf else -inf
+        top = max(top, logs[j])
+    if plain > TRUSTED * 1e30:
+        top, total, scale = 0.0, plain, 1 / plain
+    else:
+        top = max(top, log(plain))
+        total = exp(log(plain) - top)
+        for j in range(size):
+            total += 0.0 if law[j] else exp(logs[j] - top)
+        scale = exp(-top) / total
+    log_total = log(total)
+    for j in range(size):
+        if law[j]:
+            law[j] *= scale
+        else:
+            logs[j] = (logs[j] - top) - log_total
+            law[j] = exp(logs[j]) if logs[j] > -700 else 0.0
+    return top + log_total
+
+
+@inlined
+def _step(ints: Ints, start: Floats, moves: Floats, evidence: Floats, carried: Floats, work: Floats) -> int:
+    """`carried` is untouched unless the row is TAKEN. `work` holds 2N + C floats."""
     size, lag, count = ints[0], ints[1], int(carried[COUNT])
     bounds, column, _, source = _unpacked(ints)
-    logs, law = carried[LOGS : LOGS + size], carried[LOGS + size : LOGS + 2 * size]
-    shift = top = -np.inf
+    logs, law, arriving = carried[LOGS : LOGS + size], carried[LOGS + size : LOGS + 2 * size], work[size:]
+    if count and _is_overdue(ints, column, logs, law):
+        return OVERDUE
+    shift = -inf
     for j in range(size):
-        if count == 0:
-            work[j] = start[j]
-        else:
-            total = 0.0
-            for e in range(bounds[j], bounds[j + 1]):
-                total += law[source[e]] * moves[e]
-            work[size + j] = total
-            work[j] = np.log(total) if total > TRUSTED else _log_arriving(logs, source, moves, bounds[j], bounds[j + 1])
-        if work[j] > -np.inf:
-            if not evidence[column[j]] < np.inf:
-                return False
-            # Shifting by the best state that can be reached keeps an outlier from wiping out the digits of the rest.
-            shift = max(shift, evidence[column[j]])
-    if shift == -np.inf:
-        return False
-    if ints[2] < size and _is_past_the_cut(ints, work, evidence):
-        return False
+        total = 0.0 if count else start[j]
+        for e in range(index(bounds[j]), index(bounds[index(j + 1)] if count else 0)):
+            total += law[index(source[e])] * moves[e]
+        arriving[j] = total
+        if total <= TRUSTED:
+            arriving[j] = 0.0
+            work[j] = _log_arriving(logs, law, source, moves, bounds[j], bounds[j + 1]) if count else log(total)
+            if work[j] == -inf:
+                continue
+        own = evidence[index(column[j])]
+        if not own < inf:
+            return IMPOSSIBLE
+        # Shifting by the best state that can be reached keeps an outlier from wiping out the digits of the rest.
+        shift = own if own > shift else shift
+    if shift == -inf:
+        return IMPOSSIBLE
     if lag > 0 and count > 0:
         ratios = carried[LOGS + 2 * size + (count % lag) * len(source) :]
         for j in range(size):
-            for e in range(bounds[j], bounds[j + 1]):
-                if work[size + j] > TRUSTED:
-                    ratios[e] = law[source[e]] * moves[e] / work[size + j]
+            for e in range(index(bounds[j]), index(bounds[j + 1])):
+                if arriving[j]:
+                    ratios[e] = law[index(source[e])] * moves[e] / arriving[j]
                 else:
-                    ratios[e] = np.exp(logs[source[e]] + np.log(moves[e]) - work[j]) if work[j] > -np.inf else 0.0
-    for j in range(size):
-        logs[j] = work[j] + (evidence[column[j]] - shift) if work[j] > -np.inf else -np.inf
-        top = max(top, logs[j])
-    total = 0.0
-    for j in range(size):
-        law[j] = np.exp(logs[j] - top)
-        total += law[j]
-    log_total = np.log(total)
-    for j in range(size):
-        logs[j] = (logs[j] - top) - log_total
-        law[j] /= total
-    gain = shift + (top + log_total)
+                    ratios[e] = exp(_log_of(logs, law, source[e]) + log(moves[e]) - work[j]) if work[j] > -inf else 0.0
+    gain = shift + _weigh(column, evidence, shift, work, logs, law)
     # A compensated sum, so that the log-likelihood does not drift over billions of rows.
     corrected = gain - carried[ROUNDING]
     loglik = carried[LOGLIK] + corrected
-    carried[ROUNDING] = (loglik - carried[LOGLIK]) - corrected if loglik > -np.inf else 0.0
+    carried[ROUNDING] = (loglik - carried[LOGLIK]) - corrected if loglik > -inf else 0.0
     carried[LOGLIK], carried[COUNT], carried[SURPRISE] = loglik, count + 1, 0.0 - gain
-    return True
+    return TAKEN
 
 
 @inlined
@@ -205,7 +158,7 @@ def _show(ints: Ints, law: Floats, out: Floats) -> None:
     for k in range(len(out)):
         out[k] = 0.0
     for j in range(ints[0]):
-        out[shown_as[j]] += law[j]
+        out[index(shown_as[j])] += law[j]
 
 
 @inlined
@@ -213,17 +166,18 @@ def _look_back(ints: Ints, carried: Floats, rows: int, work: Floats, out: Floats
     """The law of the state `rows` rows before the last, given all rows. If `out` has room, those in between too."""
     size, lag, count = ints[0], ints[1], int(carried[COUNT])
     bounds, _, _, source = _unpacked(ints)
+    later, ratios, turn = work[size:], carried[LOGS + 2 * size :], count % max(lag, 1)
     for j in range(size):
         work[j] = carried[LOGS + size + j]
     for back in range(rows):
         if len(out) > 1:
             _show(ints, work, out[rows - back])
-        ratios = carried[LOGS + 2 * size + ((count - 1 - back) % lag) * len(source) :]
+        turn = (turn if turn else lag) - 1
         for j in range(size):
-            work[size + j], work[j] = work[j], 0.0
+            later[j], work[j] = work[j], 0.0
         for j in range(size):
-            for e in range(bounds[j], bounds[j + 1]):
-                work[source[e]] += work[size + j] * ratios[e]
+            for e in range(index(bounds[j]), index(bounds[index(j + 1)])):
+                work[index(source[e])] += later[j] * ratios[index(turn * len(source)) + e]
     _show(ints, work, out[0])
 
 
@@ -236,17 +190,18 @@ def look_back(ints: Ints, carried: Floats, out: Floats) -> None:
 @kernel
 def take_block(
     ints: Ints, start: Floats, moves: Floats, evidence: Floats, slots: Ints, carried: Floats, laws: Floats, gain: Floats
-) -> int:
-    """Row t goes to carried[slots[t]]. Returns the first row that is impossible, or -1.
+) -> tuple[int, int]:
+    """Row t goes to carried[slots[t]]. Returns how many rows were taken, and what came of the last that was tried.
 
     `moves` is (n, E), or (1, E) for all rows. laws[t, 0] gets the filter and, with a lag, laws[t, 1] the smoother.
     """
     size, lag = ints[0], ints[1]
-    work = np.empty(2 * size)
+    work = np.empty(2 * size + evidence.shape[1])
     for t in range(len(slots)):
         own = carried[slots[t]]
-        if not _step(ints, start, moves[min(t, len(moves) - 1)], evidence[t], own, work):
-            return t
+        outcome = _step(ints, start, moves[min(t, len(moves) - 1)], evidence[t], own, work)
+        if outcome != TAKEN:
+            return t, outcome
         gain[t] = -own[SURPRISE]
         _show(ints, own[LOGS + size :], laws[t, 0])
         if lag > 0 and own[COUNT] > lag:
@@ -254,33 +209,26 @@ def take_block(
         elif lag > 0:
             for k in range(laws.shape[2]):
                 laws[t, 1, k] = np.nan
-    return -1
+    return len(slots), TAKEN
 
 
 @kernel
 def take_row(ints: Ints, floats: Floats, row: Floats, carried: Floats, out: Floats) -> bool:
-    """Work out one row's evidence and take it in, or return False with `carried` untouched.
+    """Add independent Normal columns to one row's evidence and take it in, or return False with `carried` untouched.
 
-    `row` holds C, D, R | D values | C log-densities known already | C + 2N spare | C constants | C x D means, then
-    either (R = 0) C x D inverse sds with C x D constants, or C x D x D lower triangular whitening matrices.
+    `row` holds C, D | D values | C log-densities known already | C x D each of means, inverse sds and constants |
+    2C + 2N spare.
     """
-    size, n_columns, width, correlated = ints[0], int(row[0]), int(row[1]), row[2] > 0
-    x, known, evidence = row[3:], row[3 + width :], row[3 + width + n_columns :]
-    work, constant = evidence[n_columns:], evidence[n_columns + 2 * size :]
-    mean, scale = constant[n_columns:], constant[n_columns * (width + 1) :]
+    size, n_columns, width = ints[0], int(row[0]), int(row[1])
+    x, known, mean, cells = row[2:], row[2 + width :], row[2 + width + n_columns :], n_columns * width
+    evidence, work = mean[3 * cells : 3 * cells + n_columns], mean[3 * cells + n_columns :]
     for c in range(n_columns):
-        total = known[c] + constant[c]
+        evidence[c] = known[c]
         for d in range(width):
-            at = c * width + d
-            if correlated:
-                z = 0.0
-                for i in range(d + 1):
-                    z += scale[at * width + i] * (x[i] - mean[c * width + i])
-                total -= 0.5 * z * z
-            elif not np.isnan(x[d]):
-                total += scale[n_columns * width + at] - 0.5 * ((x[d] - mean[at]) * scale[at]) ** 2
-        evidence[c] = total
-    if not _step(ints, floats, floats[size:], evidence, carried, work):
+            if not np.isnan(x[d]):
+                at = c * width + d
+                evidence[c] += mean[2 * cells + at] - 0.5 * ((x[d] - mean[at]) * mean[cells + at]) ** 2
+    if _step(ints, floats, floats[size:], evidence, carried, work):
         return False
     _show(ints, carried[LOGS + size :], out)
     return True

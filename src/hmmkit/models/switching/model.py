@@ -173,7 +173,9 @@ class SwitchingLinear(Part):
         shares, means, covs = sweep.by_history()
         each = [row_moments(system, means[:, j], covs[:, j], inputs) for j, system in enumerate(sweep.systems)]
         rows = mixed(shares, *(np.stack(values, 1) for values in zip(*each, strict=True)))
-        return StateForecast(sweep.overall(shares, means, covs), rows, partial(self._futures, last, blank))
+        return StateForecast(
+            sweep.overall(shares, means, covs), rows, partial(self._futures, last, blank), self.columns
+        )
 
     def _futures(
         self, last: list[Floats], blank: forms.Observed, count: int, rng: np.random.Generator
