@@ -1,5 +1,6 @@
 """Every public feature as a call on simulated data, for features.py and first_use.py."""
 
+import json
 import tempfile
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -168,7 +169,7 @@ def _forecast(model, data):
 
 
 def _simulated_like(model, data):
-    model.simulate(len(next(iter(data.values())) if isinstance(data, dict) else data), rng=0)
+    return len(model.simulate(len(next(iter(data.values())) if isinstance(data, dict) else data), rng=0).states)
 
 
 def _classified(model, data):
@@ -319,7 +320,7 @@ ARRAY_ONLY = {
     },
     "others": {
         "stream update": normal(lambda m, x: _row_by_row(m.stream(), x), 1000),
-        "OnlineEM": normal(lambda m, x: hk.OnlineEM(m).extend(x), 1000),
+        "OnlineEM": normal(lambda m, x: hk.OnlineEM(m, memory=500).extend(x), 1000),
         "LinearGaussian stream": Feature("LinearGaussian", lambda m, x: _row_by_row(m.stream(), x), 300),
         "SequenceClassifier": normal(_classified, 1000),
         "infer and fold": symbols(_folded, 100),
@@ -340,15 +341,21 @@ ARRAY_ONLY = {
     },
 }
 GROUPS = ANY_FORM | ARRAY_ONLY
-# The command that does a feature's job, on a CSV file.
+
+
+def _printed(*columns):
+    return lambda output: pl.read_csv(output, infer_schema_length=None).select(columns)
+
+
+# The command that does a feature's job on a CSV file, and how to read the feature's answer from its output.
 COMMANDS = {
-    "loglik": "score {model} {data} --by id",
-    "smooth": "decode {model} {data} --by id -o {output}.csv",
-    "fit": "fit {data} --by id --states {states}",
-    "forecast": "forecast {model} {data} --by id --steps 24",
-    "stream extend": "watch {model} --lag 3",
-    "Normal simulate": "simulate {model} --length {rows} -o {output}.csv",
-    "report": "report {model} {data} --by id -o {output}.html",
+    "loglik": ("score {model} {data} --by id", float),
+    "smooth": ("decode {model} {data} --by id", _printed(r"^p\(\d+\)$")),
+    "fit": ("fit {data} --by id --states {states} --json", lambda output: json.loads(output)["loglik"]),
+    "forecast": ("forecast {model} {data} --by id --steps 24 --quantiles 0.9", _printed("mean", "90%")),
+    "stream extend": ("watch {model} --lag 3", _printed(r"^p\(\d+\)$")),
+    "Normal simulate": ("simulate {model} --length {rows}", lambda output: output.count(b"\n") - 1),
+    "report": ("report {model} {data} --by id -o {page}", lambda output: None),
 }
 
 

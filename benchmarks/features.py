@@ -55,21 +55,24 @@ def forms(table, lengths, feature, array_only):
     return found | {suffix: partial(hk.read, FOLDER / f"rows.{suffix}", **{"time": False} | roles) for suffix in FILES}
 
 
-def command_seconds(name, model, table, lengths):
-    paths = {"model": FOLDER / "model.json", "data": FOLDER / "command.csv", "output": FOLDER / "output"}
+def by_command(name, model, table, lengths):
+    """The seconds of a whole process, and its answer."""
+    template, answer_in = COMMANDS[name]
+    paths = {"model": FOLDER / "model.json", "data": FOLDER / "command.csv", "page": FOLDER / "page.html"}
     hk.save(model, paths["model"])
-    ids = {"id": np.repeat(np.arange(len(lengths)), lengths)} if "--by" in COMMANDS[name] else {}
+    ids = {"id": np.repeat(np.arange(len(lengths)), lengths)} if "--by" in template else {}
     table.with_columns(**ids).write_csv(paths["data"])
-    words = [word.format(**paths, states=model.n_states, rows=len(table)) for word in COMMANDS[name].split()]
-    run = partial(subprocess.run, [sys.executable, "-m", "hmmkit", *words], check=True, capture_output=True)
-    return seconds(partial(run, input=paths["data"].read_bytes()), 0, warm=False)
+    words = [word.format(**paths, states=model.n_states, rows=len(table)) for word in template.split()]
+    feed, began = paths["data"].read_bytes(), time.perf_counter()
+    output = subprocess.run([sys.executable, "-m", "hmmkit", *words], input=feed, check=True, capture_output=True)
+    return time.perf_counter() - began, answer_in(output.stdout)
 
 
 def numbers(answer):
     """An answer's values, whatever form they came back in."""
     if isinstance(answer, list | tuple):
         return np.sort(np.concatenate([numbers(item) for item in answer]))
-    return np.sort(np.asarray(0 if answer is None or isinstance(answer, Path) else answer, float).ravel())
+    return np.sort(np.asarray(0 if answer is None else answer, float).ravel())
 
 
 def measure(name, group, feature, seed, check):
@@ -93,14 +96,13 @@ def measure(name, group, feature, seed, check):
             times[form] = seconds(call, 0, warm=False)
             if not check and (times[form] < 0.1 or (size, form) == ("small", "arrays")):
                 times[form] = seconds(call, 0.004, warm=False)
-            np.testing.assert_allclose(
-                numbers(answers[form]), numbers(answers["arrays"]), rtol=1e-6, atol=1e-8, err_msg=f"{form}, {size}"
-            )
             # Beside a slow call the interface is lost in the noise, so one size is enough to compare answers.
             if size != "small" and (check or times["arrays"] > 0.2):
                 break
         if name in COMMANDS:
-            times["command"] = command_seconds(name, model, table, lengths)
+            times["command"], answers["command"] = by_command(name, model, table, lengths)
+        for form, answer in answers.items():
+            np.testing.assert_allclose(numbers(answer), numbers(answers["arrays"]), 1e-6, 1e-8, err_msg=form)
         noise = hk.Sequences(3 * shape.rng.uniform(1, shape.k, len(table)), lengths=lengths)
         yield {
             "feature": name,
