@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.data.forms import ArrayForm, factorise, is_missing, rows_as_array
+from hmmkit.core.data.forms import factorise, is_missing, rows_as_array
 from hmmkit.core.data.sequences import Sequences
-from hmmkit.core.data.steps import Step, as_step, given_step
+from hmmkit.core.data.steps import as_step
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.trellis import Trellis
 from hmmkit.models.memory import with_histories
 from hmmkit.models.stream.filters import Filters, PackedGraph
-from hmmkit.models.stream.gaps import LONGEST_GAP, Gap, rows_since_whole
+from hmmkit.models.stream.gaps import Gap, may_be_missing, mind_gaps
 from hmmkit.models.stream.quick import QuickRow
 from hmmkit.models.stream.rows import (
     TIMES,
@@ -22,24 +22,18 @@ from hmmkit.models.stream.rows import (
     Tails,
     as_sequences,
     cells_of,
-    covariates_of,
-    end_to_end,
     lowered,
     moves_vary,
-    past_cells,
+    place_in_stream,
     rows_needed,
-    rows_of,
     time_column,
     uses_times,
-    with_blanks,
 )
 from hmmkit.models.stream.steps import COUNT
+from hmmkit.models.stream.times import step_for, times_of, with_holes
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
-
-# The most rows that one block's holes may stand for.
-MOST_IN_HOLES = 10**7
 
 
 class Steps(NamedTuple):
@@ -124,15 +118,17 @@ class Bank:
             raise DataError("a stream takes no labels; give the rows alone")
         roles = tuple(given.form.find(name) for name in (self.by, self.time) if name is not None)
         cells, step = cells_of(self.model, given, roles), self.step
-        order: Any = slice(None) if len(ids) == 1 else np.argsort(owners, kind="stable")
+        order: Any = (
+            slice(None) if len(ids) == 1 else np.argsort(owners.astype(np.min_scalar_type(len(ids))), kind="stable")
+        )
         cells, owners = {name: values[order] for name, values in cells.items()}, owners[order]
         slots = np.array([self.slots.get(id_, -1) for id_ in ids])
         seen = np.array([self.count(id_) for id_ in ids])
         is_given: Any = slice(None)
-        if (times := self._times(given, times)) is not None:
+        if (times := times_of(self, given, times)) is not None:
             cells[TIMES] = times[order]
-            step = self._step_for(given, cells[TIMES], owners)
-            cells, owners, is_given = self._with_holes(cells, owners, step, ids, slots, seen)
+            step = step_for(self, given, cells[TIMES], owners)
+            cells, owners, is_given = with_holes(self, cells, owners, step, ids, slots, seen)
         counts = np.bincount(owners)
         kept = np.minimum(seen, self.tails.depth) * self.looks_back
         joined, fresh = self.tails.in_front(cells, slots, kept, counts)
@@ -142,7 +138,7 @@ class Bank:
 
         def place(row: int) -> str:
             owner = int(np.searchsorted(offsets, row, side="right")) - 1
-            return _place(ids[owner], seen[owner] + row - offsets[owner] - kept[owner])
+            return place_in_stream(ids[owner], seen[owner] + row - offsets[owner] - kept[owner])
 
         data.place = place
         trellis = lowered(self.model, data)
@@ -150,10 +146,11 @@ class Bank:
         filters = Filters(self.model, packed, len(ids))
         if seen.any():
             filters.carried[seen > 0] = self.carried[slots[seen > 0]]
-        before = filters.carried.copy() if self.model.emission.look_back else None
+        may_lack = self.model.emission.look_back and (self.gaps or any(map(may_be_missing, joined.values())))
+        before = filters.chosen(np.arange(len(ids))) if may_lack else None
         laws, gain = filters.take(trellis, fresh, owners, place)
         if before is not None:
-            self._mind_gaps(ids, joined, data, kept, trellis, packed, before)
+            mind_gaps(self.gaps, ids, joined, kept, data, trellis, before)
         self.use(filters.packed)
         self.step = step
         slots = np.array([self.slot_for(id_) for id_ in ids])
@@ -164,100 +161,6 @@ class Bank:
         if len(ids) > 1:
             laws[order], surprise[order] = laws.copy(), surprise.copy()
         return Steps(laws[:, 0], laws[:, -1], surprise)
-
-    def _mind_gaps(
-        self,
-        ids: list[Hashable],
-        cells: Cells,
-        data: Sequences,
-        kept: Ints,
-        trellis: Trellis,
-        packed: PackedGraph,
-        before: Floats,
-    ) -> None:
-        """Keep a Gap for each stream whose lags now reach a missing value. `before` is what they carried at first."""
-        since = rows_since_whole(self.model, past_cells(self.model, data), data.offsets)
-        for at in range(len(ids)) if self.gaps else np.flatnonzero(since):
-            old, (begin, end) = self.gaps.pop(ids[at], None), data.offsets[at : at + 2]
-            if 0 < since[at] <= min(end - begin - kept[at], LONGEST_GAP):
-                again, rows = Filters(self.model, packed, 1), np.arange(begin + kept[at], end - since[at])
-                again.carried[0] = before[at]
-                again.take(trellis, rows, np.zeros(len(rows), np.int64), data.where)
-                own = end_to_end(rows_of(cells, max(begin, end - since[at] - self.tails.depth), end))
-                self.gaps[ids[at]] = Gap(own, int(since[at]), again.laws[0])
-            elif since[at] and old is not None and (longer := old.since + end - begin - kept[at]) <= LONGEST_GAP:
-                own = end_to_end(old.cells, rows_of(cells, begin + kept[at], end))
-                self.gaps[ids[at]] = Gap(own, int(longer), old.law)
-
-    def _times(self, given: Sequences, times: Any) -> Any:
-        if times is None:
-            named = given.times is None and self.time is not None
-            times = given.sorted(given.form.times(given.require(self.time))) if named else given.times
-        if times is None:
-            if uses_times(self.model.chain) or TIMES in self.tails.cells:
-                raise DataError("this stream needs each row's time: name its column with stream(time=), or pass time=")
-            return None
-        if TIMES not in self.tails.cells and any(map(self.count, self.slots)):
-            raise DataError("these rows have times, but the stream's earlier rows had none")
-        if times.dtype.kind in "fmM" and np.isfinite(times).all():
-            return times
-        # Integers such as 20240131 are dates, unless the stream already counts in numbers.
-        known = self.tails.cells.get(TIMES, np.array(self.step.size if type(self.step) is Step else None))
-        if times.dtype.kind in "iu" and known.dtype.kind in "iuf":
-            return times.astype(np.int64)
-        # Each row as a sequence of its own, so that the times are read but not sorted.
-        return Sequences(ArrayForm(times), time=times, lengths=np.ones(len(times), int), step=False).times
-
-    def _step_for(self, given: Sequences, times: Any, owners: Ints) -> Any:
-        """The time between rows: as declared, or else as the first block shows it. False where there is none."""
-        if self.step is not None or uses_times(self.model.chain):
-            return given_step(self.step, times) if self.step else False
-        if given.times is not None:
-            return given.step or False
-        counts = np.bincount(owners)
-        if counts.max() < 3:
-            raise ModelError(
-                "the first rows are too few to show the time between rows, which tells a hole from a step; "
-                'give stream(step=...), such as 1 or "1 day", or step=False to count every row as one step'
-            )
-        return Sequences(ArrayForm(times), time=times, lengths=counts).step or False
-
-    def _with_holes(
-        self, cells: Cells, owners: Ints, step: Any, ids: list[Hashable], slots: Ints, seen: Ints
-    ) -> tuple[Cells, Ints, Any]:
-        """Check that time runs forward, and put in a missing row for each step skipped. Also says which were given."""
-        times, counts = cells[TIMES], np.bincount(owners)
-        kept = np.minimum(seen, 1)
-        if kept.any() and (times.dtype.kind == "M") != (self.tails.cells[TIMES].dtype.kind == "M"):
-            raise DataError("the times mix dates with numbers")
-        joined, fresh = self.tails.in_front(cells, slots, kept, counts)
-        heads = np.cumsum(counts) - counts
-        before = fresh - 1
-        before[heads[kept == 0]] += 1
-        earlier = joined[TIMES][before]
-
-        def refuse(row: Any, reason: str) -> DataError:
-            place = _place(ids[owners[row]], seen[owners[row]] + row - heads[owners[row]])
-            return DataError(f"{place}: the time {times[row]} {reason}")
-
-        if (times < earlier).any():
-            row = np.argmax(times < earlier)
-            raise refuse(row, f"comes before that of the last row, {earlier[row]}")
-        if step is False or uses_times(self.model.chain):
-            return cells, owners, slice(None)
-        spans = step.count(earlier, times)
-        if spans.max() == 1:
-            return cells, owners, slice(None)
-        if spans.sum(dtype=float) - len(spans) > MOST_IN_HOLES:
-            raise refuse(np.argmax(spans), f"leaves a hole of {spans.max():,} steps of {step}; start a new stream")
-        is_given = np.cumsum(spans) - 1
-        source = np.repeat(before, spans)
-        source[is_given] = fresh
-        blank = np.ones(len(source), bool)
-        blank[is_given] = False
-        held = (TIMES, *covariates_of(self.model))
-        filled = {k: v[source] if k in held else with_blanks(v[source], blank) for k, v in joined.items()}
-        return filled, np.repeat(owners, spans), is_given
 
     def owners_of(self, given: Sequences, ids: Any) -> tuple[list[Hashable], Ints]:
         """The distinct ids in a block, and each row's position among them."""
@@ -273,7 +176,3 @@ class Bank:
             if is_missing(id_):
                 raise DataError(f"row {np.argmax(codes == code)} of the block: the stream's id is missing")
         return distinct, given.sorted(codes)
-
-
-def _place(id_: Hashable, row: Any) -> str:
-    return f"row {row}" if id_ is None else f"stream {id_!r}, row {row}"

@@ -1,5 +1,6 @@
 """Filters of one model, side by side, and the graph as their kernels read it."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +13,6 @@ from hmmkit.engine import engine_on
 from hmmkit.models.stream.steps import COUNT, LOGLIK, LOGS, OVERDUE, ROUNDING, take_block
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from hmmkit.models.hmm import HMM
 
 # Rows times states from which the vector engine repays its set-up.
@@ -95,7 +94,13 @@ class Filters:
     def laws(self) -> Floats:
         return self.packed.laws(self.carried)
 
-    def take(self, trellis: Trellis, rows: Ints, owners: Ints, where: "Callable[[int], str]") -> tuple[Floats, Floats]:
+    def chosen(self, which: Any) -> "Filters":
+        """A copy of some of them."""
+        others = Filters(self.model, self.packed, 0)
+        others.carried = self.carried[which].copy()
+        return others
+
+    def take(self, trellis: Trellis, rows: Ints, owners: Ints, where: Callable[[int], str]) -> tuple[Floats, Floats]:
         """Give row rows[t] to filter owners[t]. Returns `take_block`'s laws, and log p(row | the rows before it)."""
         graph, packed, begin = trellis.graph, self.packed, 0
         if len(self.carried) == 1 and len(rows) == trellis.offsets[-1] and self._suits_engine(len(rows)):

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.formula.inputs import absent
+from hmmkit.core.trellis import Trellis
 from hmmkit.emissions.by_column import ByColumn
-from hmmkit.models.stream.rows import TIMES, UNNAMED, Cells, covariates_of
+from hmmkit.models.stream.filters import Filters
+from hmmkit.models.stream.rows import TIMES, UNNAMED, Cells, covariates_of, end_to_end, past_cells, rows_needed, rows_of
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -53,3 +56,34 @@ def rows_since_whole(model: "HMM", past: Cells, offsets: Ints) -> Ints:
     last_broken = np.maximum.accumulate(np.where(broken(rows), rows, offsets[:-1].repeat(lengths) - 1))
     last_whole = np.maximum.reduceat(np.where(rows - last_broken >= back, rows, -1), offsets[:-1])
     return np.where(last_whole < 0, -1, ends - 1 - last_whole)
+
+
+def may_be_missing(values: Any) -> bool:
+    return values.dtype.kind not in "biufM" or bool(np.isnan(values).any())
+
+
+def mind_gaps(
+    gaps: dict[Hashable, Gap],
+    ids: list[Hashable],
+    cells: Cells,
+    kept: Ints,
+    data: Sequences,
+    trellis: Trellis,
+    before: Filters,
+) -> None:
+    """Keep a Gap for each stream whose lags reach a missing value after a block, and for no other.
+
+    Its `cells` begin with `kept` earlier rows, and its filter was as in `before`.
+    """
+    model = before.model
+    since = rows_since_whole(model, past_cells(model, data), data.offsets)
+    for at in range(len(ids)) if gaps else np.flatnonzero(since):
+        old, (begin, end) = gaps.pop(ids[at], None), data.offsets[at : at + 2]
+        first = begin + kept[at]
+        if 0 < since[at] <= min(end - first, LONGEST_GAP):
+            again, rows = before.chosen([at]), np.arange(first, end - since[at])
+            again.take(trellis, rows, np.zeros(len(rows), np.int64), data.where)
+            own = end_to_end(rows_of(cells, max(begin, end - since[at] - rows_needed(model)), end))
+            gaps[ids[at]] = Gap(own, int(since[at]), again.laws[0])
+        elif since[at] and old is not None and (longer := old.since + end - first) <= LONGEST_GAP:
+            gaps[ids[at]] = Gap(end_to_end(old.cells, rows_of(cells, first, end)), int(longer), old.law)

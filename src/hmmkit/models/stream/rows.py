@@ -44,6 +44,10 @@ class Placed(Sequences):
         return self.place(row)
 
 
+def place_in_stream(id_: Hashable, row: Any) -> str:
+    return f"row {row}" if id_ is None else f"stream {id_!r}, row {row}"
+
+
 def as_sequences(cells: Cells, lengths: Any = None, timed: bool = False) -> Placed:
     """Sequences with no holes. Only a chain that reads times (`timed`) is shown them."""
     named = {name: values for name, values in cells.items() if name not in (UNNAMED, TIMES)}

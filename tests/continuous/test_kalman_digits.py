@@ -1,0 +1,58 @@
+"""Badly scaled models against the textbook recursions in 150 digits, where a diffuse start is a variance of 1e45."""
+
+from decimal import Decimal, localcontext
+
+import numpy as np
+import pytest
+from joint_normal import random_system
+from numpy.testing import assert_allclose
+
+import hmmkit as hk
+
+exact = np.vectorize(Decimal, otypes=[object])
+RANDOM = random_system(np.random.default_rng(0), 4, 2)
+SEASONS = [[1, 1, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, -1, -1, -1], [0, 0, 1, 0, 0], [0, 0, 0, 1, 0]]
+MODELS = {
+    "wide start": hk.LinearGaussian(RANDOM.transition, RANDOM.transition_cov, RANDOM.observation, 1e-4, 0, 1e12),
+    "precise values": hk.LinearGaussian(RANDOM.transition, RANDOM.transition_cov, RANDOM.observation, 1e-14, 0, 1),
+    "just tame": hk.LinearGaussian(RANDOM.transition, RANDOM.transition_cov, RANDOM.observation, 0.05, 0, 1),
+    "diffuse seasons": hk.LinearGaussian(SEASONS, [0.1, 1e-4, 0.01, 0, 0], [1, 0, 1, 0, 0], 1),
+    "wide seasons with no noise": hk.LinearGaussian(SEASONS, 0, [1, 0, 1, 0, 0], 1, 0, 1e14),
+    "mixed units": hk.LinearGaussian([[1, 1e9], [0, 1]], [1, 1e-20], [1, 0], 1),
+}
+
+
+def textbook(model, y):
+    """One value at a time, and then de Jong's backward pass."""
+    move, noise, look = map(exact, (model.transition, model.transition_cov, model.observation))
+    mean, cov = exact(model.start_mean), exact(model.start_cov + 1e45 * np.diag(model.diffuse))
+    loglik, kept, identity = 0.0, [], exact(np.eye(len(move)))
+    for row in y:
+        kept.append((mean, cov, updates := []))
+        for j in np.flatnonzero(~np.isnan(row)):
+            variance = look[j] @ cov @ look[j] + Decimal(model.observation_cov[j, j])
+            gain, error = cov @ look[j] / variance, Decimal(row[j]) - look[j] @ mean
+            loglik -= (variance < 1e35) * (np.log(2 * np.pi * float(variance)) + float(error**2 / variance)) / 2
+            mean, cov = mean + gain * error, cov - np.outer(gain, gain) * variance
+            updates.append((look[j], variance, identity - np.outer(gain, look[j]), error))
+        mean, cov = move @ mean, move @ cov @ move.T + noise
+    slope, curve, found = 0 * mean, 0 * cov, []
+    for mean, cov, updates in kept[::-1]:
+        for row, variance, left, error in updates[::-1]:
+            slope, curve = row * error / variance + slope @ left, np.outer(row, row) / variance + left.T @ curve @ left
+        found.append((mean + cov @ slope, cov - cov @ curve @ cov))
+        slope, curve = slope @ move, move.T @ curve @ move
+    return loglik, *(np.array(each[::-1], float) for each in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_digits_are_kept(name):
+    model, rng = MODELS[name], np.random.default_rng(1)
+    y = rng.normal(size=(40, len(model.observation)))
+    y[rng.random(y.shape) < 0.25] = np.nan
+    with localcontext(prec=150):
+        loglik, mean, cov = textbook(model, y)
+    found, sd = model.smooth(y), np.sqrt(cov.diagonal(0, 1, 2))
+    assert model.loglik(y) == pytest.approx(loglik, rel=1e-12)
+    assert_allclose((found.mean - mean) / sd, 0, atol=1e-10)
+    assert_allclose((found.cov - cov) / sd[:, None] / sd[:, :, None], 0, atol=1e-10)
