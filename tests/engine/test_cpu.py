@@ -8,7 +8,8 @@ from trellises import assert_matches_reference, random_trellis
 
 from hmmkit.core.terms import Table
 from hmmkit.engine import cpu, reference
-from hmmkit.engine.cpu import cutting, short, sweep, tasks
+from hmmkit.engine.cpu import cutting, queries, sweep, tasks
+from hmmkit.engine.cpu.costs import costs_of
 
 GRAPHS = ["dense", "sticky", "periodic", "left-right", "zeros", "edges", "mapped", "varying"]
 TERMS = ["table", "gaussian", "quadratic", "linear", "computed"]
@@ -23,8 +24,14 @@ LENGTHS = {
 
 @pytest.fixture(autouse=True)
 def small_problems_take_the_paths_of_large_ones(monkeypatch):
-    monkeypatch.setattr(cutting, "LEAST_WORK", 0)
-    monkeypatch.setattr(short, "MOST_WORK", 10_000)
+    monkeypatch.setattr(cutting, "PLAN_TIME", 0)
+    monkeypatch.setattr(sweep, "PLAN_TIME", 1000)
+    monkeypatch.setattr(tasks, "LEAST_CELLS", 0)
+
+
+def swept(trellis, query):
+    task = tasks.Task(trellis, query, np.empty((trellis.offsets[-1] + 1, trellis.graph.n_visible)))
+    return sweep.Sweep(task, costs_of(task.problem))
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
@@ -45,10 +52,10 @@ def test_random_problems(seed, graph, terms, size, lengths):
     assert_matches_reference(cpu, random_trellis(seed, graph, terms, size, lengths))
 
 
-@pytest.mark.parametrize(("graph", "term", "size"), [("dense", "gaussian", 3), ("left-right", "table", 2)])
-def test_kernels_unrolled_for_few_states(graph, term, size, monkeypatch):
-    monkeypatch.setattr(tasks, "MANY_ROWS", 0)
-    assert_matches_reference(cpu, random_trellis(1, graph, [term], size, [4000, *range(1, 40)]))
+@pytest.mark.parametrize(("graph", "lengths"), [("dense", [2500]), ("dense", [40] * 9), ("edges", [300] * 7)])
+def test_few_lanes_for_many_states(graph, lengths):
+    trellis = random_trellis(1, graph, ["table"], 37, lengths)
+    assert_matches_reference(cpu, trellis)
 
 
 def test_more_states_than_one_cache_block():
@@ -57,17 +64,17 @@ def test_more_states_than_one_cache_block():
 
 @pytest.mark.parametrize("graph", ["dense", "sticky", "periodic", "left-right", "varying"])
 def test_too_short_an_overlap_is_repaired(graph, monkeypatch):
-    monkeypatch.setattr(cutting, "_usual_overlap", lambda task, most: 3)
+    monkeypatch.setattr(cutting, "_forgetting", lambda task, lanes, most: 1)
     trellis = random_trellis(1, graph, ["table"], 3, [3000, 10, 2000])
-    assert sweep.Sweep(tasks.Smoother(trellis)).stale.any()
+    assert swept(trellis, queries.SMOOTH).stale.any()
     assert_matches_reference(cpu, trellis)
 
 
 @pytest.mark.parametrize("lengths", [[900], [700] * 9 + [3]])
 def test_pieces_in_order_when_a_sequence_outgrows_a_tile(lengths, monkeypatch):
-    monkeypatch.setattr(cutting, "TILE_LIMIT", 2**13)
+    monkeypatch.setattr(cutting, "GROUP_LIMIT", 2**13)
     trellis = random_trellis(1, "periodic", ["gaussian"], 3, lengths)
-    assert sweep.Sweep(tasks.Smoother(trellis)).pieces.n_seams
+    assert swept(trellis, queries.SMOOTH).pieces.n_seams
     assert_matches_reference(cpu, trellis)
 
 
@@ -76,7 +83,7 @@ def test_harmless_underflow_stays_on_the_fast_path():
     codes = np.tile(np.repeat(np.arange(4), 1000), 20)
     trellis = trellis._replace(terms=[Table(codes, np.log(np.eye(4) * 0.96 + 0.01))])
     assert (cpu.filter(trellis)[-1, :3] == 0).all()
-    assert not np.isnan(sweep.Sweep(tasks.Expecter(trellis)).logliks).any()
+    assert not np.isnan(swept(trellis, queries.EXPECT).logliks).any()
 
 
 def test_an_impossible_sequence_leaves_the_others_alone():

@@ -42,7 +42,7 @@ def _source(module: str) -> bytes:
 
 @cache
 def _fingerprint(module: str) -> str:
-    sources = (_source(name) for name in sorted(_modules_used(module, set())))
+    sources = (name.encode() + _source(name) for name in sorted(_modules_used(module, set())))
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
@@ -93,6 +93,22 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher = njit(**options)(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+@cache
+def _callable_by_address(function: Callable[..., Any]) -> Any:
+    dispatcher = njit(error_model="numpy", _nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=True)(function)
+    dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+@cache
+def address_of(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:
+    """Of a function compiled for these types, for kernels alone to call. Like a helper, it may not allocate."""
+    dispatcher = _callable_by_address(function)
+    dispatcher.compile(kinds)
+    compiled = dispatcher.overloads[kinds]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
 def inlined(function: Callable[..., Any]) -> Any:

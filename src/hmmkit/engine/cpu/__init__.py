@@ -7,67 +7,66 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.trellis import Expectation, Trellis
-from hmmkit.engine.cpu import short, tasks
-from hmmkit.engine.cpu.sweep import Sweep
+from hmmkit.engine.cpu import queries
+from hmmkit.engine.cpu.sweep import swept
+from hmmkit.engine.cpu.tasks import Task
 from hmmkit.engine.fallback import ask_reference, completed_expectation, completed_logliks, untrusted
 
 
 def logliks(trellis: Trellis) -> Floats:
-    if short.applies(trellis) and (quick := short.run(trellis, short.LIKELIHOOD)) is not None:
-        return quick
-    return completed_logliks(trellis, Sweep(tasks.Likelihood(trellis)).logliks)
+    return completed_logliks(trellis, swept(Task(trellis, queries.LIKELIHOOD))[0])
 
 
-def _by_row(task: Any, out: Any, name: str, *arguments: Any) -> Any:
-    if (redo := untrusted(Sweep(task).logliks)) is not None:
+def _by_row(task: Task, out: Any, name: str, *arguments: Any) -> Any:
+    if (redo := untrusted(swept(task)[0])) is not None:
         ask_reference(name, task.trellis, *arguments, redo, out)
     return out
 
 
+def _rows(trellis: Trellis, columns: int) -> Floats:
+    """With a spare row, for the cells that do not count."""
+    return np.empty((trellis.offsets.item(-1) + 1, columns))
+
+
 def step_logliks(trellis: Trellis) -> Floats:
-    task = tasks.StepLikelihoods(trellis)
-    return _by_row(task, task.out[:-1, 0], "step_logliks")
+    out = _rows(trellis, 1)
+    return _by_row(Task(trellis, queries.STEP_LIKELIHOODS, out), out[:-1, 0], "step_logliks")
 
 
 def filter(trellis: Trellis) -> Floats:
-    if short.applies(trellis) and (quick := short.run(trellis, short.FILTER)) is not None:
-        return quick
-    task = tasks.Filter(trellis)
-    return _by_row(task, task.out[:-1], "filter")
+    out = _rows(trellis, trellis.graph.n_visible)
+    return _by_row(Task(trellis, queries.FILTER, out), out[:-1], "filter")
 
 
 def smooth(trellis: Trellis) -> Floats:
-    if short.applies(trellis) and (quick := short.run(trellis, short.SMOOTH)) is not None:
-        return quick
-    task = tasks.Smoother(trellis)
-    return _by_row(task, task.out[:-1], "smooth")
+    out = _rows(trellis, trellis.graph.n_visible)
+    return _by_row(Task(trellis, queries.SMOOTH, out), out[:-1], "smooth")
 
 
 def viterbi(trellis: Trellis) -> Ints:
-    if short.applies(trellis) and (quick := short.viterbi(trellis)) is not None:
-        return quick
-    task = tasks.Viterbi(trellis)
-    return _by_row(task, task.out[0], "viterbi")
+    out = np.empty((1, trellis.offsets.item(-1)), np.int64)
+    return _by_row(Task(trellis, queries.VITERBI, out), out[0], "viterbi")
+
+
+def _seeded(task: Task, seed: int) -> Task:
+    task.seed = np.array([seed], np.int64)
+    return task
 
 
 def sample_paths(trellis: Trellis, count: int, seed: int) -> Ints:
-    task = tasks.PathSampler(trellis, count, seed)
-    return _by_row(task, task.out, "sample_paths", count, seed)
-
-
-def _expectation(task: tasks.Likelihood, weigh: bool, name: str, *arguments: Any) -> Expectation:
-    sweep, graph = Sweep(task), task.graph
-    first, pairs, sums = sweep.sums
-    if weigh and not graph.varies:
-        pairs = pairs * (graph.moves if isinstance(graph.moves, np.ndarray) else graph.moves.probs)
-    return completed_expectation(task.trellis, Expectation(sweep.logliks, first, pairs, sums), name, *arguments)
+    out = np.empty((count, trellis.offsets.item(-1)), np.int64)
+    task = Task(trellis, queries.Query("paths", draws=count), out)
+    return _by_row(_seeded(task, seed), out, "sample_paths", count, seed)
 
 
 def expect(trellis: Trellis) -> Expectation:
-    if short.applies(trellis) and (quick := short.run(trellis, short.COUNT)) is not None:
-        return quick
-    return _expectation(tasks.Expecter(trellis), True, "expect")
+    found, (first, pairs, sums) = swept(Task(trellis, queries.EXPECT))
+    moves: Any = trellis.graph.moves
+    if type(moves) is np.ndarray or type(moves := moves.probs) is np.ndarray:
+        pairs *= moves
+    return completed_expectation(trellis, Expectation(found, first, pairs, sums), "expect")
 
 
 def expect_sampled(trellis: Trellis, seed: int) -> Expectation:
-    return _expectation(tasks.SampledCounter(trellis, seed), False, "expect_sampled", seed)
+    found, sums = swept(_seeded(Task(trellis, queries.EXPECT_SAMPLED), seed))
+    return completed_expectation(trellis, Expectation(found, *sums), "expect_sampled", seed)

@@ -1,47 +1,28 @@
 """Deciding whether to cut long sequences into lanes, and how much the pieces must overlap."""
 
 from functools import lru_cache
-from math import isqrt
+from math import ceil, isqrt, log
 from typing import NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Ints
-from hmmkit.core.trellis import Trellis
+from hmmkit.core.arrays import Floats
 from hmmkit.engine.cpu import lanes as field
-from hmmkit.engine.cpu.moves import is_dense
-from hmmkit.engine.cpu.packing import THREAD_WORK, TILE_BYTES, TILE_LIMIT, Packer, Shape, TilePlan
-from hmmkit.engine.cpu.recursions import Seams
+from hmmkit.engine.cpu.costs import NARROW, Costs
+from hmmkit.engine.cpu.packing import GROUP_BYTES, GROUP_LIMIT, OVERLAP_LIMIT, PLAN_TIME, Job, Packer, call_count
+from hmmkit.engine.cpu.queries import Query
 from hmmkit.engine.cpu.simd import LANES
-from hmmkit.engine.cpu.tasks import MANY_ROWS, NOTHING, Frame, Likelihood
-from hmmkit.engine.cpu.workspace import borrowed
-from hmmkit.engine.seams import BEST, FORWARD, messages_agree
+from hmmkit.engine.cpu.tasks import Seams, Task
 
-# With fewer rows in a sequence, or less work in all, finding the overlap would take longer than running in order.
-SHORTEST_CUT, LEAST_WORK = 1500, 500_000
-FIRST_TRIAL = 80
-PASSES_PER_TRIAL, TRIAL_WORK = 12, 2**17
+SHORTEST_TRIAL, FIRST_TRIAL = 32, 512
+# A body aims at this many overlaps. With fewer rows than NARROW_ROWS, wide groups would be mostly overlap.
+OVERLAPS_IN_BODY, NARROW_ROWS = 16, 16384
+_TRIALS = {in_logs: Query("meetings", in_logs) for in_logs in (False, True)}
 
 
 class Cutting(NamedTuple):
     pieces: Packer
-    shape: Shape
     overlap: int | None  # None if pieces must run in order, each from the message of the one before
-
-
-def _shape(trellis: Trellis) -> Shape:
-    graph = trellis.graph
-    moves = graph.size**2 if is_dense(graph, LANES) else graph.n_moves
-    held = sum(term[-1].size for term in trellis.terms if isinstance(term[-1], np.ndarray))
-    widest = max(graph.size, graph.n_columns, moves if graph.varies else 0)
-    # Every job keeps its own sums until the seams are verified.
-    jobs = min(max(2**22 // (moves + held), 4), 256)
-    return Shape(
-        widest,
-        moves + 30 * graph.size,
-        1 << jobs.bit_length() - 1,
-        8 if graph.size > 24 and moves == graph.size**2 else 4,
-    )
 
 
 @lru_cache(maxsize=8)
@@ -49,90 +30,69 @@ def _pieces(offsets: bytes, longest: int) -> Packer:
     return Packer(np.frombuffer(offsets, np.int64), longest)
 
 
-def cut(task: Likelihood) -> Cutting:
+def _time_uncut(costs: Costs, total: int, longest: int, lanes: int) -> float:
+    """A group that outgrows the cache is slower."""
+    slowing = 1.3 if costs.kept and longest > costs.steps(4 * GROUP_BYTES, lanes) else 1
+    return max(longest, total / (2 * lanes)) * costs.time(lanes) * slowing
+
+
+def cut(task: Task, costs: Costs) -> Cutting:
     offsets = task.trellis.offsets
-    shape = _shape(task.trellis)
-    total = int(offsets[-1] - offsets[0])
-    longest = total if len(offsets) == 2 else int(np.diff(offsets).max())
-    room = shape.steps(TILE_LIMIT, LANES)
-    key = offsets.astype(np.int64, copy=False).tobytes()
-    fills_lanes = total >= 1.5 * LANES * longest and longest <= min(room, 4 * shape.steps(TILE_BYTES, LANES))
-    if longest >= SHORTEST_CUT and total * shape.work >= LEAST_WORK and not fills_lanes:
-        # The trial and the overlap are each paid for in every lane, and together must cost less than running in order.
-        in_order = max(longest, total // 2) - total * shape.lane_cost // (2 * LANES)
-        most = min(in_order // (2 * shape.lane_cost), longest // 4, room // 3)
-        overlap = _usual_overlap(task, most) if most >= min(FIRST_TRIAL, room // 3) else None
-        if overlap is not None:
-            body = min(max(shape.steps(TILE_BYTES, LANES), 16 * overlap), room - 2 * overlap)
-            # Whole groups, and an even number of them where that keeps two threads busy.
-            at_once = LANES * (2 if total * shape.work > 2 * THREAD_WORK and total > 2 * LANES * overlap else 1)
-            count = -(-total // (body * at_once)) * at_once
-            body = -(-total // max(count - len(offsets) // 2 + 1, count * 3 // 4))
-            return Cutting(_pieces(key, max(body, overlap)), shape, overlap)
-    if longest > room and total < shape.lane_cost * longest:
-        room = shape.steps(TILE_LIMIT, 1)
+    total, key = offsets.item(-1) - offsets.item(0), offsets.tobytes()
+    longest = total if len(offsets) == 2 else int((offsets[1:] - offsets[:-1]).max())
+    lanes = NARROW if NARROW in costs.widths and total < NARROW_ROWS else LANES
+    uncut = min([_time_uncut(costs, total, longest, width) for width in costs.widths])
+    # The trial and the overlaps are paid for in every lane, and must leave a good part of what cutting saves.
+    saving = (uncut - PLAN_TIME) / costs.time(lanes) - total / (2 * lanes)
+    room = costs.steps(OVERLAP_LIMIT, lanes)
+    most = min(int(saving / 3), longest // 4, room // 4)
+    if most >= SHORTEST_TRIAL and (met := _forgetting(task, lanes, most)):
+        # More seams need more margin, and can afford it. Rounding lets a fit reuse its packing.
+        margin = 1.5 if total > 4 * lanes * OVERLAPS_IN_BODY * met else 1.2
+        overlap = min(int(8 * 1.1 ** ceil(log(margin * met / 8 + 0.5, 1.1))), most)
+        least = OVERLAPS_IN_BODY * overlap
+        body = min(max(costs.steps(GROUP_BYTES, lanes), least), max(costs.steps(GROUP_LIMIT, lanes), 2 * overlap))
+        calls = call_count(total / lanes * costs.time(lanes))
+        groups = max(-(-total // (lanes * body)), min(calls, max(total // (lanes * least), 2)))
+        count = lanes * (groups + (groups & 1 if calls > 1 else 0))
+        return Cutting(_pieces(key, -(-total // max(count - len(offsets) // 2 + 1, count * 3 // 4))), overlap)
+    room = costs.steps(GROUP_LIMIT, LANES if total * costs.time(1) >= longest * costs.time(LANES) else 1)
     # Seams take memory too, so very wide graphs balance their number against the pieces' length.
-    return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), shape, None)
+    return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), None)
 
 
-def _usual_overlap(task: Likelihood, most: int) -> int | None:
-    """A fit's models change slowly, so one trial serves several passes, or until a seam has to be repaired."""
-    hints = {} if task.trellis.hints is None else task.trellis.hints
-    overlap, passes = hints.get(("overlap", task.in_logs), (None, 0))
-    if overlap is None or overlap > most or passes == PASSES_PER_TRIAL:
-        overlap, passes = (None if "repaired" in hints else _mixing_rows(task, most)) or _overlap(task, most), 0
-    hints["overlap", task.in_logs] = overlap, passes + 1
-    return overlap
+def _forgetting(task: Task, lanes: int, most: int) -> int:
+    """How many rows the filter takes to forget its start, tried at a few places, or zero if it takes over `most`.
 
-
-def _mixing_rows(task: Likelihood, most: int) -> int | None:
-    """The rows in which the chain alone forgets, if running them costs less than a trial. Evidence seldom slows it."""
-    graph, size, total = task.graph, task.graph.size, task.trellis.offsets[-1] - task.trellis.offsets[0]
-    # Past MANY_ROWS the pieces are so many that the shorter overlap from a trial repays it.
-    if task.guarded or size > 16 or total >= MANY_ROWS or not isinstance(graph.moves, np.ndarray):
-        return None
-    if "mixing" not in graph.layouts:
-        second = np.sort(np.abs(np.linalg.eigvals(graph.moves)))[-2] if size > 1 else 0.0
-        graph.layouts["mixing"] = _rounded_up(32 + 30 / -np.log(min(max(second, 1e-3), 1 - 1e-9)))
-    rows = graph.layouts["mixing"]
-    return rows if rows <= min(most, total // (4 * LANES), TRIAL_WORK // (size * (size + 30))) else None
-
-
-def _rounded_up(rows: float) -> int:
-    """To one of few distinct values, so that a fit can reuse its packing."""
-    return int(8 * 1.2 ** np.ceil(np.log(rows / 8) / np.log(1.2)))
-
-
-def _overlap(task: Likelihood, most: int) -> int | None:
-    """How many rows the filter takes to forget its start, tried at a few places. Only a guide: seams are verified."""
-    steps = min(max(FIRST_TRIAL, int(np.ptp(task.trellis.offsets)) // (100 * LANES)), 8 * FIRST_TRIAL, most)
-    while steps >= 16:
-        met = np.sort(_meeting_steps(task, steps))
-        # One slow place is cheaper to repair than to plan for.
-        slowest = met[-1] if met[-1] < steps else met[-2]
-        if slowest < steps:
-            return min(_rounded_up(1.25 * slowest + 8), most)
+    It is only a guide, since seams are verified.
+    """
+    offsets, out, in_logs = task.trellis.offsets, task.out, task.query.in_logs
+    problem, seams = (_TRIALS[in_logs], *task.problem[1:]), _skewed(len(task.start), in_logs)
+    steps, task.logliks = min(FIRST_TRIAL, most) if task.computed else most, seams.leaving
+    while True:
+        task.out = met = np.zeros(lanes // 2)
+        task.run(_pairs(offsets.item(0), offsets.item(-1), lanes, steps), seams, problem)
+        task.out, times = out, met.tolist()
+        if times.count(0) <= len(times) // 8:
+            return int(max(times))
         if steps == most:
-            break
-        steps = min(steps * (3 if met[0] < steps else 8), most)
-    return None
+            return 0
+        steps = min(8 * steps, most)
 
 
-def _meeting_steps(task: Likelihood, steps: int) -> Ints:
+@lru_cache(maxsize=16)
+def _skewed(size: int, in_logs: bool) -> Seams:
+    logs = np.tile(np.linspace(-7.0, 0.0, size), (2, 1))
+    return Seams(logs if in_logs else np.exp(logs))
+
+
+@lru_cache(maxsize=16)
+def _pairs(begin: int, end: int, lanes: int, steps: int) -> Job:
     """Pairs of lanes run the same rows, one from the model's start and one from a skewed law."""
-    offsets, size = task.trellis.offsets, task.graph.size
-    places = offsets[0] + (np.arange(LANES) // 2 * 2 + 1) * (offsets[-1] - offsets[0]) // LANES
-    lanes = np.zeros((1, field.N_FIELDS, LANES), np.int64)
-    lanes[0, field.FIRST] = np.minimum(places, offsets[-1] - steps)
-    lanes[0, [field.SPAN, field.STEPS]] = steps
-    lanes[0, field.SEAM_IN, 1::2] = lanes[0, field.LOW, 1::2] = 1
-    skewed = np.linspace(-7.0, 0.0, size)
-    given = np.tile(skewed if task.in_logs else np.exp(skewed), (2, 1))
-    task.entering, task.forward_seams, task.logliks = given, Seams(NOTHING, NOTHING), np.empty(1)
-    with borrowed() as workspace:
-        frame = Frame(TilePlan(lanes, steps), workspace, task.unrolled)
-        task.forward(frame, True)
-        stride = max(1, steps // 32)
-        messages: Floats = frame.tiles[2].reshape(steps, size, LANES)[stride - 1 :: stride].transpose(0, 2, 1)
-        agree: Bools = messages_agree(messages[:, ::2], messages[:, 1::2], BEST if task.in_logs else FORWARD)
-    return np.where(agree[-1], (np.argmax(agree, axis=0) + 1) * stride - 1, steps)
+    table: Floats = np.zeros((1, field.N_FIELDS, lanes))
+    own = table[0]
+    own[field.FIRST] = np.minimum(begin + (np.arange(lanes) | 1) * (end - begin) // lanes, end - steps)
+    own[field.SPAN] = own[field.STEPS] = steps
+    own[field.OPENS, ::2] = own[field.SEAM_IN, 1::2] = 1
+    own[field.LISTED] = np.arange(lanes) * steps - own[field.FIRST]
+    return Job(lanes, [(table, steps)])

@@ -1,83 +1,136 @@
-"""A graph's moves laid out for the kernels, and the matrix product that carries a message across them."""
+"""A graph's moves laid out for the stages, and the product that carries a message across them."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
 
-from hmmkit.core.arrays import Floats, Ints, log
+from hmmkit.core.arrays import Floats, log
 from hmmkit.core.compiling import INLINE, inlined
 from hmmkit.core.trellis import Graph
-from hmmkit.engine.cpu.access import Tile, at, like, load, size_of, store
-from hmmkit.engine.cpu.simd import LANES, fused, maximum
+from hmmkit.engine.cpu.program import FEW, Builder, View
+from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, fused, joint, maximum, repeated
+from hmmkit.engine.cpu.tiles import Tile, address, like, read, write
 
-# This many source cells, 16 KB of vectors, stay in the first-level cache while every target passes over them.
-SOURCE_BLOCK = 128
+# Targets x lanes that the product holds in registers.
+PANEL = 32
+# This many numbers of the source, 16 KB, stay in the first-level cache while every target passes over them.
+SOURCE_BLOCK = 2048
 # Targets are reordered only within blocks of this many, whose edges stay in cache.
 VISIT_BLOCK = 512
 
 
-class Dense(NamedTuple):
-    matrix: Floats  # [target][source]
+class Direct(NamedTuple):
+    """For so few states that each target's sum is best made where it is used."""
+
+    matrix: Tile  # as the graph has it
 
 
-class Across(NamedTuple):
-    """For one lane and many states: the vector runs across the targets."""
-
-    blocks: Floats  # [block of targets][source][target in the block]
+class Panels(NamedTuple):
+    panels: Tile  # [panel of PANEL / lanes targets][source][target in the panel]
 
 
 class Sparse(NamedTuple):
     """The edges into target j are positions bounds[j] to bounds[j + 1]."""
 
-    bounds: Ints
-    visit: Ints  # the targets, with those of equal degree together so that the processor can foresee each loop's end
-    source: Ints
-    edge: Ints  # each position's number in the graph's own list
-    weights: Floats  # (E,) by position, or a tile [step][edge] of the moves into each step
+    bounds: Tile
+    visit: Tile  # the targets, with those of equal degree together so that the processor can foresee each loop's end
+    source: Tile
+    edge: Tile  # each position's number in the graph's own list
+    weights: Tile  # by position
 
 
-Moves = Dense | Across | Sparse
+class Varying(NamedTuple):
+    """`Sparse`, with `weights` a tile [step][edge] of the moves into each step."""
+
+    bounds: Tile
+    visit: Tile
+    source: Tile
+    edge: Tile
+    weights: Tile
 
 
-def is_dense(graph: Graph, lanes: int) -> bool:
-    """A matrix that is mostly zeros is treated as a list, sooner where a list too can fill the vectors."""
-    if not isinstance(graph.moves, np.ndarray):
-        return False
-    return graph.size <= 6 or graph.n_moves > graph.size**2 * (0.5 if lanes > 1 else 0.12)
+class GraphForm(NamedTuple):
+    """What programs and plans depend on."""
+
+    size: int
+    n_moves: int
+    listed: bool = False  # whether the moves are given as edges
+    varies: bool = False
+    guarded: bool = False  # whether some move is too unlikely for underflow to be harmless
+    n_columns: int = 0  # zero if every state has its own
+    n_visible: int = 0  # zero if the graph's states are the user's
+
+    def storage(self, lanes: int) -> type:
+        """A matrix that is mostly zeros is treated as a list, sooner where a list too can fill the vectors."""
+        if self.listed or (self.size > 6 and self.n_moves <= self.size**2 * (0.5 if lanes > 1 else 0.12)):
+            return Varying if self.varies else Sparse
+        return Direct if self.size <= (FEW if lanes == LANES else 8) else Panels
 
 
-def laid_out(graph: Graph, lanes: int, backward: bool = False, logs: bool = False) -> Moves:
-    key = ("moves", lanes, backward, logs)
-    if key not in graph.layouts:
-        graph.layouts[key] = (_dense if is_dense(graph, lanes) else _sparse)(graph, lanes, backward, logs)
+def laid_out(graph: Graph, storage: type, lanes: int, backward: bool, logs: bool) -> tuple[Any, ...]:
+    """The arrays that `declared` expects. With `backward`, sources and targets change places."""
+    if storage is Direct and not backward and not logs:
+        return (np.ascontiguousarray(graph.moves, float),)
+    if (key := (storage, lanes * (storage is Panels), backward, logs)) not in graph.layouts:
+        if storage in (Sparse, Varying):
+            graph.layouts[key] = _listed(graph, backward, logs)
+        else:
+            matrix = np.transpose(graph.moves) if backward else graph.moves
+            matrix = np.ascontiguousarray(matrix, float) if storage is Direct else _panels(matrix, PANEL // lanes)
+            graph.layouts[key] = (log(matrix) if logs else matrix,)
     return graph.layouts[key]
 
 
-def _dense(graph: Graph, lanes: int, backward: bool, logs: bool) -> Moves:
-    matrix: Any = log(graph.moves) if logs else graph.moves
-    matrix = matrix if backward else matrix.T
-    if lanes > 1 or graph.size <= 4:
-        return Dense(np.array(matrix, order="C"))
-    padded = np.zeros((-(-graph.size // LANES) * LANES, graph.size))
-    padded[: graph.size] = matrix
-    return Across(np.ascontiguousarray(padded.reshape(-1, LANES, graph.size).transpose(0, 2, 1)))
+def declared(builder: Builder, storage: type, size: int, weights: View | None) -> Any:
+    """`weights` is the tile for moves that vary."""
+    if storage is Direct:
+        return Direct(builder.operand(columns=size))
+    if storage is Panels:
+        return Panels(builder.operand(columns=PANEL // builder.width))
+    lists, fixed = [builder.operand(np.int32, 1) for _ in range(4)], builder.operand(columns=1)
+    return storage(*lists, weights or fixed)
 
 
-def _sparse(graph: Graph, lanes: int, backward: bool, logs: bool) -> Moves:
+def _panels(matrix: Floats, targets: int) -> Floats:
+    size = len(matrix)
+    whole, rest = divmod(size, targets)
+    panels = np.zeros((whole + bool(rest), size, targets))
+    panels[:whole] = matrix[:, : size - rest].reshape(size, whole, targets).transpose(1, 0, 2)
+    panels[whole:, :, :rest] = matrix[:, size - rest :]
+    return panels.reshape(-1, targets)
+
+
+def _listed(graph: Graph, backward: bool, logs: bool) -> tuple[Any, ...]:
     source, target, probs = graph.edges
     source, target = (target, source) if backward else (source, target)
     order = np.argsort(target.astype(np.int64) * graph.size + source, kind="stable")
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(target, minlength=graph.size))])
+    degrees = np.bincount(target, minlength=graph.size)
+    bounds, visit = np.concatenate([[0], np.cumsum(degrees)]), np.lexsort((degrees, np.arange(graph.size) // VISIT_BLOCK))
     weights = probs[order].astype(float) if isinstance(probs, np.ndarray) else np.empty(0)
-    visit = np.lexsort((np.diff(bounds), np.arange(graph.size) // VISIT_BLOCK))
-    return Sparse(
-        bounds.astype(np.int32),
-        visit.astype(np.int32),
-        source[order].astype(np.int32),
-        order,
-        log(weights) if logs else weights,
-    )
+    return *(array.astype(np.int32) for array in (bounds, visit, source[order], order)), log(weights) if logs else weights
+
+
+def product(moves: Any, source: Tile, step: int, into: int, arrivals: Tile, best: bool) -> None:
+    """Prepare `arriving` for one step. `into` is the step that the moves enter. `arrivals` has PANEL spare columns."""
+
+
+def arriving(moves: Any, source: Tile, step: int, j: int, arrivals: Tile, best: bool, backward: bool) -> Any:
+    """The sum over i of weight(i, j) * source[step, i]; with `best`, the largest weight + source."""
+
+
+def edge_weight(moves: Sparse | Varying, position: int, into: int) -> Any:
+    """A number, or a cell if the moves differ from row to row."""
+
+
+@overload(edge_weight, jit_options=INLINE)
+def _edge_weight(moves, position, into):  # type: ignore[no-untyped-def]
+    if moves.instance_class is Sparse:
+        return lambda moves, position, into: moves.weights[position, 0]
+    return lambda moves, position, into: moves.weights[into, moves.edge[position, 0]]
 
 
 @inlined
@@ -85,67 +138,74 @@ def _joined(total: Any, weight: Any, value: Any, best: bool) -> Any:
     return maximum(weight + value, total) if best else fused(weight, value, total)
 
 
-def product(moves: Moves, source: Tile, step: int, into: int, target: Tile, best: bool) -> None:
-    """target[0, j] = the sum over i of weight(i, j) * source[step, i]; with `best`, the largest weight + source.
+@intrinsic(prefer_literal=True)
+def _add_panel(typing: Any, panels: Any, row: Any, source: Any, step: Any, span: Any, out: Any, j: Any, best: Any) -> Any:
+    """Join sources span[0] to span[1] into the PANEL numbers of `out` from column j on, which start afresh at source 0.
 
-    `into` is the step that the moves enter. `target` has room for its columns rounded up to LANES.
+    With one lane the vector runs across the targets. Otherwise each target has a vector across the lanes.
     """
+    lanes, count = source.lanes, PANEL // source.lanes if source.lanes > 1 else 1
+    vector = ir.VectorType(DOUBLE, PANEL // count)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        low, high = cgutils.unpack_tuple(builder, values[4])
+        places = [address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n))) for n in range(count)]
+        nothing = ir.Constant(vector, [-np.inf if best.literal_value else 0.0] * vector.count)
+        totals = [cgutils.alloca_once_value(builder, nothing) for _ in places]
+        with builder.if_then(cgutils.is_not_null(builder, low)):
+            for total, place in zip(totals, places, strict=True):
+                builder.store(read(builder, place, vector), total)
+        with cgutils.for_range(builder, high, low) as loop:
+            cell, at = address(builder, source, *values[2:4], loop.index), builder.add(values[1], loop.index)
+            value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), PANEL)
+            for n, total in enumerate(totals):
+                entry = address(builder, panels, values[0], at, INTEGER(n))
+                weight = repeated(builder, builder.load(entry), lanes) if lanes > 1 else read(builder, entry, vector)
+                builder.store(joint(builder, builder.load(total), weight, value, best.literal_value), total)
+        for total, place in zip(totals, places, strict=True):
+            write(builder, place, builder.load(total))
+
+    index = types.int64
+    return types.void(panels, index, source, index, types.UniTuple(index, 2), out, index, best), emit
 
 
-def edge_weight(moves: Sparse, position: int, into: int) -> Any:
-    """A number, or a cell if the moves differ from row to row."""
+def _panel_product(moves, source, step, into, arrivals, best):  # type: ignore[no-untyped-def]
+    size, block = source.columns, SOURCE_BLOCK // source.lanes
+    for low in range(0, size, block):
+        span, row = (low, min(low + block, size)), 0
+        for j in range(0, size, PANEL // source.lanes):
+            if best:
+                _add_panel(moves.panels, row, source, step, span, arrivals, j, True)
+            else:
+                _add_panel(moves.panels, row, source, step, span, arrivals, j, False)
+            row += size
 
 
-@overload(edge_weight, jit_options=INLINE)
-def _edge_weight(moves, position, into):  # type: ignore[no-untyped-def]
-    if moves[4].ndim == 1:
-        return lambda moves, position, into: at(moves.weights, position)
-    return lambda moves, position, into: load(moves.weights, into, at(moves.edge, position))
-
-
-def _dense_product(moves, source, step, into, target, best):  # type: ignore[no-untyped-def]
-    matrix, size, nothing = moves.matrix, size_of(source), like(source, -np.inf if best else 0.0)
-    for low in range(0, size, SOURCE_BLOCK):
-        high = min(low + SOURCE_BLOCK, size)
-        for j in range(0, size - 1, 2):
-            one = other = nothing
-            if low:
-                one, other = load(target, 0, j), load(target, 0, j + 1)
-            for i in range(low, high):
-                value = load(source, step, i)
-                one = _joined(one, load(matrix, j, i), value, best)
-                other = _joined(other, load(matrix, j + 1, i), value, best)
-            store(target, 0, j, one)
-            store(target, 0, j + 1, other)
-    if size & 1:
-        one = nothing
-        for i in range(size):
-            one = _joined(one, load(matrix, size - 1, i), load(source, step, i), best)
-        store(target, 0, size - 1, one)
-
-
-def _product_across(moves, source, step, into, target, best):  # type: ignore[no-untyped-def]
-    blocks, size = moves.blocks, moves.blocks.shape[1]
-    for block in range(len(blocks)):
-        # Two sums hide the latency of one.
-        even = odd = like(blocks, -np.inf if best else 0.0)
-        for i in range(0, size - 1, 2):
-            even = _joined(even, load(blocks, block, i), load(source, step, i), best)
-            odd = _joined(odd, load(blocks, block, i + 1), load(source, step, i + 1), best)
-        if size & 1:
-            even = _joined(even, load(blocks, block, size - 1), load(source, step, size - 1), best)
-        store(target, 0, block * LANES, maximum(even, odd) if best else even + odd)
-
-
-def _sparse_product(moves, source, step, into, target, best):  # type: ignore[no-untyped-def]
+def _sparse_product(moves, source, step, into, arrivals, best):  # type: ignore[no-untyped-def]
     for k in range(len(moves.visit)):
-        j, total = at(moves.visit, k), like(source, -np.inf if best else 0.0)
-        for position in range(at(moves.bounds, j), at(moves.bounds, j + 1)):
-            value = load(source, step, at(moves.source, position))
-            total = _joined(total, edge_weight(moves, position, into), value, best)
-        store(target, 0, j, total)
+        j, total = moves.visit[k, 0], like(source, -np.inf if best else 0.0)
+        for position in range(moves.bounds[j, 0], moves.bounds[j + 1, 0]):
+            total = _joined(total, edge_weight(moves, position, into), source[step, moves.source[position, 0]], best)
+        arrivals[0, j] = total
 
 
 @overload(product, jit_options=INLINE)
-def _product(moves, source, step, into, target, best):  # type: ignore[no-untyped-def]
-    return {Dense: _dense_product, Across: _product_across, Sparse: _sparse_product}[moves.instance_class]
+def _product(moves, source, step, into, arrivals, best):  # type: ignore[no-untyped-def]
+    if moves.instance_class is Direct:
+        return lambda moves, source, step, into, arrivals, best: None
+    return _panel_product if moves.instance_class is Panels else _sparse_product
+
+
+def _direct_sum(moves, source, step, j, arrivals, best, backward):  # type: ignore[no-untyped-def]
+    weight = moves.matrix[j, 0] if backward else moves.matrix[0, j]
+    total = weight + source[step, 0] if best else weight * source[step, 0]
+    for i in range(1, source.columns):
+        total = _joined(total, moves.matrix[j, i] if backward else moves.matrix[i, j], source[step, i], best)
+    return total
+
+
+@overload(arriving, jit_options=INLINE)
+def _arriving(moves, source, step, j, arrivals, best, backward):  # type: ignore[no-untyped-def]
+    if moves.instance_class is Direct:
+        return _direct_sum
+    return lambda moves, source, step, j, arrivals, best, backward: arrivals[0, j]

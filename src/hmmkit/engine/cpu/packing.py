@@ -1,44 +1,61 @@
-"""Packing pieces of sequences into tiles and jobs.
+"""Packing pieces of sequences into groups of lanes, groups into calls, and calls into jobs.
 
-Nothing here depends on the number of threads, so neither does the order of any sum.
+Plans assume two threads or more, however many there are. So the order of a sum never depends on their number.
 """
 
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Ints
+from hmmkit.core.arrays import Floats, Ints
 from hmmkit.engine.cpu import lanes as field
-from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.pieces import Pieces
 
-# A tile aims at the first size, which balances the cache against Python's cost per call, and stops at the second.
-TILE_BYTES, TILE_LIMIT = 2**21, 2**24
-# Work, in multiplications or the like, that is worth handing to another thread.
-THREAD_WORK = 2**20
+if TYPE_CHECKING:
+    from hmmkit.engine.cpu.costs import Costs
 
-
-class Shape(NamedTuple):
-    """What packing needs to know of a model."""
-
-    columns: int  # of its widest tile
-    work: int  # for one row
-    max_jobs: int
-    lane_cost: int  # a step of all lanes costs about as much as this many steps of one
-
-    def steps(self, size: int, lanes: int) -> int:
-        """How many steps fill `size` bytes."""
-        return max(1, size // (8 * lanes * (self.columns + 1)))
-
-
-class TilePlan(NamedTuple):
-    lanes: Ints  # the table that `engine.cpu.lanes` describes
-    steps: int
+# A group's memory aims at the first size. It stops at the second, or at the third where the overlap needs that.
+GROUP_BYTES, GROUP_LIMIT, OVERLAP_LIMIT = 2**20, 2**24, 2**27
+# In nanoseconds: the least work that is worth two threads, and the usual and the longest that a call aims at.
+THREAD_TIME, CALL_TIME, LONG_CALL_TIME = 2e5, 4e5, 4e6
+# What Python takes over a plan that is more than one call.
+PLAN_TIME = 3e4
 
 
 class Job(NamedTuple):
-    pieces: Ints
-    tiles: list[TilePlan]
+    """Calls that share their sums. Each is a table of lanes, [group][field][lane], and the steps of its first group."""
+
+    lanes: int
+    calls: list[tuple[Floats, int]]
+
+    @property
+    def pieces(self) -> Ints:
+        used = [table[:, field.PIECE][table[:, field.STEPS] > 0] for table, _ in self.calls]
+        return np.concatenate(used).astype(np.int64)
+
+
+@lru_cache(maxsize=256)
+def in_turn(offsets: bytes) -> Job:
+    """Whole sequences, one after another in one lane, in a single call."""
+    bounds = np.frombuffer(offsets, np.int64)
+    lengths, table = bounds[1:] - bounds[:-1], np.zeros((field.N_FIELDS, len(bounds) - 1))
+    table[field.SPAN] = table[field.INNER_HIGH] = table[field.HIGH] = table[field.STEPS] = lengths
+    table[field.FIRST], table[field.PIECE] = bounds[:-1], np.arange(len(lengths))
+    table[field.OPENS], table[field.LISTED] = 1, -bounds[0]
+    return Job(1, [(table.T[:, :, None].copy(), int(lengths.max()))])
+
+
+def listed_rows(table: Floats) -> Ints:
+    """Every row that a call's lanes run through."""
+    steps, listed = (table[:, name].ravel().astype(np.int64) for name in (field.STEPS, field.LISTED))
+    return np.arange(steps.sum()) - np.repeat(listed, steps)
+
+
+def call_count(time: float) -> int:
+    """How many calls should share this much work."""
+    return 1 if time < THREAD_TIME else 2 * round(max(min(time / CALL_TIME, 16), time / LONG_CALL_TIME, 2) / 2)
 
 
 class Packer(Pieces):
@@ -46,61 +63,60 @@ class Packer(Pieces):
         super().__init__(offsets, longest)
         self._packed: dict[object, list[Job]] = {}
 
-    def every_job(self, shape: Shape, lead: int, trail: int) -> list[Job]:
+    def every_job(self, costs: "Costs", most_jobs: int, lead: int, trail: int) -> list[Job]:
         """`jobs` for all the pieces, which a fit asks for again at every update."""
-        key = (shape, lead, trail)
+        key = (costs, most_jobs, lead, trail)
         if (jobs := self._packed.get(key)) is None:
             self._packed = dict(list(self._packed.items())[-3:])
-            jobs = self._packed[key] = self.jobs(self.all, shape, lead, trail)
+            jobs = self._packed[key] = self.jobs(self.all, costs, most_jobs, lead, trail, known=False)
         return jobs
 
-    def jobs(self, chosen: Ints, shape: Shape, lead: int, trail: int) -> list[Job]:
+    def jobs(self, chosen: Ints, costs: "Costs", most_jobs: int, lead: int, trail: int, known: bool) -> list[Job]:
         """Pieces of like length share a group. They overlap their neighbours by `lead` and `trail` rows."""
         sequence, begin, end = self.sequence[chosen], self.begin[chosen], self.end[chosen]
-        first = np.maximum(begin - lead, self.offsets[sequence])
+        opening = self.offsets[sequence]
+        first = np.maximum(begin - lead, opening)
         steps = np.minimum(end + trail, self.offsets[sequence + 1]) - first
-        table = np.zeros((len(chosen), field.N_FIELDS), np.int64)
-        table[:, field.FIRST :] = np.stack(
-            [first, begin - first, end - first, steps, chosen, self.seam_in[chosen], self.seam_out[chosen]], 1
-        )
-        table = table[np.argsort(-steps, kind="stable")]
-        steps = table[:, field.STEPS]
-        # A piece goes alone if it would not fit a tile of lanes, or if too little else is there to fill them.
-        following = np.concatenate([np.cumsum(steps[::-1])[::-1], np.zeros(LANES, np.int64)])
-        # A single group also leaves the other threads idle.
-        idling = len(steps) <= LANES and following[0] * shape.work > 2 * THREAD_WORK
-        worthwhile = following[:-LANES] - following[LANES:] >= shape.lane_cost * (1 + idling) * steps
-        worthwhile &= steps <= shape.steps(TILE_LIMIT, LANES)
-        alone = int(np.argmax(worthwhile)) if worthwhile.any() and following[0] * shape.work > 2**15 else len(steps)
-        tiles = _tiles(table[:alone], shape, 1) + _tiles(table[alone:], shape, LANES)
-        count = min(len(tiles), shape.max_jobs)
-        return [
-            Job(np.concatenate([_pieces_in(tile) for tile in tiles[n::count]]), tiles[n::count]) for n in range(count)
-        ]
+        opens = (begin if known else first) == opening
+        fields = first, begin - first, end - first, steps, opens, chosen, self.seam_in[chosen], self.seam_out[chosen]
+        order = np.argsort(-steps, kind="stable")
+        table, steps = np.array(fields, float)[:, order], steps[order]
+        _, alone, lanes = min(_arrangement(steps, costs, lanes) for lanes in costs.widths)
+        parts = (_calls(table[:, :alone], costs, 1), 1), (_calls(table[:, alone:], costs, -lanes), -lanes)
+        return [Job(width, calls[n::most_jobs]) for calls, width in parts for n in range(min(len(calls), most_jobs))]
 
 
-def _pieces_in(tile: TilePlan) -> Ints:
-    return tile.lanes[:, field.PIECE][tile.lanes[:, field.STEPS] > 0]
-
-
-def _tiles(table: Ints, shape: Shape, lanes: int) -> list[TilePlan]:
-    if not len(table):
-        return []
-    spans = table[::lanes, field.STEPS]
+def _arrangement(steps: Ints, costs: "Costs", lanes: int) -> tuple[float, int, int]:
+    """The time if groups have this many lanes, how many of the longest pieces must go alone, and minus the lanes."""
+    alone = 0
     if lanes > 1:
-        padded = np.zeros((len(spans) * lanes, field.N_FIELDS), np.int64)
-        padded[: len(table)] = table
-        table = np.ascontiguousarray(padded.reshape(-1, lanes, field.N_FIELDS).transpose(0, 2, 1))
-    total = int(spans.sum())
-    count = -(-total // shape.steps(TILE_BYTES, lanes))
-    if total * lanes * shape.work > 2 * THREAD_WORK:
-        count += count & 1
-    middles = np.cumsum(spans) - spans / 2
-    starts = np.unique(np.searchsorted(middles, np.arange(count) * (total / count))).tolist()
-    tiles = []
-    for begin, end in zip(starts, [*starts[1:], len(spans)], strict=True):
-        if begin < end:
-            own, span = table[begin:end].copy(), spans[begin:end]
-            own[:, field.BASE].T[...], own[:, field.SPAN].T[...] = np.cumsum(span) - span, span
-            tiles.append(TilePlan(own, int(span.sum())))
-    return tiles
+        # A piece goes alone if it would not fit a group's memory, or if too little else is there to fill the lanes.
+        following = np.concatenate([np.cumsum(steps[::-1])[::-1], np.zeros(lanes, np.int64)])
+        worthwhile = (following[:-lanes] - following[lanes:]) * costs.time(1) >= steps * costs.time(lanes)
+        worthwhile &= steps <= costs.steps(OVERLAP_LIMIT, lanes)
+        alone = int(worthwhile.argmax()) if worthwhile.any() else len(steps)
+    times = np.concatenate([steps[:alone] * costs.time(1), steps[alone::lanes] * costs.time(lanes)])
+    total = times.sum()
+    return total if total < THREAD_TIME else max(times.max(), (total + times[-1] * (len(times) & 1)) / 2), alone, -lanes
+
+
+def _calls(pieces: Floats, costs: "Costs", lanes: int) -> list[tuple[Floats, int]]:
+    """`pieces` has the fields from FIRST to SEAM_OUT as its rows, and the longest piece first."""
+    if not (count := pieces.shape[1]):
+        return []
+    fields = np.zeros((field.N_FIELDS, -(-count // lanes), lanes))
+    flat = fields.reshape(field.N_FIELDS, -1)
+    flat[field.FIRST : field.LISTED, :count] = pieces
+    spans = fields[field.STEPS, :, 0]
+    fields[field.SPAN], fields[field.INNER_LOW] = spans[:, None], fields[field.LOW].max(1, keepdims=True)
+    fields[field.INNER_HIGH] = np.where(fields[field.STEPS], fields[field.HIGH], np.inf).min(1, keepdims=True)
+    total = spans.sum()
+    wanted = max(call_count(total * costs.time(lanes)), int(total * lanes * 8 * costs.listed / GROUP_BYTES / 2))
+    starts = np.searchsorted(np.cumsum(spans) - spans / 2, np.arange(wanted) * (total / wanted))
+    bounds = sorted({*starts.tolist(), len(spans)})
+    if costs.listed:
+        before = (np.cumsum(flat[field.STEPS]) - flat[field.STEPS]).reshape(-1, lanes)
+        before -= np.repeat(before[bounds[:-1], :1], np.diff(bounds), axis=0)
+        fields[field.LISTED] = np.where(fields[field.STEPS], before - fields[field.FIRST], 0)
+    table = np.ascontiguousarray(fields.transpose(1, 0, 2))
+    return [(table[begin:end], int(spans[begin])) for begin, end in pairwise(bounds)]

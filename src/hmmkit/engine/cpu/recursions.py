@@ -1,251 +1,227 @@
-"""The recursions on a tile, in scaled arithmetic. N counts states.
+"""The recursions on a block of steps, in scaled arithmetic.
 
-e is the evidence, at most 1; u is the forward message, left unnormalised so that the division is off the critical
-path; c is its sum. With e' = e / (the c before): u = (u before @ A) * e', and beta before = A @ (e' * beta).
+e is the evidence, at most 1; u is the forward message, and c its sum. Each step is scaled by r, the power of two that
+brings the c before it into [1, 2), which costs no division and no rounding. So u = (u before @ A) * e * r, and
+beta before = A @ w, where the backward message w is e * r * beta.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints
-from hmmkit.core.compiling import inlined, kernel
-from hmmkit.engine.cpu.access import Tile, get, like, load, put, scratch, size_of, store, width
-from hmmkit.engine.cpu.lanes import HIGH, LOW, PIECE, SEAM_IN, SEAM_OUT, STEPS, extent, interior, record_seams
-from hmmkit.engine.cpu.moves import Moves, product
-from hmmkit.engine.cpu.simd import LANES, exp, fraction, log, maximum, minimum, twos, where
+from hmmkit.core.compiling import inlined
+from hmmkit.engine.cpu.lanes import HIGH, LOW, OPENS, PIECE, SEAM_OUT, SPAN, STEPS, in_body, inner_steps, report
+from hmmkit.engine.cpu.moves import arriving, product
+from hmmkit.engine.cpu.simd import exp, log, maximum, minimum, rescaler, some, twos, where
+from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like
+from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY
 
 _LN2 = float(np.log(2))
+# The columns of a group's account: its log-likelihood so far but for powers of two, and those.
+LOGS, TWOS, N_ACCOUNTS = range(3)
 
 
-class Seams(NamedTuple):
-    """Messages at the seams, each (seams + 1, N), as found by the pieces on either side."""
+@inlined
+def _r(scale: Tile, t: int) -> Any:
+    """A lane that has died stays finite, and reports NaN. The first step's c before is zero, and its r one."""
+    return rescaler(maximum(scale[t - 1, 0], TINY)) if scale.first + t else like(scale, 1.0)
 
-    before: Floats
-    after: Floats
+
+@inlined
+def _kept(value: Any) -> Any:
+    return where(value > TINY, value, 0.0)
 
 
-@kernel
-def exponentiate(evidence: Tile, shift: Tile) -> None:
+def exponentiate(evidence: Tile, shift: Sized) -> None:
     """Turn log-densities into e, and keep each row's largest in `shift`."""
     for t in range(len(evidence)):
         top = like(evidence, -1e308)
-        for j in range(size_of(evidence)):
-            top = maximum(load(evidence, t, j), top)
-        store(shift, t, 0, top)
-        for j in range(size_of(evidence)):
-            store(evidence, t, j, exp(load(evidence, t, j) - top))
+        for j in range(evidence.columns):
+            top = maximum(evidence[t, j], top)
+        shift[t, 0] = top
+    for t in range(len(evidence)):
+        for j in range(evidence.columns):
+            evidence[t, j] = exp(evidence[t, j] - shift[t, 0])
 
 
-@inlined
-def _enter(lanes: Ints, group: int, start: Floats, given: Floats, evidence: Tile, logs: bool) -> None:
-    """Make the first step's evidence the first message: times the start, or the given message, or left as a guess."""
-    base, _ = extent(lanes, group)
-    for lane in range(width(evidence)):
-        seam = get(lanes, group, SEAM_IN, lane)
-        for j in range(len(start)):
-            if not seam:
-                value = get(evidence, base, j, lane)
-                put(evidence, base, j, lane, value + start[j] if logs else value * start[j])
-            elif len(given):
-                put(evidence, base, j, lane, given[seam, j])
-
-
-@inlined
-def _report(lanes: Ints, group: int, values: Tile, results: Floats) -> None:
-    for lane in range(width(values)):
-        if get(lanes, group, STEPS, lane):
-            results[get(lanes, group, PIECE, lane)] = get(values, 0, 0, lane)
-
-
-@inlined
-def _in_body(lanes: Ints, group: int, step: int, inside: Any, outside: float) -> Any:
-    return where(load(lanes, group, LOW) <= step, where(load(lanes, group, HIGH) > step, inside, outside), outside)
-
-
-@inlined
-def _piece_logliks(lanes: Ints, group: int, scale: Tile, shift: Tile, least: float) -> Any:
-    """One logarithm serves a whole piece, as the powers of two in the product of its c are counted apart."""
-    base, span = extent(lanes, group)
-    inner_low, inner_high = interior(lanes, group, scale)
-    running = lowest = like(scale, 1.0)
-    doublings = shifts = like(scale, 0.0)
-    for t in range(base, base + span):
-        c = load(scale, t, 0)
-        if not inner_low <= t < inner_high:
-            c = _in_body(lanes, group, t - base, c, 1.0)
-        lowest = minimum(lowest, c)
-        running *= c
-        doublings += twos(running)
-        running = fraction(running)
-    for t in range(base, base + span if len(shift) else base):
-        if inner_low <= t < inner_high:
-            shifts += load(shift, t, 0)
-        else:
-            shifts += _in_body(lanes, group, t - base, load(shift, t, 0), 0.0)
-    return where(lowest >= least, shifts + doublings * _LN2 + log(running), np.nan)
-
-
-@kernel
-def forward(
-    lanes: Ints,
-    moves: Moves,
-    start: Floats,
-    given: Floats,
-    tiles: tuple[Tile, Tile, Tile, Tile],
-    seams: Seams,
-    logliks: Floats,
-    least: float,
-) -> None:
-    """Fill u and c, and turn e into e'. u may be the same tile as e. A piece with a c under `least` reports NaN."""
-    evidence, shift, alpha, scale = tiles
-    size = size_of(alpha)
-    predicted = scratch(alpha, 1, size + LANES)
-    for group in range(len(lanes)):
-        base, span = extent(lanes, group)
-        _enter(lanes, group, start, given, evidence, False)
-        for j in range(size):
-            store(predicted, 0, j, 1.0)
-        total = like(alpha, 1.0)
-        for t in range(base, base + span):
-            # A lane that has died stays finite, and reports NaN below.
-            inverse = 1.0 / maximum(total, TINY)
-            if t > base:
-                product(moves, alpha, t - 1, t, predicted, False)
-            total = like(alpha, 0.0)
-            for j in range(size):
-                scaled = load(evidence, t, j) * inverse
-                store(evidence, t, j, scaled)
-                value = load(predicted, 0, j) * scaled
-                value = where(value > TINY, value, 0.0)
-                store(alpha, t, j, value)
+def forward(lanes: Tile, moves: Sized, start: Sized, evidence: Sized, alpha: Sized, scale: Sized, arrivals: Tile) -> None:
+    """Fill u and c. A lane that does not open a sequence starts from a flat guess."""
+    if not alpha.first:
+        whole = like(alpha, 0.0)
+        for j in range(alpha.columns):
+            alpha[0, j] = _kept(evidence[0, j] * where(lanes[0, OPENS] > 0.0, start[j, 0], 1.0))
+            whole += alpha[0, j]
+        scale[0, 0] = whole
+    for t in range(0 if alpha.first else 1, len(alpha)):
+        product(moves, alpha, t - 1, t, arrivals, False)
+        for lane in range(0, alpha.lanes, HALF):
+            u, e, c = half(alpha, lane), half(evidence, lane), half(scale, lane)
+            r, total = rescaler(maximum(c[t - 1, 0], TINY)), like(u, -0.0)
+            for j in range(u.columns):
+                value = _kept(arriving(moves, u, t - 1, j, half(arrivals, lane), False, False) * (e[t, j] * r))
+                u[t, j] = value
                 total += value
-            store(scale, t, 0, total)
-        store(predicted, 0, 0, _piece_logliks(lanes, group, scale, shift, least))
-        _report(lanes, group, predicted, logliks)
-        record_seams(lanes, group, alpha, -1, seams.before, seams.after)
+            c[t, 0] = total
 
 
-@kernel
-def bound_losses(lanes: Ints, moves: Moves, tiles: tuple[Tile, Tile, Tile, Tile], logliks: Floats) -> None:
+def add_logliks(lanes: Tile, scale: Sized, shift: Tile, least: Tile, account: Tile, logliks: Tile) -> None:
+    """The steps' likelihoods, c / (r * c before), cancel down to the body's powers of two and its two ends.
+
+    A piece with a c under `least` reports NaN. `shift` has no columns if the evidence was not shifted.
+    """
+    low, high = inner_steps(lanes, scale)
+    lowest, doublings, logs = like(scale, 1.0), like(scale, 0.0), like(scale, 0.0)
+    inner = range(max(low, 0), min(high - 1, len(scale)))
+    for t in inner:
+        lowest = minimum(lowest, scale[t, 0])
+        doublings += twos(scale[t, 0])
+    for t in inner if shift.columns else range(0):
+        logs += shift[t, 0]
+    for t in range(len(scale) if low > 0 or high <= len(scale) else 0):
+        if not low <= t < high - 1:
+            step, c = scale.first + t, scale[t, 0]
+            inside = in_body(lanes, step)
+            lowest = minimum(lowest, where(inside, c, 1.0))
+            doublings += where(inside, twos(c), 0.0)
+            if shift.columns:
+                logs += where(inside, shift[t, 0], 0.0)
+            closes, precedes = lanes[0, HIGH] == step + 1, lanes[0, LOW] == step + 1
+            if some(closes | precedes):
+                rest = log(c * rescaler(c))
+                logs += where(closes, rest, where(precedes, 0.0 - rest, 0.0))
+    account[0, LOGS] += where(lowest >= least[0, 0], logs, np.nan)
+    account[0, TWOS] += doublings
+    if scale.first + len(scale) == lanes[0, SPAN, 0]:
+        account[0, LOGS] += account[0, TWOS] * _LN2
+        report(lanes, account, logliks)
+
+
+def step_logliks(scale: Sized, shift: Tile, values: Sized) -> None:
+    for t in range(len(scale)):
+        before = scale[t - 1, 0] * _r(scale, t) if scale.first + t else like(scale, 1.0)
+        values[t, 0] = log(scale[t, 0] / before)
+        if shift.columns:
+            values[t, 0] += shift[t, 0]
+
+
+def bound_losses(
+    lanes: Tile, moves: Sized, evidence: Sized, alpha: Sized, scale: Sized, doubt: Sized, arrivals: Tile, account: Tile
+) -> None:
     """Carry an upper bound on what underflow took from each state, in units of TINY, and give NaN where it matters.
 
     The bound also covers the backward pass: no beta can exceed it, and a beta that underflows weighs under TINY.
     """
-    evidence, _, alpha, scale = tiles
-    size = size_of(alpha)
-    doubt, carried, verdict = np.empty_like(alpha[:1]), scratch(alpha, 1, size + LANES), scratch(alpha, 1, 1)
-    for group in range(len(lanes)):
-        base, span = extent(lanes, group)
-        inner_low, inner_high = interior(lanes, group, alpha)
-        for j in range(size):
-            store(carried, 0, j, 0.0)
-        failed = like(alpha, 0.0)
-        for t in range(base, base + span):
-            if t > base:
-                product(moves, doubt, 0, t, carried, False)
-            total = like(alpha, 0.0)
-            for j in range(size):
+    low, high = inner_steps(lanes, alpha)
+    for t in range(len(alpha)):
+        step = alpha.first + t
+        now = step & 1
+        product(moves, doubt, 1 - now, t, arrivals, False)
+        for lane in range(0, alpha.lanes, HALF):
+            own, bound, e, c = half(lanes, lane), half(doubt, lane), half(evidence, lane), half(scale, lane)
+            r, total = _r(c, t), like(e, 0.0)
+            for j in range(e.columns):
                 # A step can lose TINY in the evidence, in the message and in the bound, and a little in the product.
-                value = (load(carried, 0, j) + 1e-25) * load(evidence, t, j) + 3.0
-                store(doubt, 0, j, value)
+                carried = arriving(moves, bound, 1 - now, j, half(arrivals, lane), False, False)
+                value = (carried + 1e-25) * (e[t, j] * r) + 3.0
+                bound[now, j] = value
                 total += value
-            c = load(scale, t, 0)
-            failed += _in_body(lanes, group, t - base, where(total <= c * DOUBT_LIMIT, 0.0, 1.0), 0.0)
-            if t < inner_low:
-                for j in range(size):
-                    store(doubt, 0, j, where(load(lanes, group, LOW) > t - base, c * SEAM_DOUBT, load(doubt, 0, j)))
-            if t >= inner_high - 1:
-                # What the next piece does not assume must be lost in the rounding of the message itself.
-                excess = like(alpha, 0.0)
-                for j in range(size):
-                    excess = maximum(load(doubt, 0, j) - load(alpha, t, j) * (10 * DOUBT_LIMIT), excess)
-                seam = where(load(lanes, group, HIGH) == t - base + 1, load(lanes, group, SEAM_OUT), 0.0)
-                failed += where(excess > c * (SEAM_DOUBT / 2), seam, 0.0)
-        store(verdict, 0, 0, failed)
-        for lane in range(width(alpha)):
-            if get(verdict, 0, 0, lane):
-                logliks[get(lanes, group, PIECE, lane)] = np.nan
+            failed = where(total <= c[t, 0] * DOUBT_LIMIT, 0.0, np.nan)
+            half(account, lane)[0, LOGS] += failed if low <= t < high else where(in_body(own, step), failed, 0.0)
+        if t < low:
+            for j in range(alpha.columns):
+                doubt[now, j] = where(lanes[0, LOW] > step, scale[t, 0] * SEAM_DOUBT, doubt[now, j])
+        if t >= high - 1:
+            hands_on = (lanes[0, HIGH] == step + 1) & (lanes[0, SEAM_OUT] > 0.0)
+            # What the next piece does not assume must be lost in the rounding of the message itself.
+            for j in range(alpha.columns if some(hands_on) else 0):
+                excess = doubt[now, j] - alpha[t, j] * (10 * DOUBT_LIMIT)
+                account[0, LOGS] += where(hands_on & (excess > scale[t, 0] * (SEAM_DOUBT / 2)), np.nan, 0.0)
 
 
-@kernel
+@inlined
+def piece_weights(lanes: Tile, weights: Tile, spare: Tile) -> Any:
+    """Ones if none are given. `spare` is a tile of one column."""
+    if not len(weights):
+        return like(lanes, 1.0)
+    take_rows(weights, indices(lanes, 0, PIECE), spare, 0)
+    return spare[0, 0]
+
+
 def backward(
-    lanes: Ints,
-    moves: Moves,
-    weights: Floats,
-    given: Floats,
-    tiles: tuple[Tile, Tile, Tile, Tile],
-    posterior: Tile,
-    seams: Seams,
+    lanes: Tile,
+    moves: Sized,
+    ending: Sized,
+    evidence: Sized,
+    alpha: Sized,
+    scale: Sized,
+    message: Sized,
+    posterior: Sized,
+    arrivals: Tile,
 ) -> None:
-    """Fill the posteriors, times each piece's weight and zero outside its body. They may overwrite u.
-
-    e' becomes e' * beta where the move into the step is the piece's to count, and zero elsewhere.
-    """
-    evidence, _, alpha, scale = tiles
-    size = size_of(alpha)
-    beta, ending = scratch(alpha, 1, size + LANES), scratch(alpha, 1, size)
-    for group in range(len(lanes)):
-        base, span = extent(lanes, group)
-        inner_low, inner_high = interior(lanes, group, alpha)
-        for lane in range(width(alpha)):
-            last, seam = base + get(lanes, group, STEPS, lane) - 1, get(lanes, group, SEAM_OUT, lane)
-            live = last >= base and get(scale, last, 0, lane) > 0
-            weight = weights[get(lanes, group, PIECE, lane)] if live else 0.0
-            flat = weight / get(scale, last, 0, lane) if weight else 0.0
-            for j in range(size):
-                put(ending, 0, j, lane, flat)
-                if weight and seam and len(given):
-                    reached = get(alpha, last, j, lane)
-                    put(ending, 0, j, lane, given[seam, j] / reached if reached else 0.0)
-        for j in range(size):
-            store(beta, 0, j, 0.0)
-        for t in range(base + span - 1, base - 1, -1):
-            if t >= inner_high - 1:
-                for j in range(size):
-                    is_last = load(lanes, group, STEPS) == t - base + 1
-                    store(beta, 0, j, where(is_last, load(ending, 0, j), load(beta, 0, j)))
-            for j in range(size):
-                value = load(beta, 0, j)
-                store(posterior, t, j, value * load(alpha, t, j))
-                store(evidence, t, j, value * load(evidence, t, j))
-            product(moves, evidence, t, t, beta, False)
-        record_seams(lanes, group, posterior, 0, seams.before, seams.after)
-        for t in range(base, base + span):
-            if not inner_low < t < inner_high:
-                for j in range(size):
-                    store(posterior, t, j, _in_body(lanes, group, t - base, load(posterior, t, j), 0.0))
-                    store(evidence, t, j, _in_body(lanes, group, t - base - 1, load(evidence, t, j), 0.0))
+    """Fill w and the posteriors, from the beta in `ending` at each lane's last step. They are zero after that."""
+    high = inner_steps(lanes, alpha)[1]
+    for t in range(len(alpha) - 1, -1, -1):
+        product(moves, message, t + 1, t + 1, arrivals, False)
+        for lane in range(0, alpha.lanes, HALF):
+            w, r = half(message, lane), _r(half(scale, lane), t)
+            for j in range(w.columns):
+                beta = arriving(moves, w, t + 1, j, half(arrivals, lane), False, True)
+                half(posterior, lane)[t, j] = beta * half(alpha, lane)[t, j]
+                w[t, j] = beta * (half(evidence, lane)[t, j] * r)
+        if t >= high - 1:
+            ends = lanes[0, STEPS] == alpha.first + t + 1
+            for j in range(alpha.columns if some(ends) else 0):
+                posterior[t, j] = where(ends, ending[0, j] * alpha[t, j], posterior[t, j])
+                message[t, j] = where(ends, ending[0, j] * (evidence[t, j] * _r(scale, t)), message[t, j])
 
 
-@kernel
+def find_endings(lanes: Tile, weights: Tile, given: Tile, alpha: Tile, scale: Sized, ending: Tile, spare: Sized) -> None:
+    """Each lane's last beta: flat and such that the posteriors add up to the piece's weight, or from a given seam."""
+    weight = piece_weights(lanes, weights, spare)
+    for t in range(max(inner_steps(lanes, alpha)[1] - 1, 0), len(alpha)):
+        ends = lanes[0, STEPS] == alpha.first + t + 1
+        if some(ends):
+            live = (scale[t, 0] > 0.0) & (weight > 0.0)
+            flat = where(live, weight / scale[t, 0], 0.0)
+            for j in range(alpha.columns):
+                ending[0, j] = where(ends, flat, ending[0, j])
+            for lane in range(alpha.lanes if len(given) else 0):
+                seam = int(lanes[0, SEAM_OUT, lane])
+                if seam and lanes[0, STEPS, lane] == alpha.first + t + 1 and ending[0, 0, lane]:
+                    for j in range(alpha.columns):
+                        reached = alpha[t, j, lane]
+                        ending[0, j, lane] = given[seam, j] / reached if reached else 0.0
+
+
 def forward_best(
-    lanes: Ints, moves: Moves, start: Floats, given: Floats, scores: Tile, seams: Seams, verdicts: Floats
+    lanes: Tile, moves: Sized, start: Sized, evidence: Sized, scores: Sized, tops: Sized, arrivals: Tile
 ) -> None:
-    """Viterbi's recursion, in logs: turn the evidence into the best scores. A piece that is in doubt reports NaN."""
-    size = size_of(scores)
-    predicted, largest = scratch(scores, 1, size + LANES), scratch(scores, 1, 1)
-    for group in range(len(lanes)):
-        base, span = extent(lanes, group)
-        inner_low, inner_high = interior(lanes, group, scores)
-        _enter(lanes, group, start, given, scores, True)
-        for j in range(size):
-            store(predicted, 0, j, 0.0)
-        before = like(scores, 0.0)
-        store(largest, 0, 0, 0.0)
-        for t in range(base, base + span):
-            if t > base:
-                product(moves, scores, t - 1, t, predicted, True)
-            top = like(scores, -1e308)
-            for j in range(size):
-                value = (load(scores, t, j) - before) + load(predicted, 0, j)
-                store(scores, t, j, value)
+    """Viterbi's recursion, in logs. Each step's scores are lowered by the best of the step before."""
+    if not scores.first:
+        best = like(scores, -1e308)
+        for j in range(scores.columns):
+            scores[0, j] = evidence[0, j] + where(lanes[0, OPENS] > 0.0, start[j, 0], 0.0)
+            best = maximum(scores[0, j], best)
+        tops[0, 0] = best
+    for t in range(0 if scores.first else 1, len(scores)):
+        product(moves, scores, t - 1, t, arrivals, True)
+        for lane in range(0, scores.lanes, HALF):
+            own, e, before = half(scores, lane), half(evidence, lane), half(tops, lane)[t - 1, 0]
+            top = like(own, -1e308)
+            for j in range(own.columns):
+                value = (e[t, j] - before) + arriving(moves, own, t - 1, j, half(arrivals, lane), True, False)
+                own[t, j] = value
                 top = maximum(value, top)
-            before, top = top, maximum(top, 0.0 - top)
-            if not inner_low <= t < inner_high:
-                top = _in_body(lanes, group, t - base, top, 0.0)
-            store(largest, 0, 0, maximum(load(largest, 0, 0), top))
-        store(predicted, 0, 0, where(load(largest, 0, 0) < SCORE_LIMIT, 0.0, np.nan))
-        _report(lanes, group, predicted, verdicts)
-        record_seams(lanes, group, scores, -1, seams.before, seams.after)
+            half(tops, lane)[t, 0] = top
+
+
+def judge_scores(lanes: Tile, tops: Sized, account: Tile, verdicts: Tile) -> None:
+    """A piece whose best score has strayed so far that it may have rounded differences away reports NaN."""
+    (low, high), largest = inner_steps(lanes, tops), like(tops, 0.0)
+    for t in range(len(tops)):
+        size = maximum(tops[t, 0], 0.0 - tops[t, 0])
+        largest = maximum(size if low <= t < high else where(in_body(lanes, tops.first + t), size, 0.0), largest)
+    account[0, LOGS] += where(largest < SCORE_LIMIT, 0.0, np.nan)
+    if tops.first + len(tops) == lanes[0, SPAN, 0]:
+        report(lanes, account, verdicts)

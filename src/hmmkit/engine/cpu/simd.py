@@ -39,6 +39,22 @@ def _widest(*kinds: Any) -> Any:
     return next((Vector(kind.width) for kind in kinds if isinstance(kind, Vector)), types.float64)
 
 
+def shuffled(builder: Any, left: Any, right: Any, order: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), list(order)))
+
+
+def repeated(builder: Any, number: Any, count: int) -> Any:
+    blank = ir.Constant(ir.VectorType(DOUBLE, count), ir.Undefined)
+    return shuffled(builder, builder.insert_element(blank, number, ir.IntType(32)(0)), blank, [0] * count)
+
+
+def joined(builder: Any, vectors: list[Any]) -> Any:
+    while len(vectors) > 1:
+        order = range(2 * vectors[0].type.count)
+        vectors = [shuffled(builder, a, b, order) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
+
+
 def widened(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
     """A number repeated in every lane of `wanted`. A vector is returned as it is."""
     if isinstance(kind, Vector):
@@ -46,9 +62,7 @@ def widened(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> A
     value = context.cast(builder, value, kind, types.float64)
     if not isinstance(wanted, Vector):
         return value
-    blank = ir.Constant(ir.VectorType(DOUBLE, wanted.width), ir.Undefined)
-    zeros = ir.Constant(ir.VectorType(ir.IntType(32), wanted.width), None)
-    return builder.shuffle_vector(builder.insert_element(blank, value, ir.IntType(32)(0)), blank, zeros)
+    return repeated(builder, value, wanted.width)
 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any, wanted: Any) -> list[Any]:
@@ -117,19 +131,35 @@ def minimum(typing: Any, left: Any, right: Any) -> Any:
     return _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), left, right)
 
 
+def joint(builder: Any, total: Any, weight: Any, value: Any, best: bool) -> Any:
+    """total + weight * value or, with `best`, the larger of total and weight + value."""
+    if not best:
+        return _fused(builder, weight, value, total)
+    candidate = builder.fadd(weight, value)
+    return builder.select(builder.fcmp_ordered(">", candidate, total), candidate, total)
+
+
+def _verdict(symbol: str, bits: int) -> Any:
+    @intrinsic
+    def verdict(typing: Any, condition: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            if not isinstance(condition, Vector):
+                return values[0]
+            mask = builder.bitcast(values[0], ir.IntType(condition.width))
+            return builder.icmp_signed(symbol, mask, mask.type(bits))
+
+        return types.boolean(condition), emit
+
+    return verdict
+
+
+# Whether a condition holds in all lanes, or in any.
+every, some = _verdict("==", -1), _verdict("!=", 0)
+
+
 @intrinsic
-def every(typing: Any, condition: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if not isinstance(condition, Vector):
-            return values[0]
-        bits = builder.bitcast(values[0], ir.IntType(condition.width))
-        return builder.icmp_signed("==", bits, bits.type(-1))
-
-    return types.boolean(condition), emit
-
-
-def shuffled(builder: Any, left: Any, right: Any, order: Any) -> Any:
-    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), list(order)))
+def lane_of(typing: Any, vector: Any, lane: Any) -> Any:
+    return types.float64(vector, types.int64), lambda context, builder, _, values: builder.extract_element(*values)
 
 
 @intrinsic
@@ -161,6 +191,12 @@ def _bits(builder: Any, value: Any) -> Any:
 def as_integers(builder: Any, x: Any) -> Any:
     """Whole doubles under 2^51 as integers. AVX2 has no instruction for it."""
     return builder.sub(_bits(builder, builder.fadd(x, _constant(x, _ROUNDER))), _bits(builder, _constant(x, _ROUNDER)))
+
+
+def as_doubles(builder: Any, whole: Any) -> Any:
+    """The inverse of `as_integers`."""
+    rounder = _constant(whole, _ROUNDER)
+    return builder.fsub(builder.bitcast(builder.add(whole, _bits(builder, rounder)), rounder.type), rounder)
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
@@ -199,25 +235,35 @@ def exp(typing: Any, x: Any) -> Any:
     return _lanewise(_exp, x)
 
 
+def _exponent(builder: Any, bits: Any) -> Any:
+    offset = _constant(bits, 2.0**52)
+    field = builder.or_(builder.lshr(bits, _constant(bits, 52)), _bits(builder, offset))
+    return builder.fsub(builder.bitcast(field, offset.type), _constant(bits, 2.0**52 + 1023))
+
+
 def _split(builder: Any, x: Any) -> tuple[Any, Any]:
     """x = fraction * 2^twos with the fraction in [0.707, 1.414), for a positive, normal x."""
     low = int(np.float64(math.sqrt(0.5)).view(np.int64))
     moved = builder.add(_bits(builder, x), _constant(x, (1023 << 52) - low))
     fraction = builder.add(builder.and_(moved, _constant(x, 2**52 - 1)), _constant(x, low))
-    twos = builder.or_(builder.lshr(moved, _constant(x, 52)), _bits(builder, _constant(x, 2.0**52)))
-    return builder.bitcast(fraction, x.type), builder.fsub(builder.bitcast(twos, x.type), _constant(x, 2.0**52 + 1023))
-
-
-@intrinsic
-def fraction(typing: Any, x: Any) -> Any:
-    """x / 2^twos(x), which is near one."""
-    return _lanewise(lambda builder, value: _split(builder, value)[0], x)
+    return builder.bitcast(fraction, x.type), _exponent(builder, moved)
 
 
 @intrinsic
 def twos(typing: Any, x: Any) -> Any:
-    """log2 x, rounded to a whole number."""
-    return _lanewise(lambda builder, value: _split(builder, value)[1], x)
+    """log2 x, rounded down, for a positive, normal x."""
+    return _lanewise(lambda builder, value: _exponent(builder, _bits(builder, value)), x)
+
+
+@intrinsic
+def rescaler(typing: Any, x: Any) -> Any:
+    """2^-twos(x)."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        power = builder.and_(_bits(builder, x), _constant(x, 2047 << 52))
+        return builder.bitcast(builder.sub(_constant(x, 2046 << 52), power), x.type)
+
+    return _lanewise(emit, x)
 
 
 def _log(builder: Any, x: Any) -> Any:
@@ -233,15 +279,29 @@ def log(typing: Any, x: Any) -> Any:
     return _lanewise(_log, x)
 
 
+def _fused(builder: Any, *values: Any) -> Any:
+    kind = values[0].type
+    name = f"llvm.fmuladd.{f'v{kind.count}' if isinstance(kind, ir.VectorType) else ''}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), values)
+
+
 @intrinsic
 def fused(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, in one instruction where there is one, for plain numbers too."""
+    return _lanewise(_fused, left, right, addend)
 
-    def emit(builder: Any, *values: Any) -> Any:
-        kind = values[0].type
-        name = f"llvm.fmuladd.{f'v{kind.count}' if isinstance(kind, ir.VectorType) else ''}f64"
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), values
-        )
 
-    return _lanewise(emit, left, right, addend)
+@intrinsic
+def dot(typing: Any, left: Any, right: Any, total: Any) -> Any:
+    """`fused` into a `total` that may have fewer lanes, each of which then takes several of the products."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pair, result = _operands(context, builder, (left, right), values[:2], _widest(left)), values[2]
+        if not isinstance(left, Vector):
+            return _fused(builder, *pair, result)
+        for first in range(0, left.width, total.width):
+            parts = [shuffled(builder, value, value, range(first, first + total.width)) for value in pair]
+            result = _fused(builder, *parts, result)
+        return result
+
+    return total(left, right, total), emit

@@ -1,297 +1,354 @@
-"""Terms on tiles. `rows` is a tile of data rows; C counts a term's columns and D its variables.
+"""How each kind of term joins a program.
 
-Each kind of term registers `fill` and `sums`. A kernel takes the term's arrays as a plain tuple.
+A term is lowered at every call to its arrays and its form: its wiring's class, and the sizes that the program depends
+on. The wiring declares those arrays as operands, in the same order, and adds the stages that fill a tile or sum.
 """
 
-from functools import singledispatch
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy import ascontiguousarray as contiguous
 
-from hmmkit.core.arrays import Floats, Statistics, read_only
-from hmmkit.core.compiling import inlined, kernel
-from hmmkit.core.terms import Computed, Gaussian, Linear, Quadratic, Table
-from hmmkit.engine.cpu.access import (
-    Tile,
-    add_from_rows,
-    add_to_rows,
-    get,
-    indices,
-    like,
-    load,
-    looked_up,
-    scratch,
-    size_of,
-    store,
-    take_column,
-    take_rows,
-)
-from hmmkit.engine.cpu.simd import every, fused, lane_sum, where
+from hmmkit.core.arrays import Floats, Ints, Statistics
+from hmmkit.core.terms import Computed, Gaussian, Linear, Logit, Mixed, Quadratic, Series, Table, Term
+from hmmkit.engine.cpu import densities, evidence, mixed, varying
+from hmmkit.engine.cpu.curves import CURVES
+from hmmkit.engine.cpu.driver import STATE
+from hmmkit.engine.cpu.program import Builder, View
+from hmmkit.engine.cpu.tiles import HALF, RUN
 
-# Sums are kept in registers over this many steps, whose data stay in the cache meanwhile.
-BLOCK_STEPS = 32
+Form = tuple[Any, ...]
+# Up to this many variables, stages are compiled for the number.
+FEW_VARIABLES = 6
+# Tables of up to this many numbers are summed in several copies.
+SMALL_TABLE = 256
 
 
-@singledispatch
-def fill(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
-    """Write the term's values into a tile of C columns, or add them to it."""
-    raise TypeError(f"the CPU engine has no kernel for a {type(term).__name__} term")
+class Lowered:
+    """The arrays of some terms, and those terms and the ones inside them, each with its first array's position."""
+
+    __slots__ = ("arrays", "terms")
+
+    def __init__(self) -> None:
+        self.arrays: list[Any] = []
+        self.terms: list[tuple[Any, Any, int]] = []
+
+    def add(self, term: Term) -> Form:
+        wiring = WIRINGS[type(term)]
+        self.terms.append((wiring, term, len(self.arrays)))
+        return wiring.lower(term, self)
 
 
-@singledispatch
-def sums(term: Any, rows: Tile, weights: Tile) -> Statistics:
-    """The term's sums under a tile of weights, which are zero in cells that do not count."""
-    raise TypeError(f"the CPU engine has no kernel for a {type(term).__name__} term")
+class Wiring:
+    """By default, for a term whose first array holds the rows' own numbers and whose others have as many columns."""
+
+    n_arrays = 2
+
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        into.arrays += [contiguous(array, float) for array in term]
+        return cls, term[0].shape[1]
+
+    @staticmethod
+    def cost(size: int, *_: Any) -> float:
+        """Roughly, in processor cycles for one column of four rows."""
+        return 3 + size
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        """Zeros for the sums, which `collect` turns into what core/terms.py describes."""
+        return np.zeros(term.coefficients.shape)
+
+    @staticmethod
+    def collect(term: Any, sums: Iterator[Any]) -> Statistics:
+        return next(sums)
+
+    def __init__(self, builder: Builder, size: int) -> None:
+        self.builder, self.size = builder, size
+        self.x, *self.coefficients = (builder.operand(columns=size, most=FEW_VARIABLES) for _ in range(self.n_arrays))
+        self.values = builder.tile(size, most=FEW_VARIABLES)
+
+    def unpacked(self, rows: View) -> View:
+        self.builder.add(densities.unpack, rows, self.x, self.values)
+        return self.values
+
+    def fill(self, rows: View, tile: View) -> None:
+        raise NotImplementedError
+
+    def add_up(self, rows: View, weights: View) -> None:
+        """Declares the sums as the next operand."""
+        raise NotImplementedError
 
 
-def arrays(term: Any) -> tuple[Any, ...]:
-    """Contiguous and read-only, so that a kernel compiles once whatever the arrays' origin."""
-    return tuple([read_only(array, None) for array in term])
+class TableWiring(Wiring):
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        into.arrays += contiguous(term.codes, np.int64), contiguous(term.values, float)
+        return cls, term.values.shape[1]
+
+    @staticmethod
+    def cost(size: int, *_: Any) -> float:
+        return 2
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        count, size = term.values.shape
+        return np.zeros((count * HALF if lanes > 1 and count * size <= SMALL_TABLE else count, size))
+
+    @staticmethod
+    def collect(term: Any, sums: Iterator[Any]) -> Statistics:
+        found = next(sums)
+        return found if len(found) == len(term.values) else np.add.reduce(found.reshape(HALF, *term.values.shape))
+
+    def __init__(self, builder: Builder, size: int) -> None:
+        self.builder, self.codes, self.table = builder, builder.operand(np.int64, 1), builder.operand(columns=size)
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(densities.fill_table, rows, self.codes, self.table, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        out = self.builder.operand(columns=self.table.columns)
+        self.builder.add(densities.sum_table, rows, self.codes, self.table, weights, out)
 
 
-@inlined
-def emit(tile: Tile, t: int, c: int, value: Any, add: bool) -> None:
-    store(tile, t, c, load(tile, t, c) + value if add else value)
+class GaussianWiring(Wiring):
+    n_arrays = 4
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        return np.zeros((3, *term.mean.shape))
+
+    def fill(self, rows: View, tile: View) -> None:
+        whole = self.builder.tile(tile.columns, STATE, lanes=1)
+        self.builder.add(densities.fill_gaussian, self.unpacked(rows), *self.coefficients, whole, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        whole, out = self.builder.tile(weights.columns, STATE, lanes=1), self.builder.operand()
+        self.builder.add(densities.sum_gaussian, self.unpacked(rows), self.coefficients[0], weights, whole, out)
 
 
-@inlined
-def unpack(x: Floats, rows: Tile, t: int, values: Tile, step: int) -> Any:
-    """Bring a step's data into values[step]. Returns the lanes whose row has no NaN."""
-    if x.shape[1] == 1:
-        take_column(x, indices(rows, t, 0), values, step, 0, False)
-        return load(values, step, 0) == load(values, step, 0)
-    take_rows(x, indices(rows, t, 0), values, step)
-    total = like(values, 0.0)
-    for d in range(x.shape[1]):
-        total += load(values, step, d)
-    return total == total
+class QuadraticWiring(Wiring):
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        _, rank, size = term.whiten.shape
+        whiten = term.whiten.transpose(0, 2, 1).reshape(-1, rank)
+        into.arrays += [contiguous(array, float) for array in (term.x, term.mean, whiten, term.constant)]
+        return cls, size, rank
+
+    @staticmethod
+    def cost(size: int, *rank: Any) -> float:
+        return 3 + size * (rank[0] + 3) / 3
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        count, size = term.mean.shape
+        return np.zeros((count, size + 1, size + 1))
+
+    def __init__(self, builder: Builder, size: int, rank: int) -> None:
+        super().__init__(builder, size)
+        self.coefficients += builder.operand(columns=rank, most=FEW_VARIABLES), builder.operand(columns=1)
+        self.deviation = builder.tile(size, STATE, most=FEW_VARIABLES)
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(densities.fill_quadratic, self.unpacked(rows), *self.coefficients, self.deviation, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        builder, side = self.builder, self.size + 1
+        present, totals = builder.tile(1), builder.tile(side * (side + 1) // 2, STATE, lanes=RUN)
+        builder.add(densities.blank_incomplete, self.unpacked(rows), present)
+        known = self.values, present, self.coefficients[0], weights
+        builder.add(densities.sum_quadratic, *known, self.deviation, totals, builder.operand())
 
 
-@kernel
-def _fill_table(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
-    codes, values = term
-    for t in range(len(tile)):
-        entries = looked_up(codes, indices(rows, t, 0))
-        if add:
-            add_from_rows(values, entries, tile, t)
-        else:
-            take_rows(values, entries, tile, t)
+class LinearWiring(Wiring):
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(densities.fill_linear, self.unpacked(rows), *self.coefficients, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        self.builder.add(densities.sum_linear, self.unpacked(rows), weights, self.builder.operand())
 
 
-@kernel
-def _sum_table(term: Any, rows: Tile, weights: Tile, out: Floats) -> None:
-    for t in range(len(weights)):
-        add_to_rows(out, looked_up(term[0], indices(rows, t, 0)), weights, t)
+class CurveWiring(Wiring):
+    n_arrays = 1
+
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        return *super().lower(term, into), type(term)
+
+    @staticmethod
+    def cost(size: int, *_: Any) -> float:
+        return 20
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        return np.zeros((len(term.coefficients), CURVES[type(term)][2]))
+
+    def __init__(self, builder: Builder, size: int, kind: type) -> None:
+        super().__init__(builder, size)
+        self.table, (self.filler, self.summer, self.n_sums) = builder.operand(), CURVES[kind]
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(self.filler, self.unpacked(rows), self.table, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        spare = self.builder.tile(1), self.builder.tile(self.n_sums, STATE, lanes=RUN)
+        self.builder.add(self.summer, self.unpacked(rows), self.table, weights, *spare, self.builder.operand())
 
 
-@kernel
-def _fill_gaussian(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
-    x, mean, inverse_sd, constant = term
-    size = x.shape[1]
-    values, whole = scratch(tile, 1, size), np.empty((len(mean), 1))
-    for c in range(len(mean)):
-        whole[c, 0] = 0.0
-        for d in range(size):
-            whole[c, 0] += constant[c, d]
-    for t in range(len(tile)):
-        if size == 1:
-            take_column(x, indices(rows, t, 0), values, 0, 0, False)
-            value = load(values, 0, 0)
-            if every(value == value):
-                for c in range(size_of(tile)):
-                    z = (value - load(mean, c, 0)) * load(inverse_sd, c, 0)
-                    emit(tile, t, c, fused(z * z, -0.5, load(whole, c, 0)), add)
-                continue
-        elif every(unpack(x, rows, t, values, 0)):
-            for c in range(len(mean)):
-                total = like(tile, 0.0)
-                for d in range(size):
-                    z = (load(values, 0, d) - load(mean, c, d)) * load(inverse_sd, c, d)
-                    total = fused(z, z, total)
-                emit(tile, t, c, fused(total, -0.5, load(whole, c, 0)), add)
-            continue
-        for c in range(len(mean)):
-            total = like(tile, 0.0)
-            for d in range(size):
-                z = (load(values, 0, d) - load(mean, c, d)) * load(inverse_sd, c, d)
-                total += where(z == z, load(constant, c, d) - 0.5 * z * z, 0.0)
-            emit(tile, t, c, total, add)
+class LogitWiring(Wiring):
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        into.arrays += contiguous(term[0], float), contiguous(term[1], float), contiguous(term.bounds, np.int64)
+        return cls, term.features.shape[1]
+
+    @staticmethod
+    def cost(size: int, *_: Any) -> float:
+        return 12 + size
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        return np.zeros(term.shape_of_sums())
+
+    def __init__(self, builder: Builder, size: int) -> None:
+        super().__init__(builder, size)
+        self.bounds = builder.operand(np.int64, 1)
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(varying.fill_logit, self.unpacked(rows), *self.coefficients, self.bounds, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        builder = self.builder
+        self.fill(rows, probs := builder.tile(weights.columns))
+        spare = builder.tile(1), builder.tile(1)
+        builder.add(varying.sum_logit, self.values, self.bounds, probs, weights, *spare, builder.operand())
 
 
-@kernel
-def _sum_gaussian(term: Any, rows: Tile, weights: Tile, out: Floats) -> None:
-    x, mean, _, _ = term
-    # An odd stride, and a state's weights side by side, keep a block's cells from evicting each other.
-    values, own = scratch(weights, BLOCK_STEPS, x.shape[1] | 1), scratch(weights, 1, BLOCK_STEPS)
-    zero = like(weights, 0.0)
-    for begin in range(0, len(weights), BLOCK_STEPS):
-        count, complete = min(BLOCK_STEPS, len(weights) - begin), True
-        for t in range(count):
-            complete &= every(unpack(x, rows, begin + t, values, t))
-        for c in range(len(mean)):
-            seen = zero
-            for t in range(count):
-                store(own, 0, t, load(weights, begin + t, c))
-                seen += load(own, 0, t)
-            whole = lane_sum(seen)
-            for d in range(x.shape[1]):
-                centre, first, second = load(mean, c, d), zero, zero
-                if complete:
-                    for t in range(count):
-                        deviation = load(values, t, d) - centre
-                        weighted = load(own, 0, t) * deviation
-                        first, second = first + weighted, fused(weighted, deviation, second)
-                else:
-                    seen = zero
-                    for t in range(count):
-                        deviation = load(values, t, d) - centre
-                        weight = where(deviation == deviation, load(own, 0, t), 0.0)
-                        deviation = where(deviation == deviation, deviation, 0.0)
-                        weighted = weight * deviation
-                        seen, first, second = seen + weight, first + weighted, fused(weighted, deviation, second)
-                    whole = lane_sum(seen)
-                out[0, c, d] += whole
-                out[1, c, d] += lane_sum(first)
-                out[2, c, d] += lane_sum(second)
+class SeriesWiring(Wiring):
+    n_arrays = 1
+
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        super().lower(term, into)
+        return cls, term.coefficients.shape[1]
+
+    def __init__(self, builder: Builder, size: int) -> None:
+        super().__init__(builder, 1)
+        self.pace, self.table, self.chances = builder.operand(), builder.operand(), builder.tile(size)
+
+    def _chances(self, rows: View) -> View:
+        self.builder.add(varying.poisson_chances, self.unpacked(rows), self.pace, self.chances)
+        return self.chances
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(varying.fill_series, self._chances(rows), self.table, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        builder = self.builder
+        builder.add(varying.sum_series, self._chances(rows), self.table, weights, builder.tile(1), builder.operand())
 
 
-@kernel
-def _fill_quadratic(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
-    x, mean, whiten, constant = term
-    size, rank = x.shape[1], len(whiten) // len(mean)
-    values, deviation = scratch(tile, 1, size), scratch(tile, 1, size)
-    for t in range(len(tile)):
-        complete = unpack(x, rows, t, values, 0)
-        for c in range(len(mean)):
-            for d in range(size):
-                store(deviation, 0, d, load(values, 0, d) - load(mean, c, d))
-            total = like(tile, 0.0)
-            if rank & 1:
-                for d in range(size - rank + 1):
-                    total = fused(load(whiten, c * rank, d), load(deviation, 0, d), total)
-                total *= total
-            for r in range(rank & 1, rank, 2):
-                one = other = like(tile, 0.0)
-                for d in range(size - rank + r + 2):
-                    value = load(deviation, 0, d)
-                    one = fused(load(whiten, c * rank + r, d), value, one)
-                    other = fused(load(whiten, c * rank + r + 1, d), value, other)
-                total = fused(one, one, fused(other, other, total))
-            emit(tile, t, c, where(complete, fused(total, -0.5, get(constant, c, 0, 0)), 0.0), add)
+class ComputedWiring(Wiring):
+    """NumPy works out the values of all the rows of a call beforehand, and their sums afterwards."""
 
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        into.arrays.append(None)
+        return (cls,)
 
-@kernel
-def _sum_quadratic(term: Any, rows: Tile, weights: Tile, out: Floats) -> None:
-    x, mean = term[0], term[1]
-    size = x.shape[1]
-    values, present = scratch(weights, BLOCK_STEPS, size), scratch(weights, BLOCK_STEPS, 1)
-    deviation, weighted = scratch(weights, size + 1, BLOCK_STEPS + 1), scratch(weights, 1, BLOCK_STEPS)
-    for begin in range(0, len(weights), BLOCK_STEPS):
-        count = min(BLOCK_STEPS, len(weights) - begin)
-        for t in range(count):
-            store(present, t, 0, where(unpack(x, rows, begin + t, values, t), 1.0, 0.0))
-            store(deviation, size, t, load(present, t, 0))
-        for c in range(len(mean)):
-            for t in range(count):
-                complete = load(present, t, 0) > 0.0
-                for d in range(size):
-                    store(deviation, d, t, where(complete, load(values, t, d) - load(mean, c, d), 0.0))
-            for a in range(size + 1):
-                for t in range(count):
-                    store(weighted, 0, t, load(weights, begin + t, c) * load(deviation, a, t))
-                for b in range(0, a + 1, 2):
-                    one = other = like(weights, 0.0)
-                    for t in range(count):
-                        one = fused(load(weighted, 0, t), load(deviation, b, t), one)
-                        other = fused(load(weighted, 0, t), load(deviation, min(b + 1, a), t), other)
-                    out[c, a, b] += lane_sum(one)
-                    if b < a:
-                        out[c, a, b + 1] += lane_sum(other)
-    for c in range(len(mean)):
-        for a in range(size + 1):
-            for b in range(a):
-                out[c, b, a] = out[c, a, b]
+    @staticmethod
+    def cost(*_: Any) -> float:
+        return 100
 
-
-@kernel
-def _fill_linear(term: Any, rows: Tile, tile: Tile, add: bool) -> None:
-    features, coefficients = term
-    values = scratch(tile, 1, features.shape[1])
-    for t in range(len(tile)):
-        take_rows(features, indices(rows, t, 0), values, 0)
-        seen = load(values, 0, 0) == load(values, 0, 0)
-        for c in range(len(coefficients)):
-            total = like(tile, 0.0)
-            for d in range(features.shape[1]):
-                total = fused(load(coefficients, c, d), load(values, 0, d), total)
-            emit(tile, t, c, where(seen, total, 0.0), add)
-
-
-@kernel
-def _sum_linear(term: Any, rows: Tile, weights: Tile, out: Floats) -> None:
-    features = term[0]
-    values = scratch(weights, BLOCK_STEPS, features.shape[1])
-    for begin in range(0, len(weights), BLOCK_STEPS):
-        count = min(BLOCK_STEPS, len(weights) - begin)
-        for t in range(count):
-            take_rows(features, indices(rows, begin + t, 0), values, t)
-            seen = load(values, t, 0) == load(values, t, 0)
-            for d in range(features.shape[1]):
-                store(values, t, d, where(seen, load(values, t, d), 0.0))
-        for c in range(len(out)):
-            for d in range(features.shape[1]):
-                total = like(weights, 0.0)
-                for t in range(count):
-                    total = fused(load(weights, begin + t, c), load(values, t, d), total)
-                out[c, d] += lane_sum(total)
-
-
-def register(kind: type, filler: Any, summer: Any, shape: Any, pack: Any = arrays) -> None:
-    """Serve a kind of term with two kernels. `shape(term)` is that of its sums, which start at zero."""
-
-    def summed(term: Any, rows: Tile, weights: Tile) -> Floats:
-        out = np.zeros(shape(term))
-        summer(pack(term), rows, weights, out)
-        return out
-
-    fill.register(kind, lambda term, rows, tile, add: filler(pack(term), rows, tile, add))
-    sums.register(kind, summed)
-
-
-def _flat_quadratic(term: Quadratic) -> tuple[Any, ...]:
-    return arrays((term.x, term.mean, term.whiten.reshape(-1, term.x.shape[1]), term.constant[:, None]))
-
-
-register(Table, _fill_table, _sum_table, lambda term: term.values.shape)
-register(Gaussian, _fill_gaussian, _sum_gaussian, lambda term: (3, *term.mean.shape))
-register(Linear, _fill_linear, _sum_linear, lambda term: term.coefficients.shape)
-register(
-    Quadratic,
-    _fill_quadratic,
-    _sum_quadratic,
-    lambda term: (len(term.mean), *[term.x.shape[1] + 1] * 2),
-    _flat_quadratic,
-)
-
-
-def _by_row(rows: Tile, block: Floats) -> tuple[Any, Tile]:
-    """A block with one row for each cell, as a Table."""
-    cells = np.arange(rows.size)
-    return arrays((cells, block)), cells.reshape(rows.shape)
-
-
-@fill.register
-def _fill_computed(term: Computed, rows: Tile, tile: Tile, add: bool) -> None:
-    values = np.asarray(term.values(rows.ravel()), float)
-    if values.shape != (wanted := (rows.size, tile.shape[1])):
-        values = np.broadcast_to(values, wanted)
-    _fill_table(*_by_row(rows, values), tile, add)
-
-
-@sums.register
-def _sum_computed(term: Computed, rows: Tile, weights: Tile) -> Statistics:
-    if term.sums is None:
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Any:
         return None
-    block = np.zeros((rows.size, weights.shape[1]))
-    _sum_table(*_by_row(rows, block), weights, block)
-    return term.sums(rows.ravel(), block)
+
+    @staticmethod
+    def values_at(term: Computed, rows: Ints, columns: int) -> Floats:
+        values = np.asarray(term.values(rows), float)
+        return contiguous(values if values.shape == (len(rows), columns) else np.broadcast_to(values, (len(rows), columns)))
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.x, self.places = builder, builder.operand(), builder.tile(1, dtype=np.int64)
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(densities.list_rows, self.builder.lanes, rows, self.places)
+        self.builder.add(densities.unpack, self.places, self.x, tile._replace(sized=False))
+
+    def add_up(self, rows: View, weights: View) -> None:
+        self.builder.add(densities.list_rows, self.builder.lanes, rows, self.places)
+        self.builder.add(densities.add_rows, self.places, weights, self.builder.operand())
+
+
+class MixedWiring(Wiring):
+    @classmethod
+    def lower(cls, term: Any, into: Lowered) -> Form:
+        into.arrays.append(contiguous(term.log_weights, float))
+        return cls, *(tuple(map(into.add, branch)) for branch in term.branches)
+
+    @staticmethod
+    def cost(*branches: Any) -> float:
+        return 15 + sum(12 + cost_of(branch) for branch in branches)
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Floats:
+        return np.zeros(term.log_weights.shape)
+
+    @staticmethod
+    def collect(term: Any, sums: Iterator[Any]) -> Statistics:
+        return next(sums), [collected(branch, sums) for branch in term.branches]
+
+    def __init__(self, builder: Builder, *branches: tuple[Form, ...]) -> None:
+        self.builder, self.log_weights = builder, builder.operand()
+        self.branches = [wired(builder, branch) for branch in branches]
+
+    def fill(self, rows: View, tile: View) -> None:
+        builder, size = self.builder, tile.columns
+        self.wide = builder.tile(len(self.branches) * size, builder.life_for_sums)
+        self.parts = [builder.part(self.wide, m * size, size) for m in range(len(self.branches))]
+        for branch, part in zip(self.branches, self.parts, strict=True):
+            fill(builder, branch, rows, part)
+        builder.add(mixed.combine, self.wide, self.log_weights, tile)
+
+    def add_up(self, rows: View, weights: View) -> None:
+        self.builder.add(mixed.share_out, self.wide, weights, self.builder.operand())
+        for branch, part in zip(self.branches, self.parts, strict=True):
+            for term in branch:
+                term.add_up(rows, part)
+
+
+WIRINGS: dict[type, Any] = {
+    Table: TableWiring,
+    Gaussian: GaussianWiring,
+    Quadratic: QuadraticWiring,
+    Linear: LinearWiring,
+    Logit: LogitWiring,
+    Series: SeriesWiring,
+    Computed: ComputedWiring,
+    Mixed: MixedWiring,
+} | dict.fromkeys(CURVES, CurveWiring)
+
+
+def wired(builder: Builder, forms: tuple[Form, ...]) -> list[Wiring]:
+    return [wiring(builder, *sizes) for wiring, *sizes in forms]
+
+
+def cost_of(forms: tuple[Form, ...]) -> float:
+    return sum(wiring.cost(*sizes) for wiring, *sizes in forms)
+
+
+def collected(terms: list[Term], sums: Iterator[Any]) -> list[Statistics]:
+    return [WIRINGS[type(term)].collect(term, sums) for term in terms]
+
+
+def fill(builder: Builder, terms: list[Wiring], rows: View, tile: View) -> None:
+    """Add the stages that leave the sum of the terms' values in `tile`."""
+    if not terms:
+        builder.add(evidence.clear, tile)
+        return
+    terms[0].fill(rows, tile)
+    other = builder.tile(tile.columns) if terms[1:] else tile
+    for term in terms[1:]:
+        term.fill(rows, other)
+        builder.add(evidence.add, other, tile)

@@ -1,50 +1,32 @@
-"""Memory for tiles, kept between calls: fresh pages would cost more than the work done in them."""
+"""Running a program, in memory that is kept between calls: fresh pages would cost more than the work done in them."""
 
 from typing import Any
 
 import numpy as np
 
-from hmmkit.engine.cpu.access import Tile
-from hmmkit.engine.cpu.packing import TILE_LIMIT
+from hmmkit.core.arrays import Floats
+from hmmkit.core.headers import NDARRAY
+from hmmkit.engine.cpu.driver import drive
+from hmmkit.engine.cpu.program import Program
 
-_PAGE, _STAGGER = 4096, 11 * 64
-
-
-class Workspace:
-    """Named buffers for one thread at a time. `with borrowed() as workspace` takes one and gives it back."""
-
-    def __init__(self) -> None:
-        self._buffers: dict[str, Any] = {}
-        self._views: dict[str, Tile] = {}
-        self._oversized = False
-
-    def tile(self, name: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Tile:
-        view = self._views.get(name)
-        if view is not None and view.shape == shape:
-            return view
-        size = shape[0] * shape[1] * (shape[2] if len(shape) > 2 else 1)
-        buffer = self._buffers.get(name)
-        if buffer is None or len(buffer) < size:
-            # Buffers start at different cache lines of a page: a load waits for a store with the same low address bits.
-            raw, place = np.empty(size + size // 8 + _PAGE // 8, dtype), _STAGGER * len(self._buffers)
-            buffer = self._buffers[name] = raw[(place - raw.ctypes.data) % _PAGE // 8 :]
-            self._oversized |= 8 * size > 2 * TILE_LIMIT
-        view = self._views[name] = buffer[:size].reshape(shape)
-        return view
-
-    def __enter__(self) -> "Workspace":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._oversized:
-            _idle.append(self)
+_LINE, _MOST_KEPT = 64, 2**23
+_idle: list[Floats] = []
 
 
-_idle: list[Workspace] = []
+def _aligned(size: int) -> Floats:
+    raw = np.zeros(size + _LINE // 8)
+    return raw[-raw.ctypes.data % _LINE // 8 :]
 
 
-def borrowed() -> Workspace:
+def run_program(program: Program, table: Floats, span: int, operands: tuple[Any, ...]) -> None:
+    """On the groups in a table of lanes, of which the longest has `span` steps."""
+    size = program.fixed + span * program.growth
     try:
-        return _idle.pop()
+        memory = _idle.pop()
     except IndexError:
-        return Workspace()
+        memory = _aligned(size)
+    if len(memory) < size:
+        memory = _aligned(size + size // 8)
+    drive(program.tiles, program.stages, table, memory, id(operands), NDARRAY)
+    if size <= _MOST_KEPT:
+        _idle.append(memory)
