@@ -64,7 +64,8 @@ def test_more_states_than_one_cache_block():
 
 @pytest.mark.parametrize("graph", ["dense", "sticky", "periodic", "left-right", "varying"])
 def test_too_short_an_overlap_is_repaired(graph, monkeypatch):
-    monkeypatch.setattr(cutting, "_forgetting", lambda task, lanes, most: 1)
+    monkeypatch.setattr(cutting, "_forgetting", lambda task, lanes, most: [1])
+    monkeypatch.setattr(cutting, "_overlap", lambda met, n_seams: 3)
     trellis = random_trellis(1, graph, ["table"], 3, [3000, 10, 2000])
     assert swept(trellis, queries.SMOOTH).stale.any()
     assert_matches_reference(cpu, trellis)

@@ -1,8 +1,7 @@
 """The first-order Markov chain."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from hmmkit.core.arrays import Floats, Statistics, ratio, read_only, weighted_lo
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.constraints import Marked
 from hmmkit.core.parameters.domains import SIMPLEX, Domain, Simplex, with_entries
-from hmmkit.core.parameters.parts import Path
+from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.parameters.priors import pseudo_counts
 from hmmkit.core.trellis import Edges, Graph
 from hmmkit.kinetics.matrices import flat, is_dense, mirrored, positions
@@ -135,15 +134,16 @@ class Markov(Analysis):
             changes["start"] = np.full(matrix.shape[0], np.nan) if is_open else some_stationary_law(matrix)
         return super().with_values(**changes)
 
-    @cached_property
-    def _graph(self) -> Graph:
-        if is_dense(self.transitions):
-            return Graph(self.start, self.transitions)
-        source, target = (read_only(states, np.int64) for states in positions(self.transitions))
-        return Graph(self.start, Edges(source, target, read_only(self.transitions.data)))
+    def children(self) -> Iterator[tuple[Path, Part]]:
+        return iter(())  # every M-step asks
 
     def graph(self, prepared: None = None) -> Graph:
-        return self._graph
+        if (graph := self.__dict__.get("_graph")) is None:
+            moves = self.transitions
+            if type(moves) is not np.ndarray:
+                moves = Edges(*(read_only(states, np.int64) for states in positions(moves)), read_only(moves.data))
+            graph = self.__dict__["_graph"] = Graph(self.start, moves)
+        return graph
 
     def expected(self, stats: Statistics) -> float:
         moves = weighted_log_sum(stats["moves"].ravel(), flat(self.transitions))

@@ -1,12 +1,11 @@
 """Array types, and the few array operations that every layer needs."""
 
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmmkit.core.compiling import kernel
 from hmmkit.core.threads import in_parallel
 
 # The names say what the elements are: float64, int64 and bool. NumPy's own typing loses track of that too often.
@@ -35,28 +34,22 @@ def _blocks(flat: Any) -> list[Any]:
 def all_finite(flat: Floats) -> bool:
     if len(flat) < 2**18:
         return bool(np.count_nonzero(np.isfinite(flat)) == len(flat))
-    return all(in_parallel(lambda block: np.isfinite(block).all(), _blocks(flat)))
+    return all(in_parallel(_has_finite_bits, _blocks(read_only(flat).view(np.int64))))
+
+
+@kernel
+def _has_finite_bits(doubles: Ints) -> bool:
+    """One more than the largest exponent carries into the sign."""
+    carried = 0
+    for position in range(len(doubles)):
+        carried |= (doubles[position] & 2047 << 52) + (1 << 52)
+    return carried >= 0
 
 
 def largest(flat: Ints) -> int:
-    if len(flat) < 1000:
-        return int(flat.item(flat.argmax()))  # the quickest way to ask NumPy
-    return int(max(in_parallel(np.max, _blocks(flat))))
-
-
-def joined(arrays: Sequence[Any], lengths: Ints) -> Any:
-    """`np.concatenate`, on several threads if the arrays are long enough for their copying to release the GIL."""
-    first, ends = arrays[0], np.cumsum(lengths)
-    cells = int(ends[-1]) * first[:1].size
-    if cells < max(2**19, 2000 * len(arrays)) or first.dtype.kind not in "iuf" or len({a.dtype for a in arrays}) > 1:
-        return np.concatenate(arrays)
-    whole, cuts = np.empty((ends[-1], *first.shape[1:]), first.dtype), np.linspace(0, len(arrays), 5).astype(int)
-
-    def copy(span: tuple[int, int]) -> None:
-        np.concatenate(arrays[span[0] : span[1]], out=whole[ends[span[0]] - lengths[span[0]] : ends[span[1] - 1]])
-
-    in_parallel(copy, list(pairwise(np.unique(cuts).tolist())))
-    return whole
+    if len(flat) < 2**18:
+        return flat.item(flat.argmax())  # the quickest way to ask NumPy
+    return max(in_parallel(lambda block: block.item(block.argmax()), _blocks(flat)))
 
 
 def log(values: Any) -> Any:

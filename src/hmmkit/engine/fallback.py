@@ -9,7 +9,7 @@ from hmmkit.core.trellis import Expectation, Trellis
 
 
 def untrusted(logliks: Floats) -> Ints | None:
-    total = logliks[0] if len(logliks) == 1 else logliks.sum()
+    total = logliks.item() if len(logliks) == 1 else logliks.sum()
     return None if total == total else np.flatnonzero(np.isnan(logliks))
 
 

@@ -50,10 +50,13 @@ def seam_holds(guessed: Any, found: Any, seam: int, kind: int) -> bool:
 
 
 @kernel
-def broken_seams(guessed: Any, found: Any, seams: Any, kind: int) -> Any:
-    broken = np.empty(len(seams), np.bool_)
+def _mark_broken(guessed: Any, found: Any, seams: Any, kind: int, broken: Any) -> None:
     for position in range(len(seams)):
         broken[position] = not seam_holds(guessed, found, seams[position], kind)
+
+
+def broken_seams(guessed: Any, found: Any, seams: Any, kind: int) -> Any:
+    _mark_broken(guessed, found, seams, kind, broken := np.empty(len(seams), bool))
     return broken
 
 

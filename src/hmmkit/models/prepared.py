@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 def modelled_columns(data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> Columns:
     """The named columns or, with no names, all that nothing else reads."""
     names = emission.column_names or names
-    if names is None and data.names is not None:
+    if names is None:
+        if data.names is None:
+            return Columns(data)
         covariates = {*chain.covariate_names(), *emission.covariate_names()}
         names = tuple(name for name in data.names if name not in covariates)
     return Columns.named(data, names)
@@ -52,6 +54,9 @@ def state_term(graph: Graph, codes: Ints, weights: Floats) -> Table:
 class Prepared:
     """The chain and the emission may be templates, as long as they have been adapted to the data."""
 
+    labels: Ints | None = None
+    _all_labelled = False
+
     def __init__(self, data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> None:
         self.data = data
         self.engine: Any = engine_on(data.device)
@@ -60,15 +65,18 @@ class Prepared:
         self.memory = emission.memory
         self.hints: dict[Any, Any] = {}
         self.for_chain = chain.observing(chain.prepare(data), self.columns)
-        self.labels = None if data.labels is None else state_codes(chain, *data.labels, data)
-        self._all_labelled = self.labels is not None and data.device == "cpu" and self.labels.max() < chain.n_states
+        self.has_cut = hasattr(chain, "first_cut")
+        if data.labels is not None:
+            self.labels = state_codes(chain, *data.labels, data)
+            self._all_labelled = data.device == "cpu" and self.labels.max() < chain.n_states
 
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
         terms = model.emission.terms(self.for_emission)
-        return self._lowered(model, self._graph(model, terms, ending), terms, ending)
+        graph = self._exact_graph(model, terms, ending) if self.has_cut else model.chain.graph(self.for_chain)
+        return self._lowered(model, graph, terms, ending)
 
-    def _graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
+    def _exact_graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
         return exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
 
     def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
@@ -121,7 +129,7 @@ class Prepared:
     def total(self, logliks: Floats) -> float:
         weights = self.data.weights
         if weights is None:
-            return float(logliks[0] if len(logliks) == 1 else logliks.sum())
+            return logliks.item() if len(logliks) == 1 else float(logliks.sum())
         return float(weights[weights > 0] @ logliks[weights > 0])
 
     def loglik(self, model: "HMM") -> float:
@@ -142,7 +150,9 @@ class Prepared:
             return folded(found, graph, terms, self.memory) if self.memory else found
 
         # One drawn path cannot show that a semi-Markov cut is deep enough, so for a draw it is settled beforehand.
-        found = exact_expectation(model.chain, self, run) if seed is None else run(self._graph(model, terms, True))
+        found = (
+            exact_expectation(model.chain, self, run) if seed is None else run(self._exact_graph(model, terms, True))
+        )
         return self.total(found.logliks), {
             "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
             "emission": model.emission.statistics(self.for_emission, found.sums[: len(terms)]),

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Ints, joined
+from hmmkit.core.arrays import Ints
 from hmmkit.core.data.values import factorise, flattened, is_number, items_of, rows_as_array
 from hmmkit.core.errors import DataError
+from hmmkit.core.joining import joined
 
 if TYPE_CHECKING:
     from hmmkit.core.data.keys import Keys
@@ -87,6 +88,10 @@ class ListForm(ArrayForm):
     """Several sequences, joined end to end. Results are lists."""
 
     def __init__(self, sequences: Sequence[Any]) -> None:
+        if alike := joined(sequences):
+            super().__init__(alike[0])
+            self.lengths = alike[1]
+            return
         try:
             self.lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
         except TypeError:
@@ -99,7 +104,7 @@ class ListForm(ArrayForm):
         try:
             # NumPy would join numbers and text as text.
             kinds = {dtype.kind == "U" for dtype in {sequence.dtype for sequence in sequences}}
-            rows = np.concatenate(sequences, dtype=object) if len(kinds) > 1 else joined(sequences, self.lengths)
+            rows = np.concatenate(sequences, dtype=object if len(kinds) > 1 else None)
         except (ValueError, TypeError):
             shapes = [np.shape(sequence) for sequence in sequences]
             odd = next((i for i, shape in enumerate(shapes) if shape[1:] != shapes[0][1:]), 0)

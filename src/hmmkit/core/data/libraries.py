@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Ints, joined
+from hmmkit.core.arrays import Ints
 from hmmkit.core.data.copying import JOB_CELLS, rows_as_columns, turn_in_place
 from hmmkit.core.data.gaps import Days
 from hmmkit.core.data.keys import Keys
+from hmmkit.core.joining import joined
 
 # Stands for the index of a pandas table where a column's name is expected.
 INDEX = "the index"
@@ -199,7 +200,7 @@ class Polars(Library):
         if series.n_chunks() == 1 or not series.dtype.is_numeric():
             return series.to_numpy()
         pieces = [chunk.to_numpy() for chunk in series.get_chunks()]
-        return joined(pieces, np.array(list(map(len, pieces))))
+        return alike[0] if (alike := joined(pieces)) else np.concatenate(pieces)
 
     def wall_times(self, series: Any) -> Any:
         return series.dt.replace_time_zone(None).to_numpy() if getattr(series.dtype, "time_zone", None) else None

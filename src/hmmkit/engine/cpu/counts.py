@@ -1,7 +1,7 @@
 """What comes out of a block after the recursions: counts of moves, and rows of results."""
 
 from hmmkit.engine.cpu.simd import lane_of, lane_sum
-from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, half, like, neighbours, no_run, run
+from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like, run
 from hmmkit.engine.cpu.transposes import indices, put_rows
 
 
@@ -29,12 +29,12 @@ def add_pair_products(alpha: Sized, message: Sized, pairs: Tile) -> None:
 
 def add_outer_products(alpha: Tile, message: Tile, pairs: Tile) -> None:
     """`add_pair_products` for one lane, for 4 x 8 states at a time. What is read past the last state is dropped."""
-    size = alpha.columns
+    size, w = alpha.columns, across(message)
     for i in range(0, size, 4):
         for j in range(0, size, 2 * RUN):
-            a = b = c = d = e = f = g = h = no_run()
+            a = b = c = d = e = f = g = h = like(w, 0.0)
             for t in range(len(alpha)):
-                one, other = neighbours(message, t + 1, j), neighbours(message, t + 1, j + RUN)
+                one, other = w[t + 1, j], w[t + 1, j + RUN]
                 a, b = a + alpha[t, i] * one, b + alpha[t, i] * other
                 c, d = c + alpha[t, i + 1] * one, d + alpha[t, i + 1] * other
                 e, f = e + alpha[t, i + 2] * one, f + alpha[t, i + 2] * other

@@ -16,7 +16,7 @@ from hmmkit.engine.cpu.tasks import Seams, Task
 
 SHORTEST_TRIAL, FIRST_TRIAL = 32, 512
 # A body aims at this many overlaps. With fewer rows than NARROW_ROWS, wide groups would be mostly overlap.
-OVERLAPS_IN_BODY, NARROW_ROWS = 16, 16384
+OVERLAPS_IN_BODY, NARROW_ROWS = 20, 16384
 _TRIALS = {in_logs: Query("meetings", in_logs) for in_logs in (False, True)}
 
 
@@ -38,7 +38,7 @@ def _time_uncut(costs: Costs, total: int, longest: int, lanes: int) -> float:
 
 def cut(task: Task, costs: Costs) -> Cutting:
     offsets = task.trellis.offsets
-    total, key = offsets.item(-1) - offsets.item(0), offsets.tobytes()
+    total, key = task.n_rows, offsets.tobytes()
     longest = total if len(offsets) == 2 else int((offsets[1:] - offsets[:-1]).max())
     lanes = NARROW if NARROW in costs.widths and total < NARROW_ROWS else LANES
     uncut = min([_time_uncut(costs, total, longest, width) for width in costs.widths])
@@ -47,9 +47,7 @@ def cut(task: Task, costs: Costs) -> Cutting:
     room = costs.steps(OVERLAP_LIMIT, lanes)
     most = min(int(saving / 3), longest // 4, room // 4)
     if most >= SHORTEST_TRIAL and (met := _forgetting(task, lanes, most)):
-        # More seams need more margin, and can afford it. Rounding lets a fit reuse its packing.
-        margin = 1.5 if total > 4 * lanes * OVERLAPS_IN_BODY * met else 1.2
-        overlap = min(int(8 * 1.1 ** ceil(log(margin * met / 8 + 0.5, 1.1))), most)
+        overlap = min(_overlap(met, total // (OVERLAPS_IN_BODY * int(max(met)))), most)
         least = OVERLAPS_IN_BODY * overlap
         body = min(max(costs.steps(GROUP_BYTES, lanes), least), max(costs.steps(GROUP_LIMIT, lanes), 2 * overlap))
         calls = call_count(total / lanes * costs.time(lanes))
@@ -61,8 +59,16 @@ def cut(task: Task, costs: Costs) -> Cutting:
     return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), None)
 
 
-def _forgetting(task: Task, lanes: int, most: int) -> int:
-    """How many rows the filter takes to forget its start, tried at a few places, or zero if it takes over `most`.
+def _overlap(met: list[float], n_seams: int) -> int:
+    """Enough that all the seams are likely to hold, if the time to forget has an exponential tail."""
+    slowest = max(met)
+    tail = (slowest - min(met) + 6) * log(n_seams + 4) / 3
+    # One of few distinct values, so that a fit can reuse its packing.
+    return int(1.1 ** ceil(log(max(slowest + tail, 1.15 * slowest), 1.1)))
+
+
+def _forgetting(task: Task, lanes: int, most: int) -> list[float]:
+    """How many rows the filter takes to forget its start at a few places. Empty if it takes over `most`.
 
     It is only a guide, since seams are verified.
     """
@@ -74,9 +80,9 @@ def _forgetting(task: Task, lanes: int, most: int) -> int:
         task.run(_pairs(offsets.item(0), offsets.item(-1), lanes, steps), seams, problem)
         task.out, times = out, met.tolist()
         if times.count(0) <= len(times) // 8:
-            return int(max(times))
+            return list(filter(None, times))
         if steps == most:
-            return 0
+            return []
         steps = min(8 * steps, most)
 
 

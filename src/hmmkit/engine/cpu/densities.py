@@ -139,7 +139,9 @@ def blank_incomplete(values: Sized, present: Sized) -> None:
             values[t, d] = where(seen, values[t, d], 0.0)
 
 
-def sum_quadratic(values: Sized, present: Sized, mean: Sized, weights: Tile, deviation: Sized, totals: Tile, out: Tile) -> None:
+def sum_quadratic(
+    values: Sized, present: Sized, mean: Sized, weights: Tile, deviation: Sized, totals: Tile, out: Tile
+) -> None:
     """`totals` has a few lanes for each entry of the lower triangle, and is left at zero."""
     size, side = values.columns, values.columns + 1
     for c in range(len(mean)):

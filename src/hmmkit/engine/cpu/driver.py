@@ -36,7 +36,8 @@ def _call(typing: Any, stages: Any, row: Any, views: Any) -> Any:
     """In Numba's calling convention, which returns a status. True if the stage raised, which ends the group."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        table, first = (context.make_array(kind)(context, builder, values[n]).data for n, kind in ((0, stages), (2, views)))
+        table = context.make_array(stages)(context, builder, values[0]).data
+        first = context.make_array(views)(context, builder, values[2]).data
         entry = builder.gep(table, [builder.mul(values[1], INTEGER(MOST_ARGUMENTS + 2))])
         address, count, *tiles = (builder.load(builder.gep(entry, [INTEGER(n)])) for n in range(MOST_ARGUMENTS + 2))
         arguments = [cgutils.alloca_once(builder, INTEGER) for _ in ("result", "exception")]
@@ -50,7 +51,9 @@ def _call(typing: Any, stages: Any, row: Any, views: Any) -> Any:
             builder.store(builder.call(builder.inttoptr(address, kind.as_pointer()), arguments[:used]), status)
             builder.branch(done)
         builder.position_at_end(done)
-        return builder.and_(*(builder.icmp_signed("!=", builder.load(status), fine) for fine in (RETCODE_OK, RETCODE_NONE)))
+        return builder.and_(
+            *(builder.icmp_signed("!=", builder.load(status), fine) for fine in (RETCODE_OK, RETCODE_NONE))
+        )
 
     return types.boolean(stages, types.int64, views), emit
 

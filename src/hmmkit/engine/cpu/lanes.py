@@ -96,7 +96,7 @@ def enter_given(lanes: Tile, given: Tile, evidence: Tile) -> None:
             evidence[0, j, lane] = given[seam, j]
 
 
-def keep_bodies(lanes: Tile, posterior: Tile, message: Tile) -> None:
+def keep_bodies(lanes: Tile, posterior: Sized, message: Sized) -> None:
     """Clear the posteriors outside each lane's body, and the messages of the moves out of those steps."""
     low, high = inner_steps(lanes, posterior)
     for t in range(len(posterior)):

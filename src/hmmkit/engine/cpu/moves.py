@@ -109,9 +109,14 @@ def _listed(graph: Graph, backward: bool, logs: bool) -> tuple[Any, ...]:
     source, target = (target, source) if backward else (source, target)
     order = np.argsort(target.astype(np.int64) * graph.size + source, kind="stable")
     degrees = np.bincount(target, minlength=graph.size)
-    bounds, visit = np.concatenate([[0], np.cumsum(degrees)]), np.lexsort((degrees, np.arange(graph.size) // VISIT_BLOCK))
+    bounds, visit = (
+        np.concatenate([[0], np.cumsum(degrees)]),
+        np.lexsort((degrees, np.arange(graph.size) // VISIT_BLOCK)),
+    )
     weights = probs[order].astype(float) if isinstance(probs, np.ndarray) else np.empty(0)
-    return *(array.astype(np.int32) for array in (bounds, visit, source[order], order)), log(weights) if logs else weights
+    return *(array.astype(np.int32) for array in (bounds, visit, source[order], order)), log(
+        weights
+    ) if logs else weights
 
 
 def product(moves: Any, source: Tile, step: int, into: int, arrivals: Tile, best: bool) -> None:
@@ -139,7 +144,9 @@ def _joined(total: Any, weight: Any, value: Any, best: bool) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _add_panel(typing: Any, panels: Any, row: Any, source: Any, step: Any, span: Any, out: Any, j: Any, best: Any) -> Any:
+def _add_panel(
+    typing: Any, panels: Any, row: Any, source: Any, step: Any, span: Any, out: Any, j: Any, best: Any
+) -> Any:
     """Join sources span[0] to span[1] into the PANEL numbers of `out` from column j on, which start afresh at source 0.
 
     With one lane the vector runs across the targets. Otherwise each target has a vector across the lanes.
@@ -149,7 +156,9 @@ def _add_panel(typing: Any, panels: Any, row: Any, source: Any, step: Any, span:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         low, high = cgutils.unpack_tuple(builder, values[4])
-        places = [address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n))) for n in range(count)]
+        places = [
+            address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n))) for n in range(count)
+        ]
         nothing = ir.Constant(vector, [-np.inf if best.literal_value else 0.0] * vector.count)
         totals = [cgutils.alloca_once_value(builder, nothing) for _ in places]
         with builder.if_then(cgutils.is_not_null(builder, low)):

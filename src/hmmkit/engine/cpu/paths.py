@@ -122,7 +122,9 @@ def write_paths(lanes: Tile, path: Tile, out: Tile) -> None:
                 out[draw, row + t] = path[t, draw, lane]
 
 
-def mark_path(lanes: Tile, weights: Tile, path: Sized, alpha: Sized, message: Sized, posterior: Sized, spare: Sized) -> None:
+def mark_path(
+    lanes: Tile, weights: Tile, path: Sized, alpha: Sized, message: Sized, posterior: Sized, spare: Sized
+) -> None:
     """Fill the tiles as `backward` would if the path were known, so that the same stages can count it."""
     weight, high = piece_weights(lanes, weights, spare), inner_steps(lanes, path)[1]
     weight = where(lanes[0, STEPS] > 0.0, weight, 0.0)

@@ -10,10 +10,10 @@ from numba import from_dtype, types
 from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import address_of
 from hmmkit.core.headers import type_code
-from hmmkit.engine.cpu.driver import BLOCK, KEPT, MOST_ARGUMENTS, OPERAND, STATE
+from hmmkit.engine.cpu.driver import BLOCK, KEPT, MOST_ARGUMENTS, N_PITCH, OPERAND, STATE
 from hmmkit.engine.cpu.lanes import N_FIELDS
 from hmmkit.engine.cpu.simd import LANES
-from hmmkit.engine.cpu.tiles import Sized, TileType
+from hmmkit.engine.cpu.tiles import RUN, Sized, TileType
 
 # Up to this many states, stages are compiled for the number.
 FEW = 4
@@ -76,7 +76,7 @@ class Builder:
 
     def _added(self, row: list[int], dtype: Any, lanes: int, columns: int, most: int) -> View:
         self._tiles.append(row)
-        sized = columns == 1 or (self.width == LANES and 0 < columns <= most)
+        sized = 0 < columns <= most if self.width == LANES else columns == 1 and row[N_PITCH] <= 1
         return View(len(self._tiles) - 1, dtype, lanes, columns, sized)
 
     def operand(self, dtype: Any = np.float64, columns: int = 0, most: int = FEW) -> View:
@@ -87,7 +87,10 @@ class Builder:
     def tile(self, columns: int, life: int = BLOCK, dtype: Any = np.float64, lanes: int = 0, most: int = FEW) -> View:
         lanes = min(lanes or self.width, self.width)
         # With an odd number of cache lines in a step, the steps of one column do not evict each other.
-        pitch = columns if columns < 8 else columns | 1 if lanes > 1 else columns + 7 & -8 | 8
+        pitch = columns | (columns >= 8)
+        if self.width == 1:
+            # There must also be room for vectors that run across the columns.
+            pitch = columns + RUN - 1 & -RUN if columns <= 8 else columns + 7 & -8 | 8
         step, steps = pitch * lanes, {KEPT: 0, STATE: 1}.get(life, self.block)
         row = [life, 0, self._fixed + step, self._growth, columns, pitch, lanes]
         self._fixed += (step * (steps + 2) + 7 & -8) + _STAGGER

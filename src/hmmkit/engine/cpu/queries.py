@@ -68,7 +68,7 @@ class _Assembly:
         self.logliks, self.weights, self.start = (operand(columns=1) for _ in range(3))
         width = {"steps": 1, "laws": graph.n_visible or graph.size}.get(query.writes, 0)
         self.out, self.seed = operand(np.int64 if query.writes == "paths" else float, width), operand(np.int64)
-        self.last_row, self.end_weights, self.shifts = operand(np.int64), operand(), operand(columns=1)
+        self.shifts, self.last_row, self.end_weights = operand(columns=1), operand(np.int64), operand()
         self.entering, self.leaving, *self.seams = (operand() for _ in range(6))
         self.least, self.column, self.shown_as = operand(), operand(np.int64, 1), operand(np.int64, 1)
         self.move_weights = tile(graph.n_moves, self.lasting) if graph.varies else None

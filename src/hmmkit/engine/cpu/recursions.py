@@ -13,7 +13,7 @@ from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.lanes import HIGH, LOW, OPENS, PIECE, SEAM_OUT, SPAN, STEPS, in_body, inner_steps, report
 from hmmkit.engine.cpu.moves import arriving, product
 from hmmkit.engine.cpu.simd import exp, log, maximum, minimum, rescaler, some, twos, where
-from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like
+from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY
 
@@ -40,12 +40,15 @@ def exponentiate(evidence: Tile, shift: Sized) -> None:
         for j in range(evidence.columns):
             top = maximum(evidence[t, j], top)
         shift[t, 0] = top
+    cells = across(evidence)
     for t in range(len(evidence)):
-        for j in range(evidence.columns):
-            evidence[t, j] = exp(evidence[t, j] - shift[t, 0])
+        for j in range(0, evidence.columns, RUN if evidence.lanes == 1 else 1):
+            cells[t, j] = exp(cells[t, j] - shift[t, 0])
 
 
-def forward(lanes: Tile, moves: Sized, start: Sized, evidence: Sized, alpha: Sized, scale: Sized, arrivals: Tile) -> None:
+def forward(
+    lanes: Tile, moves: Sized, start: Sized, evidence: Sized, alpha: Sized, scale: Sized, arrivals: Tile
+) -> None:
     """Fill u and c. A lane that does not open a sequence starts from a flat guess."""
     if not alpha.first:
         whole = like(alpha, 0.0)
@@ -176,7 +179,9 @@ def backward(
                 message[t, j] = where(ends, ending[0, j] * (evidence[t, j] * _r(scale, t)), message[t, j])
 
 
-def find_endings(lanes: Tile, weights: Tile, given: Tile, alpha: Tile, scale: Sized, ending: Tile, spare: Sized) -> None:
+def find_endings(
+    lanes: Tile, weights: Tile, given: Tile, alpha: Tile, scale: Sized, ending: Tile, spare: Sized
+) -> None:
     """Each lane's last beta: flat and such that the posteriors add up to the piece's weight, or from a given seam."""
     weight = piece_weights(lanes, weights, spare)
     for t in range(max(inner_steps(lanes, alpha)[1] - 1, 0), len(alpha)):

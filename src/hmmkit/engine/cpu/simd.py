@@ -20,7 +20,6 @@ LANES = 16
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 # Adding this to a small double rounds it to an integer, which then sits in the sum's low bits.
 _ROUNDER = 1.5 * 2.0**52
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
 
 class Vector(types.Type):
@@ -221,9 +220,7 @@ def _exp_series() -> list[float]:
 
 def _exp(builder: Any, x: Any) -> Any:
     shifted = _add(builder, _multiply(builder, x, _constant(x, 1 / math.log(2))), _constant(x, _ROUNDER))
-    twos, rest = builder.fsub(shifted, _constant(x, _ROUNDER)), x
-    for part in (_LN2_HIGH, _LN2_LOW):
-        rest = _subtract(builder, rest, _multiply(builder, twos, _constant(x, part)))
+    rest = _fused(builder, builder.fsub(shifted, _constant(x, _ROUNDER)), _constant(x, -math.log(2)), x)
     series = _bits(builder, _polynomial(builder, rest, _exp_series()))
     scaled = builder.bitcast(builder.add(series, builder.shl(_bits(builder, shifted), _constant(x, 52))), x.type)
     return builder.select(builder.fcmp_ordered(">", x, _constant(x, math.log(TINY))), scaled, _constant(x, 0.0))
@@ -231,7 +228,10 @@ def _exp(builder: Any, x: Any) -> Any:
 
 @intrinsic
 def exp(typing: Any, x: Any) -> Any:
-    """To about 3e-16, for x up to 709. Zero where the result would be under TINY, and for NaN."""
+    """For x up to 709, to about 3e-16 plus what the rounding of x itself could cause.
+
+    Zero where the result would be under TINY, and for NaN.
+    """
     return _lanewise(_exp, x)
 
 

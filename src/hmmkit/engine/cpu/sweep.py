@@ -30,10 +30,9 @@ HELD_SUMS, MOST_JOBS = 2**22, 256
 def swept(task: Task) -> tuple[Floats, Statistics]:
     """Each sequence's log-likelihood, or NaN if scaled arithmetic cannot be trusted with it, and the others' sums."""
     offsets, costs = task.trellis.offsets, costs_of(task.problem)
-    count = len(offsets) - 1
     # A small problem takes less time than planning it would.
-    if (offsets.item(-1) - offsets.item(0)) * costs.times[-1] < (3 if count <= 4 else 1) * PLAN_TIME:
-        logliks = task.logliks = np.empty(count)
+    if task.n_rows * costs.times[-1] < (3 * PLAN_TIME if len(offsets) < 6 else PLAN_TIME):
+        logliks = task.logliks = np.empty(len(offsets) - 1)
         if task.trellis.weights is not None and task.query.sums_up:
             task.weights = np.ascontiguousarray(task.trellis.weights, float)
         sums = task.run(in_turn(offsets.tobytes()))

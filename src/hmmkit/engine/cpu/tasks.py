@@ -10,13 +10,12 @@ from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cpu.moves import Direct, GraphForm, Panels, Sparse, laid_out
 from hmmkit.engine.cpu.packing import Job, listed_rows
 from hmmkit.engine.cpu.queries import AS_PROBABILITIES, IN_LOGS, SHIFTED, Query, program_for
-from hmmkit.engine.cpu.terms import ComputedWiring, Lowered, collected
+from hmmkit.engine.cpu.terms import WIRINGS, ComputedWiring, Lowered, collected
 from hmmkit.engine.cpu.workspace import run_program
 from hmmkit.engine.seams import SAFE, TINY
 
 NOTHING, NO_NUMBERS = np.empty((0, 0)), np.zeros(1, np.int64)
 _LEAST = {False: np.array([SAFE]), True: np.array([TINY])}
-_NO_END = (NO_NUMBERS, NOTHING)
 # With fewer cells of evidence, or fewer rows for each of a table's, exponentiating it beforehand is no saving.
 LEAST_CELLS, ROWS_PER_ENTRY = 8000, 8
 
@@ -61,95 +60,99 @@ def _graph_arrays(graph: Graph, form: GraphForm, query: Query, lanes: int) -> tu
 
 
 def _as_probabilities(graph: Graph, values: Floats) -> tuple[Floats, Floats]:
-    """A table's probabilities, and the shifts of its rows, which are left out unless they are needed to stay in range."""
+    """A table's probabilities, and the shifts of its rows, which are left out unless it would be out of range."""
     if (held := graph.layouts.get("table")) is None or held[0] is not values:
         tops = values.max(1, keepdims=True)
         shifts = np.where(tops > -np.inf, tops, 0.0)
-        shifts = NOTHING if -200 < shifts.min() and shifts.max() <= 0 else shifts
+        shifts = NOTHING if shifts.min() > -200 and shifts.max() <= 0 else shifts
         logs = values - shifts if len(shifts) else values
-        held = graph.layouts["table"] = values, np.exp(logs, where=logs > np.log(TINY), out=np.zeros(logs.shape)), shifts
+        held = graph.layouts["table"] = (
+            values,
+            np.exp(logs, where=logs > np.log(TINY), out=np.zeros(logs.shape)),
+            shifts,
+        )
     return held[1:]
 
 
-class Task:
+def _log_start(graph: Graph) -> Floats:
+    if graph.log_start is not None:
+        return graph.log_start
+    if "log start" not in graph.layouts:
+        graph.layouts["log start"] = log(graph.start)
+    return graph.layouts["log start"]
+
+
+class Task(Lowered):
     """The sweep sets `logliks`, for each piece its log-likelihood or NaN, and its `weights` if they are not all one."""
 
     logliks: Floats
-    weights = NOTHING
-    seed = NO_NUMBERS
+    weights = shifts = NOTHING
+    seed, end = NO_NUMBERS, (NO_NUMBERS, NOTHING)
 
     def __init__(self, trellis: Trellis, query: Query, out: Any = NOTHING) -> None:
-        graph, terms, lowered = trellis.graph, trellis.terms, Lowered()
-        self.trellis, self.query, self.out, self.lowered = trellis, query, out, lowered
+        graph, terms, offsets, _, _ = self.trellis = trellis
+        self.arrays, self.terms, self.computed, self.query, self.out = [], [], [], query, out
         if (form := graph.layouts.get("form")) is None:
             form = graph.layouts["form"] = _form_of(graph)
-        forms = tuple([lowered.add(term) for term in terms])
-        self.n_evidence_terms = len(lowered.terms)
-        moves = (lowered.add(graph.moves.probs),) if form.varies else ()  # type: ignore[union-attr]
-        self.start, self.end, self.shifts, table = graph.start, _NO_END, NOTHING, IN_LOGS
-        n_rows = trellis.offsets.item(-1)
-        if query.in_logs:
-            self.start = self._log_start()
-        elif n_rows * form.size >= LEAST_CELLS and len(terms) == 1 and type(terms[0]) is Table:
-            if len(terms[0].values) * ROWS_PER_ENTRY <= n_rows:
-                lowered.arrays[1], self.shifts = _as_probabilities(graph, terms[0].values)
-                table = SHIFTED if len(self.shifts) else AS_PROBABILITIES
-        if graph.log_end is not None:
-            self.end = np.array([n_rows - 1]), np.array(graph.log_end if query.in_logs else np.exp(graph.log_end), float)
-        self.start = np.ascontiguousarray(self.start, float)
+        forms, moves, table = tuple(map(self.add, terms)), (), IN_LOGS
+        if form.varies:
+            self.n_evidence_terms = len(self.terms)
+            moves = (self.add(graph.moves.probs),)  # type: ignore[union-attr,assignment]
+        self.start = np.ascontiguousarray(_log_start(graph) if query.in_logs else graph.start, float)
+        self.n_rows = n_rows = offsets.item(-1) - offsets.item(0)
+        if n_rows * form.size >= LEAST_CELLS and not query.in_logs and len(terms) == 1 and type(terms[0]) is Table:
+            table = self._exponentiate(graph, terms[0].values)
+        if has_end := graph.log_end is not None:
+            self.end = offsets[-1:] - 1, np.array(graph.log_end if query.in_logs else np.exp(graph.log_end), float)  # type: ignore[arg-type]
         # A plain tuple with the fields of a Problem, which is quicker to make.
-        self.problem: Any = (query, form, forms, moves, table, graph.log_end is not None)
-        self.computed = [n for n, (wiring, _, _) in enumerate(lowered.terms) if wiring is ComputedWiring]
+        self.problem: Any = (query, form, forms, moves, table, has_end)
 
-    def _log_start(self) -> Floats:
-        graph = self.trellis.graph
-        if graph.log_start is not None:
-            return graph.log_start
-        if "log start" not in graph.layouts:
-            graph.layouts["log start"] = log(graph.start)
-        return graph.layouts["log start"]
+    def _exponentiate(self, graph: Graph, values: Floats) -> int:
+        if len(values) * ROWS_PER_ENTRY > self.n_rows:
+            return IN_LOGS
+        self.arrays[1], self.shifts = _as_probabilities(graph, values)
+        return SHIFTED if len(self.shifts) else AS_PROBABILITIES
 
     def run(self, job: Job, seams: Seams = NO_SEAMS, problem: Any = None) -> Statistics:
         """Returns the job's sums, if the query has any. `problem` may ask another query of the same arrays."""
-        query, form = (problem := problem or self.problem)[:2]
-        graph, lanes = self.trellis.graph, job.lanes
+        query, form, _, _, _, _ = problem = problem or self.problem
+        graph, (lanes, calls) = self.trellis.graph, job
         program = program_for(problem, lanes, seams is not NO_SEAMS)
         if (moves := graph.layouts.get((query, lanes))) is None:
             moves = graph.layouts[query, lanes] = _graph_arrays(graph, form, query, lanes)
         out = self.out if query.writes else NOTHING
-        common = (self.logliks, self.weights, self.start, out, self.seed, *self.end, self.shifts, *seams, *moves)
-        sums = self._blank_sums(form, lanes) if query.sums_up else []
-        for table, span in job.calls:
+        common = (self.logliks, self.weights, self.start, out, self.seed, self.shifts, *self.end, *seams, *moves)
+        sums = self._blank_sums(form, lanes) if query.sums_up else ()
+        for table, span in calls:
             if self.computed:
                 self._run_with_numpy(program, table, span, common, sums)
             else:
-                run_program(program, table, span, (*common, *self.lowered.arrays, *sums))
+                run_program(program, table, span, (*common, *self.arrays, *sums))
         return self._collected(form, sums) if sums else None
 
     def _blank_sums(self, form: GraphForm, lanes: int) -> list[Any]:
         sums = [np.zeros(form.size)]
-        sums += [wiring.blank(term, lanes) for wiring, term, _ in self.lowered.terms]
+        for term in self.terms:
+            sums.append(WIRINGS[type(term)].blank(term, lanes))
         if not form.varies:
             sums.append(np.zeros(form.n_moves if form.storage(lanes) is Sparse else (form.size, form.size)))
         return sums
 
-    def _collected(self, form: GraphForm, sums: list[Any]) -> Statistics:
+    def _collected(self, form: GraphForm, sums: Any) -> Statistics:
         graph, rest = self.trellis.graph, iter(sums)
         first, by_term = next(rest), collected(self.trellis.terms, rest)
         if form.varies:
             return first, collected([graph.edges.probs], rest)[0], by_term  # type: ignore[list-item]
         return first, sums[-1] if sums[-1].ndim == 2 else graph.shaped_like_moves(sums[-1]), by_term
 
-    def _run_with_numpy(self, program: Any, table: Floats, span: int, common: tuple[Any, ...], sums: list[Any]) -> None:
-        rows, arrays, blocks = listed_rows(table), list(self.lowered.arrays), list(sums)
-        graph = self.trellis.graph
-        for n in self.computed:
-            _, term, position = self.lowered.terms[n]
-            columns = graph.n_columns if n < self.n_evidence_terms else graph.n_moves
-            arrays[position] = ComputedWiring.values_at(term, rows, columns)
+    def _run_with_numpy(self, program: Any, table: Floats, span: int, common: tuple[Any, ...], sums: Any) -> None:
+        graph, rows, arrays, blocks = self.trellis.graph, listed_rows(table), list(self.arrays), list(sums)
+        for n, position in self.computed:
+            columns = graph.n_moves if graph.varies and n >= self.n_evidence_terms else graph.n_columns
+            arrays[position] = ComputedWiring.values_at(self.terms[n], rows, columns)
             if sums:
                 blocks[n + 1] = np.zeros((len(rows), columns))
         run_program(program, table, span, (*common, *arrays, *blocks))
-        for n in self.computed if sums else ():
-            if (summer := self.lowered.terms[n][1].sums) is not None:
+        for n, _ in self.computed if sums else ():
+            if (summer := self.terms[n].sums) is not None:
                 sums[n + 1] = add_statistics(sums[n + 1], summer(rows, blocks[n + 1]))

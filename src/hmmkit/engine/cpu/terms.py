@@ -26,18 +26,16 @@ SMALL_TABLE = 256
 
 
 class Lowered:
-    """The arrays of some terms, and those terms and the ones inside them, each with its first array's position."""
+    """The arrays of some terms, and those terms and the ones inside them."""
 
-    __slots__ = ("arrays", "terms")
-
-    def __init__(self) -> None:
-        self.arrays: list[Any] = []
-        self.terms: list[tuple[Any, Any, int]] = []
+    arrays: list[Any]
+    terms: list[Any]
+    # For each Computed term, its position among the terms and that of its values among the arrays.
+    computed: list[tuple[int, int]]
 
     def add(self, term: Term) -> Form:
-        wiring = WIRINGS[type(term)]
-        self.terms.append((wiring, term, len(self.arrays)))
-        return wiring.lower(term, self)
+        self.terms.append(term)
+        return WIRINGS[type(term)].lower(term, self)
 
 
 class Wiring:
@@ -253,6 +251,7 @@ class ComputedWiring(Wiring):
 
     @classmethod
     def lower(cls, term: Any, into: Lowered) -> Form:
+        into.computed.append((len(into.terms) - 1, len(into.arrays)))
         into.arrays.append(None)
         return (cls,)
 
@@ -267,7 +266,9 @@ class ComputedWiring(Wiring):
     @staticmethod
     def values_at(term: Computed, rows: Ints, columns: int) -> Floats:
         values = np.asarray(term.values(rows), float)
-        return contiguous(values if values.shape == (len(rows), columns) else np.broadcast_to(values, (len(rows), columns)))
+        return contiguous(
+            values if values.shape == (len(rows), columns) else np.broadcast_to(values, (len(rows), columns))
+        )
 
     def __init__(self, builder: Builder) -> None:
         self.builder, self.x, self.places = builder, builder.operand(), builder.tile(1, dtype=np.int64)

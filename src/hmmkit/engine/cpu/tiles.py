@@ -155,7 +155,9 @@ def _strip(count: int) -> Any:
     @intrinsic
     def strip(typing: Any, tile: Any, lane: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.insert_value(values[0], builder.gep(builder.extract_value(values[0], DATA), [values[1]]), DATA)
+            return builder.insert_value(
+                values[0], builder.gep(builder.extract_value(values[0], DATA), [values[1]]), DATA
+            )
 
         return TileType(tile.dtype, min(count, tile.lanes), tile.columns, tile.stride)(tile, types.int64), emit
 
@@ -167,16 +169,7 @@ half, run = _strip(HALF), _strip(RUN)
 
 
 @intrinsic
-def neighbours(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """RUN numbers from a row of a tile of one lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return read(builder, address(builder, matrix, *values), ir.VectorType(DOUBLE, RUN))
-
-    return Vector(RUN)(matrix, types.int64, types.int64), emit
-
-
-@intrinsic
-def no_run(typing: Any) -> Any:
-    """RUN zeros."""
-    return Vector(RUN)(), lambda *_: ir.Constant(ir.VectorType(DOUBLE, RUN), None)
+def across(typing: Any, tile: Any) -> Any:
+    """For a tile of one lane, a view whose cell j is the RUN columns from j on. Any other tile as it is."""
+    wanted = tile if tile.lanes > 1 else TileType(tile.dtype, RUN, tile.columns, 1)
+    return wanted(tile), lambda context, builder, signature, values: values[0]

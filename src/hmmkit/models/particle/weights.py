@@ -6,8 +6,8 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import kernel
-from hmmkit.engine.cpu.access import RUN, load_run, store
 from hmmkit.engine.cpu.simd import exp, lane_sum
+from hmmkit.models.kalman.cells import RUN, run, set_run
 
 
 class Weights:
@@ -51,12 +51,12 @@ def _multiply(table: Floats, logs: Floats) -> tuple[float, float, float]:
         top = table[0, i] if table[0, i] > top else top
     if not valid or top == -math.inf:
         return top if valid else math.nan, 0.0, 0.0
-    total = squares = load_run(table, 1, 0) * 0.0
+    total = squares = run(table, 1, 0) * 0.0
     for c in range(0, table.shape[1], RUN):
-        shifted = load_run(table, 0, c) - top
+        shifted = run(table, 0, c) - top
         weight = exp(shifted)
-        store(table, 0, c, shifted)
-        store(table, 1, c, weight)
+        set_run(table, 0, c, shifted)
+        set_run(table, 1, c, weight)
         total, squares = total + weight, squares + weight * weight
     return top, lane_sum(total), lane_sum(squares)
 
