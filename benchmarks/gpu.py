@@ -81,7 +81,8 @@ def peer_times(work):
         scans = {"sequential" + ", scaled up," * (factor > 1): (sequential[operation], factor)}
         try:
             if operation in parallel:
-                parallel[operation]()
+                found = parallel[operation]()
+                assert operation != "loglik" or abs(float(found.sum()) / ours(work)["loglik"]() - 1) < 1e-9
                 scans["parallel"] = (parallel[operation], 1)
         except jax.errors.JaxRuntimeError as error:
             print(f"  the parallel scan failed: {error!r:.100}", flush=True)

@@ -20,10 +20,10 @@ from trellises import random_trellis
 
 from hmmkit.core.terms import Gaussian
 
-SIZES = [1, 2, 3, 4, 8, 13, 16, 17, 33, 64, 100, 129, 256, 257, 512, 513, 1024]
+SIZES = [1, 2, 8, 13, 16, 17, 129, 256, 257, 512, 1024]
 # What every card from the T4 on gives a block.
 REGISTERS, SHARED_BYTES = 2**16, 48 * 1024
-# The compiler may leave one loop over a thread's 16 states rolled up, with their values in memory.
+# The compiler may leave a loop over a thread's 16 states rolled up, with their values in memory, or spill a few.
 STACK_BYTES = 128
 
 

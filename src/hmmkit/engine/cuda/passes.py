@@ -53,6 +53,8 @@ class Passes:
     # What `forward` leaves: each sequence's log-likelihood or NaN, and on the card what it wrote for each row.
     logliks: Floats
     by_row: Any
+    # How much longer than at first the last pass's overlap had to be.
+    _growth = 1
 
     def __init__(self, trellis: Trellis) -> None:
         self.trellis, self.graph, self.bounds = trellis, trellis.graph, Bounds(trellis.offsets)

@@ -20,7 +20,7 @@ def _choosers(team: Team) -> tuple[Any, Any]:
     total, largest = reducer(lanes, False), reducer(lanes, True)
 
     @device
-    def first_best(scores: Any, _: float, shared: Any, thread: int) -> int:
+    def first_best(scores: Any, _: float, shared: Any, thread: int) -> Any:
         top, state = -math.inf, size - 1
         for q in range(held):
             top = larger(top, scores[q])
@@ -30,7 +30,7 @@ def _choosers(team: Team) -> tuple[Any, Any]:
         return -np.int64(largest(-np.float64(state), shared, thread))
 
     @device
-    def drawn(weights: Any, chance: float, shared: Any, thread: int) -> int:
+    def drawn(weights: Any, chance: float, shared: Any, thread: int) -> Any:
         for q in range(1, held):
             weights[q] += weights[q - 1]
         before, whole, lane, passed = 0.0, weights[held - 1], thread % lanes, 0.0
