@@ -31,8 +31,9 @@ def workloads(folder):
     if folder.is_dir():
         with open(folder / "earthquakes.csv") as file:
             yield "earthquakes", np.array([int(row["count"]) for row in csv.DictReader(file)]), 3, hk.Poisson
-    for rows in (5000, 100_000):
-        for name, emission in SIMULATED.items():
+    for rows, names in ((5000, SIMULATED), (100_000, ("poisson-two", "normal-two", "poisson"))):
+        for name in names:
+            emission = SIMULATED[name]
             size = emission.n_states
             truth = hk.HMM(hk.Markov(0.9 * np.eye(size) + 0.1 / size), emission)
             yield f"{name}-{rows}", truth.simulate(rows, rng=0).observations, size, type(emission)

@@ -1,6 +1,6 @@
 """The default search on simulated problems that are drawn at random, beside many restarts that share no code with it.
 
-python benchmarks/random_optima.py [--first 1000] [--count 100]
+python benchmarks/random_optima.py [--first 1000] [--count 50]
 """
 
 import argparse
@@ -76,7 +76,7 @@ def searched(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=1000)
-    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--count", type=int, default=50)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", hk.FitWarning)
     seeds, found, spent = range(arguments.first, arguments.first + arguments.count), [], []
