@@ -58,9 +58,8 @@ class Query:
         n, joint = self.model.n_states, self.slopes.shape[1]
         seams = [np.zeros((n_seams, size + size * size)) for size in (n, n, joint)]
         rows = self.means, self.covs.reshape(-1, n * n)
-        self.filtered = Found(
-            self.logliks[:, None], self.errors, *((NOTHING, NOTHING) if self.smoothed else rows), seams[0]
-        )
+        means, covs = (NOTHING, NOTHING) if self.smoothed else rows
+        self.filtered = Found(self.logliks[:, None], self.errors, means, covs, seams[0])
         self.states = Found(NOTHING, NOTHING, *rows, seams[1])
         self.scores = Found(NOTHING, NOTHING, self.slopes, NOTHING, seams[2])
         return seams[: 1 + self.smoothed + bool(len(self.weights))]

@@ -92,4 +92,5 @@ def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
     )
     arrays = of_state, of_state[0, :n, values.start :].T, sizes, sources, cov, start, model.start_mean[None], _RAMP
     tame = bool((cov[-1, values.start : joint] > 0).all())
-    return System(*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), tame, float(flat))
+    fields: list[Any] = [*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), tame]
+    return System._make([*fields, float(flat)])

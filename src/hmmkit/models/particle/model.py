@@ -133,7 +133,7 @@ class ParticleModel(Part):
 
         def take(cloud: Any, chosen: Any) -> tuple[Floats, Floats, float]:
             shares = np.bincount(chosen, minlength=len(cloud)) / count
-            return *_moments(cloud, shares, of), 1 / (shares @ shares)
+            return *_moments(cloud, shares, of), 1 / float(shares @ shares)
 
         return self._per_row(rows, self._backwards(rows, count, particles, rng, take))
 

@@ -76,16 +76,17 @@ def _of_number(family: Any) -> Density | None:
         zero, other = log([family.zero, 1 - family.zero])
         return (lambda x: other + others(x) if x else zero) if others else None
     if type(family) is Normal:
-        _, mean, inverse_sd, constant = family.terms(_NO_ROWS)[0]
+        gaussian: Any = family.terms(_NO_ROWS)[0]
+        _, mean, inverse_sd, constant = gaussian
         return _quadratic(mean, inverse_sd[:, :, None], constant[:, 0]) if mean.shape[1] == 1 else None
     if type(family) is StudentT:
-        coefficients, out = family.terms(_NO_ROWS)[0].coefficients, np.empty(family.n_states)
+        coefficients, out = family.terms(_NO_ROWS)[0][1], np.empty(len(family.mean))
         return lambda x: _set_student(x, coefficients, out) or out
     if not isinstance(family, Scalar):
         return None
     support, doubtful = family.support, np.full(family.n_states or 0, np.nan)
     if isinstance(family, Natural) and isinstance(term := family.terms(Featured(_NO_ROWS, _NO_ROWS))[0], Linear):
-        weights = term.coefficients
+        weights: Any = term.coefficients
         return lambda x: doubtful if support and support.excludes(x) else weights.dot([1.0, *family.sufficient(x)])
 
     @np.errstate(all="ignore")

@@ -28,6 +28,7 @@ class QuickRow:
         self.packed, self.n_states, self.names = packed, model.n_states, emission.column_names or model.columns
         found = [changes.parse(name) for name in self.names or ()]
         self.changes = [(position, change[0]) for position, change in enumerate(found) if change]
+        self.changed = [name for name in self.names or () if changes.parse(name)]
         self.sources = [change[1] if change else name for name, change in zip(self.names or (), found, strict=True)]
         families = list(emission.items()) if isinstance(emission, ByColumn) else [(None, emission)]
         self.numeric: list[int] = []
@@ -73,7 +74,7 @@ class QuickRow:
 
     def _values(self, row: Any) -> Any:
         if isinstance(row, dict):
-            if self.changes and any(self.names[position] in row for position, _ in self.changes):
+            if self.changes and any(name in row for name in self.changed):
                 raise LookupError("the changes are given")
             return [row[name] for name in self.sources]
         if self.changes or hasattr(row, "_fields"):
