@@ -8,6 +8,7 @@ import pytest
 
 import hmmkit as hk
 from hmmkit.cli import run
+from hmmkit.engine import borders
 from hmmkit.files import shards
 
 NORMAL = hk.Normal([0, 2, 5], [1, 1, 2])
@@ -70,6 +71,33 @@ def test_a_state_revives_from_1e_minus_500_in_a_later_shard(tmp_path):
     data = hk.read(written(table, tmp_path, (200, 490)))
     assert model.loglik(data) == pytest.approx(-1208.881633538899, rel=1e-12)
     assert model.smooth(data)["0"].min() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("best", [False, True])
+def test_a_transfer_matrix_is_that_of_the_reference_engine(best, monkeypatch):
+    monkeypatch.setattr(borders, "CALL_WORK", 200)
+    model = hk.HMM(hk.Markov([[1 - 1e-9, 1e-120, 1e-9], [1e-7, 1 - 1e-7, 1e-100], [0.01, 1e-30, 0.99]]), NORMAL)
+    trellis = model.prepare(np.array([0, 1, 2, 60, np.nan, *np.linspace(-3, 6, 20), -70])).trellis(model)
+    found = borders._transfer(trellis, 1, 26, best)
+    monkeypatch.setattr(borders, "SAFE", 1)
+    wanted = borders._transfer(trellis, 1, 26, best)
+    np.testing.assert_allclose(found - found.max(), wanted - wanted.max(), rtol=1e-12, atol=1e-11)
+
+
+def test_a_pass_reads_each_shard_once(table, tmp_path, monkeypatch):
+    reads, rows = [], shards._rows
+    monkeypatch.setattr(shards, "_rows", lambda path, *rest: reads.append(path) or rows(path, *rest))
+    data = hk.read(written(table.select("x"), tmp_path, (1100, 2200, 3300)))
+    reads.clear()
+    MODELS["mixing"].smooth(data)
+    assert len(reads) == len(set(reads)) == 4
+
+
+def test_the_first_impossible_row_is_named(tmp_path):
+    model = hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), hk.Categorical([[0.5, 0.5, 0], [0.1, 0.9, 0]]))
+    table = pl.DataFrame({"id": [0, 0, 0, 0, 1, 1, 1], "x": [0, 1, 0, 2, 2, 0, 1]})
+    with pytest.raises(hk.DataError, match=r"sequence 0, row 1 of part-4\.parquet is impossible"):
+        model.viterbi(hk.read(written(table, tmp_path, (2,)), by="id"))
 
 
 def test_a_default_fit_finds_the_same_maximum_and_every_symbol(tmp_path, monkeypatch):
