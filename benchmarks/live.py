@@ -83,8 +83,12 @@ def updates(count=20_000):
         ),
         "3 semi-Markov states": (hk.HMM(hk.SemiMarkov((1 - np.eye(3)) / 2, hk.Poisson(8)), NORMAL.emission), {}),
         "Kalman filter, local level": (hk.LinearGaussian(1, 1, 1, 10), {}),
-        "3 states, regression on a lag": (
+        "3 states, Normal regression on a lag": (
             hk.HMM(sticky(3), hk.Regression(hk.Normal(sd=1), mean=hk.Predictor("y ~ lag(y)", [0, 1, 2], [[0.5]] * 3))),
+            {},
+        ),
+        "3 states, Poisson regression on a lag": (
+            hk.HMM(sticky(3), hk.Regression(hk.Poisson(), rate=hk.Predictor("y ~ lag(y)", [0, 1, 2], [[-0.1]] * 3))),
             {},
         ),
         "3 states, autoregression": (hk.HMM(sticky(3), hk.Autoregression(1, [0, 1, 2], [[0.5]] * 3, 1)), {}),

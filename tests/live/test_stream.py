@@ -16,6 +16,7 @@ from hard_cases import model_and_rows
 from live_cases import CASES, ONWARD, P2, ROWS, case, normal, one_by_one, whole
 
 import hmmkit as hk
+from hmmkit.models.stream.bank import Bank
 
 
 def close(found, expected):
@@ -213,6 +214,28 @@ def test_holes_are_crossed_as_missing_rows(name):
     assert live.forecast(1).times[0] == np.busday_offset("2024-01-01", 40)
     with pytest.raises(hk.DataError, match="comes before"):
         live.update({"date": datetime.date(2024, 1, 3), "y": 0.0})
+
+
+@pytest.mark.parametrize("name", ["normal", "autoregression", "regression"])
+@pytest.mark.parametrize("first", [5, 0.5, datetime.datetime(2024, 1, 1), np.datetime64("2024-01-01")])
+def test_single_rows_with_times_need_a_table_only_at_holes(name, first, monkeypatch):
+    model, steps = case(name)[0], np.delete(np.arange(30), [15, 16])
+    step = 1 if isinstance(first, int | float) else datetime.timedelta(1)
+    times = [first + int(count) * (step if type(first) is not np.datetime64 else 1) for count in steps]
+    values = np.random.default_rng(0).normal(size=(28, 2)).tolist()
+    rows = [
+        {"at": at, "y": y} | ({"x": x} if name == "regression" else {})
+        for at, (x, y) in zip(times, values, strict=True)
+    ]
+    live, by_block = (model.stream(time="at", step=step) for _ in range(2))
+    truth = by_block.extend({key: np.array([row[key] for row in rows]) for key in rows[0]})
+    blocks, take = [], Bank.take
+    monkeypatch.setattr(Bank, "take", lambda *given: blocks.append(1) or take(*given))
+    close([live.update(row) for row in rows], truth)
+    assert live.n_rows == 30
+    assert len(blocks) <= 6
+    with pytest.raises(hk.DataError, match="comes before"):
+        live.update(rows[-2])
 
 
 def test_a_step_that_cannot_be_seen_must_be_given():

@@ -20,15 +20,7 @@ from hmmkit.models.kalman.cells import (
     set_cell,
     set_run,
 )
-from hmmkit.models.kalman.plan import (
-    CURRENT,
-    Plan,
-    Work,
-    factor_of,
-    is_finite,
-    next_slot,
-    role_of,
-)
+from hmmkit.models.kalman.plan import CURRENT, Plan, Work, next_slot
 from hmmkit.models.kalman.small import (
     ADDED,
     LEFT_LOWER,
@@ -44,7 +36,7 @@ from hmmkit.models.kalman.small import (
     row_product,
     same,
 )
-from hmmkit.models.kalman.system import FLAT, IMPLIED, INVERSE, PEAK, ROLE, SEEN, System
+from hmmkit.models.kalman.system import FLAT, IMPLIED, INVERSE, PEAK, ROLE, SEEN, System, factor_of, is_finite, role_of
 
 # How closely, relative to its size, a value with no noise left must match what the others imply.
 AGREEMENT = 1e-9

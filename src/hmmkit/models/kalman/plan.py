@@ -17,7 +17,6 @@ from math import log, pi
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import inlined
@@ -41,7 +40,19 @@ from hmmkit.models.kalman.cells import (
     zeros,
 )
 from hmmkit.models.kalman.small import ADDED, LEFT_UPPER, OUT_UPPER, SYMMETRIC, assign, clear, product, routine, same
-from hmmkit.models.kalman.system import FLAT, IMPLIED, INVERSE, MISSING, PEAK, ROLE, SEEN, System
+from hmmkit.models.kalman.system import (
+    FLAT,
+    IMPLIED,
+    INVERSE,
+    MISSING,
+    PEAK,
+    ROLE,
+    SEEN,
+    System,
+    factor_of,
+    is_finite,
+    role_of,
+)
 
 # The places in a plan's cursor.
 N_SLOTS, CURRENT = 0, 1
@@ -86,28 +97,6 @@ def workspace(system: System, lanes: int) -> Work:
     work = Work(*(zeros(*shape, lanes=lanes) for shape in shapes))
     numbers(work.floors).T[:], numbers(work.given)[0, system.n] = (FINITE_RESIDUE, FLAT_RESIDUE), 1
     return work
-
-
-# A kernel with no reference counts may not return a view, so this is inlined before types are checked.
-@njit(inline="always")
-def factor_of(system: System, step: Cells) -> Cells:
-    return part(step, system.p, system.of_state.shape[2] - system.n, system.n, system.n)
-
-
-@inlined
-def role_of(system: System, step: Cells, column: int) -> Cells:
-    """`column` counts from the first value."""
-    size = system.p + system.n
-    return cell(step, size + ROLE, system.of_state.shape[2] - size + column)
-
-
-@inlined
-def is_finite(system: System, step: Cells) -> bool:
-    """Whether no state is diffuse in any lane."""
-    finite = True
-    for i in range(system.n):
-        finite &= every(role_of(system, step, system.p + i) < FLAT)
-    return finite
 
 
 @routine

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from hmmkit.engine.cpu.simd import where
 from hmmkit.models.kalman.cells import RUN, Cells, across, blank, cell, part, run, set_cell, set_run
 from hmmkit.models.kalman.passes import OWN_BEGIN, OWN_END, Found, Tile, gather, report
-from hmmkit.models.kalman.plan import Plan, factor_of, role_of
+from hmmkit.models.kalman.plan import Plan
 from hmmkit.models.kalman.small import add, bare_kernel, clear, multiply, routine, row_product, same
-from hmmkit.models.kalman.system import INVERSE, SEEN, System
+from hmmkit.models.kalman.system import INVERSE, SEEN, System, factor_of, role_of
 
 
 class Scratch(NamedTuple):

@@ -7,9 +7,12 @@ length two is for any row (0) and for the first of a sequence (1), where the sta
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 
 from hmmkit.core.arrays import Floats
-from hmmkit.models.kalman.cells import RUN, Cells, padded, wide
+from hmmkit.core.compiling import inlined
+from hmmkit.engine.cpu.simd import every
+from hmmkit.models.kalman.cells import RUN, Cells, cell, padded, part, wide
 from hmmkit.models.kalman.small import lower_factor
 
 # What a column does. A FLAT value pins down a flat source, a FLAT state is one, and an IMPLIED value has no noise left.
@@ -94,3 +97,25 @@ def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
     tame = bool((cov[-1, values.start : joint] > 0).all())
     fields: list[Any] = [*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), tame]
     return System._make([*fields, float(flat)])
+
+
+# A kernel with no reference counts may not return a view, so this is inlined before types are checked.
+@njit(inline="always")
+def factor_of(system: System, step: Cells) -> Cells:
+    return part(step, system.p, system.of_state.shape[2] - system.n, system.n, system.n)
+
+
+@inlined
+def role_of(system: System, step: Cells, column: int) -> Cells:
+    """`column` counts from the first value."""
+    size = system.p + system.n
+    return cell(step, size + ROLE, system.of_state.shape[2] - size + column)
+
+
+@inlined
+def is_finite(system: System, step: Cells) -> bool:
+    """Whether no state is diffuse in any lane."""
+    finite = True
+    for i in range(system.n):
+        finite &= every(role_of(system, step, system.p + i) < FLAT)
+    return finite

@@ -30,7 +30,7 @@ from hmmkit.models.stream.rows import (
     uses_times,
 )
 from hmmkit.models.stream.steps import COUNT
-from hmmkit.models.stream.times import step_for, times_of, with_holes
+from hmmkit.models.stream.times import is_next, step_for, times_of, with_holes
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -71,19 +71,26 @@ class Bank:
         """Carry on with this graph: the first, or one that counts more ages, or the same with other moves."""
         if self.packed is not None and self.packed.size < packed.size:
             self.carried = self.packed.moved(self.carried, packed)
-        if packed is not self.packed and not (packed.graph.varies or moves_vary(self.model.chain) or self.time):
-            self.quick = quick if (quick := QuickRow(self.model, packed)).serves else None
+        if packed is not self.packed and not moves_vary(self.model.chain):
+            self.quick = quick if (quick := QuickRow(self.model, packed, (self.by, self.time))).serves else None
         self.packed = packed
 
-    def take_quickly(self, id_: Hashable, row: Any) -> Floats | None:
+    def take_quickly(self, id_: Hashable, row: Any, time: Any) -> Floats | None:
         """One row's filtered probabilities. None, with nothing changed, if it must go as a block."""
-        slot, tails = self.slots.get(id_), self.tails
-        if self.quick is None or slot is None or TIMES in tails.cells or id_ in self.gaps:
+        slot, tails = self.slots.get(id_), self.tails.cells
+        if self.quick is None or slot is None or id_ in self.gaps:
             return None
         carried = self.carried[slot]
-        if self.looks_back and carried[COUNT] < tails.depth:
+        if self.looks_back and carried[COUNT] < self.tails.depth:
             return None
-        return self.quick.take(row, carried, tails.cells, slot)
+        if time is None and TIMES not in tails:
+            return self.quick.take(row, carried, tails, slot)
+        time = row.get(self.time) if time is None and isinstance(row, dict) else time
+        if TIMES not in tails or not is_next(times := tails[TIMES][slot], time, self.step):
+            return None
+        if (law := self.quick.take(row, carried, tails, slot)) is not None:
+            times[:-1], times[-1] = times[1:], time
+        return law
 
     def close(self, id_: Hashable) -> None:
         self.free.append(self.slots.pop(id_))
@@ -155,7 +162,7 @@ class Bank:
         self.step = step
         slots = np.array([self.slot_for(id_) for id_ in ids])
         self.carried[slots] = filters.carried
-        if self.quick is None or self.looks_back or times is not None:
+        if self.quick is None or self.looks_back or times is not None or self.quick.needs_names:
             self.tails.keep(joined, slots, data.offsets[1:], len(self.carried))
         laws, surprise = laws[is_given], 0.0 - gain[is_given]
         if len(ids) > 1:

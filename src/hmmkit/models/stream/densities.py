@@ -1,7 +1,8 @@
 """One row's log-densities, without the cost of building a table. Whatever is doubtful comes out as NaN."""
 
 import math
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,20 +22,40 @@ from hmmkit.emissions.multinormal import MultiNormal, Vectors
 from hmmkit.emissions.normal import Normal
 from hmmkit.emissions.regression.autoregression import Autoregression, VectorAutoregression
 from hmmkit.emissions.regression.line import Rows
+from hmmkit.emissions.regression.linked import Design
+from hmmkit.emissions.regression.model import Regression
 from hmmkit.emissions.student_t import StudentT
 from hmmkit.emissions.zero_inflated import ZeroInflated
 
 REMEMBERED_FLOATS = 2**18
 _ONLY_ROW, _NO_ROWS = np.zeros(1, np.int64), np.empty(0)
-# Each takes a value, or a list for several columns. An autoregression's list begins with its lags, latest first.
+_PLAIN_TERM = re.compile(r"(\w+)|lag\((\w+)(?:, (\d+))?\)")
+# Each takes a value, or a list of them.
 Density = Callable[[Any], Floats]
 
 
-def density_of(family: Any) -> Density | None:
-    """None for a family that reads more than its own columns."""
+def line_of(family: Any, own: Sequence[Any], names: Sequence[Any]) -> tuple[list[tuple[int, int]], Density] | None:
+    """For a Normal mean that is linear in plain and lagged columns: the (position, lag) of each value that it takes.
+
+    `own` are the positions of its own columns, and `names` those of all.
+    """
     if type(family) in (Autoregression, VectorAutoregression):
-        return _quadratic(*family.terms(Rows(_NO_ROWS))[0][1:])
-    if family.look_back or family.covariate_names():
+        picks = [(at, lag) for lag in (*range(1, family.order + 1), 0) for at in own or range(family.constant[0].size)]
+        return picks, _quadratic(*family.terms(Rows(_NO_ROWS))[0][1:])
+    if type(family) is not Regression or type(family.family) is not Normal:
+        return None
+    found = [_PLAIN_TERM.fullmatch(label) for predictor in family.predictors for label in predictor.labels]
+    uses = [(each[1], 0) if each[1] else (each[2], int(each[3] or 1)) for each in found if each]
+    plain = all(found) and all(use in family.uses and use[0] in names for use in uses)
+    if not plain or any(predictor.parameter != "mean" for predictor in family.predictors):
+        return None
+    term = family.terms(Design(_NO_ROWS, None, None))[0]
+    return [*((names.index(name), lag) for name, lag in uses), (own[0] if own else 0, 0)], _quadratic(*term[1:])
+
+
+def density_of(family: Any) -> Density | None:
+    """None for a family that reads more than its own columns of the row."""
+    if family.look_back or family.covariate_names() or _has_formula(family):
         return None
     general = _remembering(family)
     if type(family) is MultiNormal:
@@ -42,6 +63,10 @@ def density_of(family: Any) -> Density | None:
     if (of_number := _of_number(family)) is None:
         return general
     return lambda x: of_number(float(x)) if isinstance(x, float | int) and math.isfinite(x) else general(x)
+
+
+def _has_formula(family: Any) -> bool:
+    return isinstance(family, Regression) or any(_has_formula(child) for _, child in family.children())
 
 
 def _remembering(family: Any) -> Density:

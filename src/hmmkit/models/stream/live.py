@@ -53,7 +53,7 @@ class _Fed:
     def _update(self, id_: Hashable, row: Any, time: Any) -> Floats:
         bank = self._bank
         with bank.lock:
-            if time is None and (law := bank.take_quickly(id_, row)) is not None:
+            if (law := bank.take_quickly(id_, row, time)) is not None:
                 return law
             given = as_sequences(blank_cells(bank.model, bank.tail(id_), 1)) if row is None else Sequences(one_row(row))
             times = None if time is None else rows_as_array([time])

@@ -1,6 +1,5 @@
 """Single rows without the cost of building a table: the common case of a stream's `update`."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from hmmkit.core.data import changes
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.emissions.normal import Normal
 from hmmkit.models.stream.filters import PackedGraph
-from hmmkit.models.stream.rows import UNNAMED, Cells
+from hmmkit.models.stream.rows import TIMES, UNNAMED, Cells, covariates_of
 from hmmkit.models.stream.steps import take_row
 
 if TYPE_CHECKING:
@@ -23,16 +22,19 @@ class QuickRow:
     It judges nothing: a row that it cannot take goes the way of a block, which says what is wrong with it.
     """
 
-    def __init__(self, model: "HMM", packed: PackedGraph) -> None:
+    def __init__(self, model: "HMM", packed: PackedGraph, roles: tuple[Any, ...]) -> None:
+        """`roles` are the columns of ids and times."""
         emission, n_columns = model.emission, packed.graph.n_columns
         self.packed, self.n_states, self.names = packed, model.n_states, emission.column_names or model.columns
         found = [changes.parse(name) for name in self.names or ()]
         self.changes = [(position, change[0]) for position, change in enumerate(found) if change]
         self.changed = [name for name in self.names or () if changes.parse(name)]
         self.sources = [change[1] if change else name for name, change in zip(self.names or (), found, strict=True)]
+        self.sources += (covariates := covariates_of(model))
+        self.roles, self.needs_names = roles, bool(self.changes or covariates)
         families = list(emission.items()) if isinstance(emission, ByColumn) else [(None, emission)]
         self.numeric: list[int] = []
-        self.others: list[tuple[Any, int, Any]] = []
+        self.others: list[tuple[Any, Any, Any]] = []
         gaussians: list[Any] = []
         for key, family in families:
             keys = key if isinstance(key, tuple) else (key,)
@@ -41,13 +43,16 @@ class QuickRow:
                 gaussians.append(family.terms(np.empty(0))[0][1:])
                 self.numeric += positions or range(family.mean.size // model.n_states)
             else:
-                from hmmkit.models.stream.densities import density_of
+                from hmmkit.models.stream.densities import density_of, line_of
 
-                self.others.append((positions, family.look_back, density_of(family)))
+                line = line_of(family, positions or (), (*(self.names or ()), *covariates))
+                self.others.append((positions, *(line or (None, density_of(family)))))
         self.serves = all(density for *_, density in self.others) and not (emission.memory and len(families) > 1)
+        self.serves &= bool(self.names) or not covariates
         coefficients = [np.hstack(pieces).ravel() for pieces in zip(*gaussians, strict=True)]
         width, spare = len(self.numeric), np.zeros(2 * n_columns + 2 * packed.size)
-        self.width = len(self.names) if self.names else width or None
+        picked = [at + 1 for _, picks, _ in self.others for at, _ in picks or ()]
+        self.width = len(self.sources) or width or max(picked, default=None)
         self.row = np.concatenate([[n_columns, width], np.zeros(width + n_columns), *coefficients, spare])
         self.x, self.known = self.row[2 : 2 + width], self.row[2 + width : 2 + width + n_columns]
         self.is_one_number = width == self.width == 1 and not self.changes
@@ -55,12 +60,12 @@ class QuickRow:
     def take(self, row: Any, carried: Floats, tails: Cells, slot: int) -> Floats | None:
         """The filtered probabilities, or None with nothing changed. Any `tails` must be full at the slot."""
         kept: Any = ()
-        if self.is_one_number and isinstance(row, float):
+        if self.is_one_number and not tails and isinstance(row, float):
             self.x[0] = row
         else:
             try:
-                values = self._values(row)
-                kept, columns = self._after_tails(values, tails, slot) if tails else ((), [])
+                names, values = self._read(row)
+                kept, columns = self._after_tails(names, values, tails, slot) if tails else ((), [])
                 if not self._load(values, columns, isinstance(row, tuple)):
                     return None
             except (LookupError, OverflowError, TypeError, ValueError):
@@ -72,27 +77,30 @@ class QuickRow:
             held[:] = latest
         return law
 
-    def _values(self, row: Any) -> Any:
+    def _read(self, row: Any) -> tuple[Any, Any]:
+        """The columns' names, if they have any, and their values."""
         if isinstance(row, dict):
             if self.changes and any(name in row for name in self.changed):
                 raise LookupError("the changes are given")
-            return [row[name] for name in self.sources]
-        if self.changes or hasattr(row, "_fields"):
+            names = self.sources if self.names else [name for name in row if name not in self.roles]
+            return names, [row[name] for name in names]
+        if self.needs_names or hasattr(row, "_fields"):
             raise LookupError("the values need names")
-        return row if isinstance(row, list | tuple | np.ndarray) else [row]
+        return self.sources, row if isinstance(row, list | tuple | np.ndarray) else [row]
 
-    def _after_tails(self, values: Any, tails: Cells, slot: int) -> tuple[list[Any], list[Any]]:
+    def _after_tails(self, names: Any, values: Any, tails: Cells, slot: int) -> tuple[list[Any], list[Any]]:
         """What each column's tail is to become, and its last few values as the model reads them."""
-        if UNNAMED in tails:
+        if names:
+            helds = [tails[name][slot] for name in names]
+        else:
             own = tails[UNNAMED][slot]
             helds = [own] if own.ndim == 1 else own.T
-        else:
-            helds = [tails[name][slot] for name in self.sources]
-        if len(tails) != (1 if UNNAMED in tails else len(helds)):
-            raise LookupError("the rows have times")
+        if len(tails) - (TIMES in tails) != max(len(names), 1):
+            raise LookupError("earlier rows had other columns")
         kept, columns = [], []
         for held, value in zip(helds, values, strict=True):
-            if held.dtype != float or not isinstance(value, float | int) or not math.isfinite(value):
+            fits = isinstance(value, float | int) if held.dtype == float else held.dtype == int and type(value) is int
+            if not (fits and abs(value) < 2**53):
                 raise TypeError("not a plain number")
             columns.append([*held.tolist(), float(value)])
             kept.append((held, columns[-1][1:]))
@@ -113,10 +121,9 @@ class QuickRow:
                 return False
             self.x[:] = numbers
         total = None
-        for positions, order, density in self.others:
-            if order:
-                own = columns if positions is None else [columns[at] for at in positions]
-                evidence = density([column[-1 - lag] for lag in (*range(1, order + 1), 0) for column in own])
+        for positions, picks, density in self.others:
+            if picks:
+                evidence = density([columns[at][-1 - lag] if lag else values[at] for at, lag in picks])
             else:
                 own = values if positions is None else [values[at] for at in positions]
                 evidence = density(own[0] if len(own) == 1 and not is_tuple else own)

@@ -1,6 +1,7 @@
 """The times of a stream's rows: they run forward, and a hole in them is crossed as missing rows."""
 
 from collections.abc import Hashable
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,20 @@ if TYPE_CHECKING:
 
 # The most rows that one block's holes may stand for.
 MOST_IN_HOLES = 10**7
+
+
+def is_next(times: Any, time: Any, step: Any) -> bool:
+    """Whether a time surely comes one step after the last of `times`, which can hold it as it is."""
+    if times.dtype.kind == "M":
+        if not (type(time) in (date, np.datetime64) or (type(time) is datetime and time.tzinfo is None)):
+            return False
+        time = np.datetime64(time)
+        if time.astype(times.dtype) != time:
+            return False
+    elif not (type(time) is int and abs(time) < 2**53) and not (isinstance(time, float) and times.dtype == float):
+        return False
+    last = times[-1]
+    return bool(last <= time and (time - last <= step.surely_one() if step else np.isfinite(time)))
 
 
 def times_of(bank: "Bank", given: Sequences, times: Any) -> Any:
