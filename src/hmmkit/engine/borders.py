@@ -61,8 +61,7 @@ def _arrivals(graph: Graph, row: int, before: Floats) -> tuple[Floats, Floats]:
 def _stretch(trellis: Trellis, begin: int, end: int, ends: Ends, weight: Any = None) -> Trellis:
     """Its likelihood is that of the rows given `before`, times the mean of `after` at the last row."""
     first = None if ends.before is None else _arrivals(trellis.graph, begin, ends.before)[1]
-    hints = None if trellis.hints is None else trellis.hints.setdefault((begin, end), {})
-    return Trellis(trellis.graph.between(first, ends.after), trellis.terms, np.array([begin, end]), weight, hints)
+    return Trellis(trellis.graph.between(first, ends.after), trellis.terms, np.array([begin, end]), weight)
 
 
 @kernel
@@ -185,7 +184,8 @@ class BorderEngine:
             raise
         for part in earlier:
             begin, end = part.offsets[[0, -1]]
-            out[done:begin], out[begin:end], done = 0, query(part)[begin:], end
+            query(part, out)
+            out[done:begin], done = 0, end
         out[done : last.offsets[0]] = 0
         return out
 

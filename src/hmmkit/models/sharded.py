@@ -58,8 +58,7 @@ class ShardPrepared(Prepared):
 def _packed(shard: Shard, model: "HMM", key: tuple[str, list[str] | None]) -> ShardPrepared:
     if (prepared := shard.packed.get(key[0])) is None:
         prepared = ShardPrepared(shard, model, key[1])
-        prepared.hints = shard.hints.get(key[0], prepared.hints)
-        shard.packed, shard.hints = {key[0]: prepared}, {key[0]: prepared.hints}
+        shard.packed = {key[0]: prepared}
     return prepared
 
 

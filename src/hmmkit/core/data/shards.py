@@ -55,11 +55,9 @@ class Shard:
     grouping: tuple[list[Hashable], Ints] | None = None
     # What a model has packed, kept between passes while there is room.
     packed: dict[Any, Any] = field(default_factory=dict)
-    # What the engine has learned of the rows. It is small, so it outlasts the packing.
-    hints: dict[Any, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"packed": {}, "hints": {}}
+        return self.__dict__ | {"packed": {}}
 
     @property
     def n_lead(self) -> int:

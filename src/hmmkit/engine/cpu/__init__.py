@@ -23,28 +23,31 @@ def _by_row(task: Task, out: Any, name: str, *arguments: Any) -> Any:
     return out
 
 
-def _rows(trellis: Trellis, columns: int) -> Floats:
-    """With a spare row, for the cells that do not count."""
-    return np.empty((trellis.offsets.item(-1) + 1, columns))
+def _rows(trellis: Trellis, columns: int, into: Any) -> Floats:
+    """With a spare row, for the cells that do not count.
+
+    `into` is what the same query gave for a later stretch of the same rows. It has room for these, and gets them too.
+    """
+    return np.empty((trellis.offsets.item(-1) + 1, columns)) if into is None else into.base
 
 
-def step_logliks(trellis: Trellis) -> Floats:
-    out = _rows(trellis, 1)
+def step_logliks(trellis: Trellis, into: Floats | None = None) -> Floats:
+    out = _rows(trellis, 1, into)
     return _by_row(Task(trellis, queries.STEP_LIKELIHOODS, out), out[:-1, 0], "step_logliks")
 
 
-def filter(trellis: Trellis) -> Floats:
-    out = _rows(trellis, trellis.graph.n_visible)
+def filter(trellis: Trellis, into: Floats | None = None) -> Floats:
+    out = _rows(trellis, trellis.graph.n_visible, into)
     return _by_row(Task(trellis, queries.FILTER, out), out[:-1], "filter")
 
 
-def smooth(trellis: Trellis) -> Floats:
-    out = _rows(trellis, trellis.graph.n_visible)
+def smooth(trellis: Trellis, into: Floats | None = None) -> Floats:
+    out = _rows(trellis, trellis.graph.n_visible, into)
     return _by_row(Task(trellis, queries.SMOOTH, out), out[:-1], "smooth")
 
 
-def viterbi(trellis: Trellis) -> Ints:
-    out = np.empty((1, trellis.offsets.item(-1)), np.int64)
+def viterbi(trellis: Trellis, into: Ints | None = None) -> Ints:
+    out = np.empty((1, trellis.offsets.item(-1)), np.int64) if into is None else into[None]
     return _by_row(Task(trellis, queries.VITERBI, out), out[0], "viterbi")
 
 
