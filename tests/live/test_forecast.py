@@ -9,6 +9,7 @@ from live_cases import CASES, P2, P3, case, normal, table, whole
 from scipy import stats
 
 import hmmkit as hk
+from hmmkit.models.forecast import ends
 
 
 def options(model, steps):
@@ -141,6 +142,18 @@ def test_quantiles_near_the_edge_of_the_support():
     low, middle, high = ahead.quantile([0.001, 0.5, 0.999])[:, 0]
     assert (low, high) == pytest.approx((0, 1), abs=1e-12)
     assert ahead.states[0] @ stats.beta.cdf(middle, [0.01, 0.9], [0.99, 0.1]) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("stay", [hk.Poisson([3, 8]), np.full((2, 5), 0.2), np.ones((2, 1))])
+@pytest.mark.parametrize("start", [None, "stationary"])
+def test_long_semi_markov_data_end_where_a_stream_does(stay, start, monkeypatch):
+    model = hk.HMM(hk.SemiMarkov(1 - np.eye(2), stay, start), normal())
+    rows, live = model.simulate(2500, rng=0).observations, model.stream()
+    live.extend(rows)
+    monkeypatch.setattr(ends, "Filters", None)
+    ahead = model.forecast([rows, rows[:2100]], 30)[0]
+    np.testing.assert_allclose(ahead.states, live.forecast(30).states, atol=1e-10)
+    np.testing.assert_allclose(ahead.sample(5000, rng=0).mean(0), ahead.mean, atol=0.08)
 
 
 def test_a_stream_with_no_rows_forecasts_from_the_start():

@@ -42,6 +42,13 @@ def test_a_stream_follows_any_stay_that_its_cut_describes_exactly(stay):
     assert_allclose(stream.loglik, model.loglik(x), rtol=1e-10)
 
 
+@pytest.mark.parametrize("stay", [hk.NegativeBinomial([0.2, 0.2], [1, 1]), hk.Poisson([2, 2])])
+def test_a_forecast_from_long_data_that_end_in_a_forced_stay(stay):
+    model = hk.HMM(hk.SemiMarkov(FLIP, stay), SHARP[0])
+    x = np.append(np.tile([0.0, 50], 1000), np.zeros(200))
+    assert_allclose(model.forecast(x, 2).states, model.filter(np.append(x, [np.nan] * 2))[-2:], atol=1e-10)
+
+
 def test_given_zeros_of_an_emission_stay_zero():
     start = hk.HMM(hk.Markov([[0.9, 0.1], [0.2, 0.8]]), hk.Categorical([[0.5, 0.5, 0], [0, 0.5, 0.5]]))
     x = np.random.default_rng(0).integers(3, size=90)

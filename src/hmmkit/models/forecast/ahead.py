@@ -1,7 +1,6 @@
 """Forecasts: the law of the states and the rows that come after the data."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,17 +8,16 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, Seed
 from hmmkit.core.data.sequences import Sequences
-from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
+from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import names_array
-from hmmkit.engine import engine_on
+from hmmkit.models.forecast.ends import last_laws
 from hmmkit.models.forecast.gaps import bridged
 from hmmkit.models.forecast.law import Outlook, Piece, is_numeric, symbols_of
 from hmmkit.models.forecast.rows import future_cells, given_times, horizon_of, index_dates
 from hmmkit.models.hmm import HMM, checked_count
 from hmmkit.models.simulation import Simulation
-from hmmkit.models.stream.filters import Filters, PackedGraph
 from hmmkit.models.stream.gaps import rows_since_whole
-from hmmkit.models.stream.rows import TIMES, Cells, as_sequences, lowered, past_cells, time_column, uses_times
+from hmmkit.models.stream.rows import TIMES, Cells, as_sequences, past_cells, time_column, uses_times
 
 if TYPE_CHECKING:
     from hmmkit.models.stream.bank import Bank
@@ -209,7 +207,7 @@ def forecast(model: HMM, data: Any, steps: int, *, future: Any = None, times: An
     if rows.times is not None or time is not None:
         past[TIMES] = rows.column(time) if rows.times is None else rows.times
     since = rows_since_whole(model, past, rows.offsets).clip(0)
-    outlook, times = _outlook(model, _last_laws(model, rows, since), past, rows.offsets, since, steps, coming, times)
+    outlook, times = _outlook(model, last_laws(model, rows, since), past, rows.offsets, since, steps, coming, times)
     return Forecasts(outlook, ids, rows.by, times) if rows.one_or_each([None]) else Forecast(outlook, None, times)
 
 
@@ -264,16 +262,3 @@ def _require_later(last: Any, times: Any) -> None:
     before = np.column_stack([last, times[:, :-1]])
     if (backwards := times < before).any():
         raise DataError(f"the forecast's time {times[backwards][0]} comes before {before[backwards][0]}")
-
-
-def _last_laws(model: HMM, data: Sequences, since: Ints) -> Floats:
-    """(S, N): the law of the graph's state at the row before the last `since` rows of each sequence."""
-    trellis, ends = lowered(model, data), data.offsets[1:] - since
-    if trellis.graph.is_plain:
-        with suppress(ImpossibleRow):  # which is named below
-            return engine_on("cpu").filter(trellis)[ends - 1]
-    filters = Filters(model, PackedGraph.of(model, trellis.graph), len(data))
-    owners = np.arange(len(data)).repeat(np.diff(data.offsets))
-    rows = np.flatnonzero(np.arange(data.n_rows) < ends[owners])
-    filters.take(trellis, rows, owners[rows], data.where)
-    return filters.laws

@@ -67,8 +67,8 @@ class PackedGraph:
         if deeper is self or not len(carried):
             return carried
         wider, size = np.zeros((len(carried), deeper.width)), self.size
-        deeper.set_laws(wider, np.zeros((len(carried), deeper.size)))
-        wider[:, : LOGS + size], deeper.laws(wider)[:, :size] = carried[:, : LOGS + size], self.laws(carried)
+        deeper.set_laws(wider, self.laws(carried))
+        wider[:, : LOGS + size] = carried[:, : LOGS + size]
         keys = (each.target * deeper.size + each.source for each in (self, deeper))
         _, old, new = np.intersect1d(*keys, return_indices=True)
         for row in range(self.lag):
@@ -81,7 +81,10 @@ class PackedGraph:
         return carried[:, LOGS + self.size : LOGS + 2 * self.size]
 
     def set_laws(self, carried: Floats, laws: Floats) -> None:
-        carried[:, LOGS : LOGS + 2 * self.size] = np.hstack([log(laws), laws])
+        """Laws from a graph with fewer ages give the others nothing."""
+        self.laws(carried)[:] = 0
+        self.laws(carried)[:, : laws.shape[1]] = laws
+        carried[:, LOGS : LOGS + self.size] = log(self.laws(carried))
 
 
 class Filters:

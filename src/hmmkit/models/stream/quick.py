@@ -46,7 +46,8 @@ class QuickRow:
                 from hmmkit.models.stream.densities import density_of, line_of
 
                 line = line_of(family, positions or (), (*(self.names or ()), *covariates))
-                self.others.append((positions, *(line or (None, density_of(family)))))
+                picks, density = line or (None, density_of(family))
+                self.others.append((positions, picks, density))
         self.serves = all(density for *_, density in self.others) and not (emission.memory and len(families) > 1)
         self.serves &= bool(self.names) or not covariates
         coefficients = [np.hstack(pieces).ravel() for pieces in zip(*gaussians, strict=True)]
