@@ -50,6 +50,6 @@ def _from_entries(trellis: Trellis, ends: Ints) -> Floats:
         rows = np.arange(max(begin, end - graph.size // size), end)
         weights = np.exp(sum(term_values(term, rows) for term in trellis.terms) - gains[rows, None])
         for row, weight in zip(rows, weights, strict=True):
-            law[:] = np.bincount(target, law[source] * probs, graph.size) * weight[graph.shown_as]
+            law[:] = np.bincount(target, law[source] * np.asarray(probs), graph.size) * weight[graph.shown_as]
             law[:size] = begun[row, :size]
     return laws
