@@ -51,6 +51,7 @@ nav:
       - architecture.md
   - Benchmarks:
       - benchmarks/core.md
+      - benchmarks/features.md
       - benchmarks/interfaces.md
       - benchmarks/fitting.md
       - benchmarks/families.md

@@ -90,6 +90,8 @@ def measure(name, group, feature, seed, check):
         for form, hand_over in forms(table, lengths, feature, array_only).items():
 
             def call(form=form, hand_over=hand_over, answers=answers):
+                # Freed first, or the call would also be timed on the page faults of memory that is new to the process.
+                answers[form] = None
                 answers[form] = feature.call(model, hand_over())
 
             # A first call may load kernels or libraries. A slow one stands alone only once those are in.
