@@ -47,9 +47,9 @@ def _has_finite_bits(doubles: Ints) -> bool:
 
 
 def largest(flat: Ints) -> int:
-    if len(flat) < 2**18:
-        return flat.item(flat.argmax())  # the quickest way to ask NumPy
-    return max(in_parallel(lambda block: block.item(block.argmax()), _blocks(flat)))
+    if len(flat) < 2000:
+        return flat.item(flat.argmax())  # the quickest way to ask NumPy, but it copies a read-only array
+    return int(max(in_parallel(np.maximum.reduce, _blocks(flat))))
 
 
 def log(values: Any) -> Any:

@@ -85,20 +85,17 @@ def fold(states: Tile, column: Sized, columns: Tile) -> None:
             columns[t, column[j, 0]] += states[t, j]
 
 
-def write_laws(tile: Sized, slots: Sized, out: Sized, spare: Sized) -> None:
+def write_laws(tile: Sized, slots: Sized, out: Sized) -> None:
     """Normalise each cell's weights, and write them to its row of `out`."""
     for t in range(len(tile)):
         for lane in range(0, tile.lanes, HALF):
-            weights, law = half(tile, lane), half(spare, lane)
+            weights = half(tile, lane)
             total = weights[t, 0]
             for j in range(1, tile.columns):
                 total += weights[t, j]
-            inverse = 1.0 / total
-            for j in range(tile.columns):
-                law[0, j] = weights[t, j] * inverse
-            put_rows(out, indices(half(slots, lane), t, 0), law, 0)
+            put_rows(out, indices(half(slots, lane), t, 0), weights, t, 1.0 / total)
 
 
 def write_values(tile: Sized, slots: Sized, out: Sized) -> None:
     for t in range(len(tile)):
-        put_rows(out, indices(slots, t, 0), tile, t)
+        put_rows(out, indices(slots, t, 0), tile, t, 1.0)

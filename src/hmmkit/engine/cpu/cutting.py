@@ -16,7 +16,7 @@ from hmmkit.engine.cpu.tasks import Seams, Task
 
 SHORTEST_TRIAL, FIRST_TRIAL = 32, 512
 # A body aims at this many overlaps. With fewer rows than NARROW_ROWS, wide groups would be mostly overlap.
-OVERLAPS_IN_BODY, NARROW_ROWS = 20, 16384
+OVERLAPS_IN_BODY, NARROW_ROWS = 32, 16384
 _TRIALS = {in_logs: Query("meetings", in_logs) for in_logs in (False, True)}
 
 
@@ -32,7 +32,7 @@ def _pieces(offsets: bytes, longest: int) -> Packer:
 
 def _time_uncut(costs: Costs, total: int, longest: int, lanes: int) -> float:
     """A group that outgrows the cache is slower."""
-    slowing = 1.3 if costs.kept and longest > costs.steps(4 * GROUP_BYTES, lanes) else 1
+    slowing = 1.3 if costs.kept and longest > costs.steps(2 * GROUP_BYTES, lanes) else 1
     return max(longest, total / (2 * lanes)) * costs.time(lanes) * slowing
 
 

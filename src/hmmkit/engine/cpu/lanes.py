@@ -61,11 +61,13 @@ fill_rows, fill_next_rows = _row_filler(0), _row_filler(1)
 def fill_slots(lanes: Tile, out: Tile, slots: Sized) -> None:
     """Each cell's row in `out`, whose spare last row takes the cells that do not count."""
     low, high = inner_steps(lanes, slots)
-    row = lanes[0, FIRST] + slots.first
-    used, spare = lanes[0, STEPS] > 0.0, len(out) - 1
+    spare = len(out) - 1
+    row, onward = where(lanes[0, STEPS] > 0.0, lanes[0, FIRST] + slots.first, spare), minimum(lanes[0, STEPS], 1.0)
     for t in range(len(slots)):
-        slots[t, 0] = where(used if low <= t < high else in_body(lanes, slots.first + t), row, spare)
-        row += 1.0
+        slots[t, 0] = row
+        row += onward
+    for t in range(len(slots) if low > 0 or high < len(slots) else 0):
+        slots[t, 0] = where(in_body(lanes, slots.first + t), slots[t, 0], spare)
 
 
 def _seam_recorder(offset: int) -> Any:

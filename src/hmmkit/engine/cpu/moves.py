@@ -12,7 +12,7 @@ from hmmkit.core.arrays import Floats, log
 from hmmkit.core.compiling import INLINE, inlined
 from hmmkit.core.trellis import Graph
 from hmmkit.engine.cpu.program import FEW, Builder, View
-from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, fused, joint, maximum, repeated
+from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, fused, joint, maximum, plus, repeated
 from hmmkit.engine.cpu.tiles import Tile, address, like, read, write
 
 # Targets x lanes that the product holds in registers.
@@ -140,7 +140,7 @@ def _edge_weight(moves, position, into):  # type: ignore[no-untyped-def]
 
 @inlined
 def _joined(total: Any, weight: Any, value: Any, best: bool) -> Any:
-    return maximum(weight + value, total) if best else fused(weight, value, total)
+    return maximum(plus(weight, value), total) if best else fused(weight, value, total)
 
 
 @intrinsic(prefer_literal=True)
@@ -207,7 +207,7 @@ def _product(moves, source, step, into, arrivals, best):  # type: ignore[no-unty
 
 def _direct_sum(moves, source, step, j, arrivals, best, backward):  # type: ignore[no-untyped-def]
     weight = moves.matrix[j, 0] if backward else moves.matrix[0, j]
-    total = weight + source[step, 0] if best else weight * source[step, 0]
+    total = plus(weight, source[step, 0]) if best else weight * source[step, 0]
     for i in range(1, source.columns):
         total = _joined(total, moves.matrix[j, i] if backward else moves.matrix[i, j], source[step, i], best)
     return total

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from hmmkit.engine.cpu.costs import Costs
 
 # A group's memory aims at the first size. It stops at the second, or at the third where the overlap needs that.
-GROUP_BYTES, GROUP_LIMIT, OVERLAP_LIMIT = 2**20, 2**24, 2**27
+GROUP_BYTES, GROUP_LIMIT, OVERLAP_LIMIT = 2**21, 2**24, 2**27
 # In nanoseconds: the least work that is worth two threads, and the usual and the longest that a call aims at.
-THREAD_TIME, CALL_TIME, LONG_CALL_TIME = 2e5, 4e5, 4e6
+THREAD_TIME, CALL_TIME, LONG_CALL_TIME = 1e5, 5e5, 4e6
 # What Python takes over a plan that is more than one call.
 PLAN_TIME = 3e4
 
@@ -111,7 +111,7 @@ def _calls(pieces: Floats, costs: "Costs", lanes: int) -> list[tuple[Floats, int
     fields[field.SPAN], fields[field.INNER_LOW] = spans[:, None], fields[field.LOW].max(1, keepdims=True)
     fields[field.INNER_HIGH] = np.where(fields[field.STEPS], fields[field.HIGH], np.inf).min(1, keepdims=True)
     total = spans.sum()
-    wanted = max(call_count(total * costs.time(lanes)), int(total * lanes * 8 * costs.listed / GROUP_BYTES / 2))
+    wanted = max(call_count(total * costs.time(lanes)), int(total * lanes * 8 * costs.listed / GROUP_BYTES))
     starts = np.searchsorted(np.cumsum(spans) - spans / 2, np.arange(wanted) * (total / wanted))
     bounds = sorted({*starts.tolist(), len(spans)})
     if costs.listed:

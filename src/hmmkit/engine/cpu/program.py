@@ -17,7 +17,7 @@ from hmmkit.engine.cpu.tiles import RUN, Sized, TileType
 
 # Up to this many states, stages are compiled for the number.
 FEW = 4
-# A block of the widest tile aims at the first size, to stay in the first-level cache, and stops at the second.
+# A block of the widest tile aims at the first size, so that several stay in the cache, and stops at the second.
 BLOCK_BYTES, BLOCK_LIMIT = 2**15, 2**22
 # Tiles start at different cache lines of a page: a load waits for a store with the same low address bits.
 _STAGGER = 11 * 8

@@ -147,7 +147,7 @@ class _Assembly:
     def _write_laws(self, weights: View) -> None:
         weights = self._folded(weights, self.shown_as, self.graph.n_visible)
         self.add(lanes.fill_slots, self.lanes, self.out, self.rows)
-        self.add(counts.write_laws, weights, self.rows, self.out, self.builder.tile(weights.columns, STATE))
+        self.add(counts.write_laws, weights, self.rows, self.out)
 
     def _backward(self) -> None:
         builder, size, add = self.builder, self.graph.size, self.add

@@ -130,11 +130,23 @@ def minimum(typing: Any, left: Any, right: Any) -> Any:
     return _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), left, right)
 
 
+def _plus(builder: Any, left: Any, right: Any) -> Any:
+    name, kind = "llvm.arithmetic.fence.f64", ir.FunctionType(DOUBLE, [DOUBLE])
+    one = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [DOUBLE(1.0)])
+    return _fused(builder, left, repeated(builder, one, left.type.count) if left.type != DOUBLE else one, right)
+
+
+@intrinsic
+def plus(typing: Any, left: Any, right: Any) -> Any:
+    """left * 1 + right. Where adding and comparing share their units, this leaves those to the comparisons."""
+    return _lanewise(_plus, left, right)
+
+
 def joint(builder: Any, total: Any, weight: Any, value: Any, best: bool) -> Any:
     """total + weight * value or, with `best`, the larger of total and weight + value."""
     if not best:
         return _fused(builder, weight, value, total)
-    candidate = builder.fadd(weight, value)
+    candidate = _plus(builder, weight, value)
     return builder.select(builder.fcmp_ordered(">", candidate, total), candidate, total)
 
 

@@ -17,6 +17,7 @@ from hmmkit.engine.seams import SAFE, TINY
 NOTHING, NO_NUMBERS = np.empty((0, 0)), np.zeros(1, np.int64)
 _LEAST = {False: np.array([SAFE]), True: np.array([TINY])}
 # With fewer cells of evidence, or fewer rows for each of a table's, exponentiating it beforehand is no saving.
+# That is in a fit. A model that is queried keeps the result, and needs fewer rows.
 LEAST_CELLS, ROWS_PER_ENTRY = 8000, 8
 
 
@@ -108,7 +109,7 @@ class Task(Lowered):
         self.problem: Any = (query, form, forms, moves, table, has_end)
 
     def _exponentiate(self, graph: Graph, values: Floats) -> int:
-        if len(values) * ROWS_PER_ENTRY > self.n_rows:
+        if len(values) * (ROWS_PER_ENTRY if self.query.sums_up else 2) > self.n_rows:
             return IN_LOGS
         self.arrays[1], self.shifts = _as_probabilities(graph, values)
         return SHIFTED if len(self.shifts) else AS_PROBABILITIES

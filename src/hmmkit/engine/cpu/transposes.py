@@ -1,5 +1,6 @@
 """Moving numbers between the rows of a matrix and the lanes of a tile."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -7,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, joined, shuffled
+from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, Vector, joined, shuffled, widened
 from hmmkit.engine.cpu.tiles import RUN, address, columns_of, read, write
 
 _INDEX = types.int64
@@ -37,39 +38,77 @@ def looked_up(typing: Any, codes: Any, rows: Any, apart: Any) -> Any:
     return rows(codes, rows, _INDEX), emit
 
 
-def _transpose(builder: Any, sources: list[Any], targets: list[Any], add: bool) -> None:
-    block = [read(builder, source, ir.VectorType(DOUBLE, len(targets))) for source in sources]
-    whole = joined(builder, block)
-    for position, target in enumerate(targets):
-        vector = shuffled(builder, whole, whole, range(position, whole.type.count, len(targets)))
-        write(builder, target, builder.fadd(read(builder, target, vector.type), vector) if add else vector)
+def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+    whole, count = joined(builder, vectors), vectors[0].type.count
+    return [shuffled(builder, whole, whole, range(n, whole.type.count, count)) for n in range(count)]
 
 
-def _mover(inward: bool, add: bool = False) -> Any:
-    @intrinsic
-    def move(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            lanes, count = cgutils.unpack_tuple(builder, values[1]), columns_of(builder, tile, values[2])
+def _moving(builder: Any, kinds: Any, values: Any, move: Callable[[list[Any], list[Any], int], None]) -> None:
+    """For up to RUN lanes and columns at a time, call `move` with their rows, their cells and their first lane."""
+    (matrix, _, tile), rows = kinds[:3], cgutils.unpack_tuple(builder, values[1])
+    count = columns_of(builder, tile, values[2])
 
-            def some(column: Any, width: int) -> None:
-                for first in range(0, len(lanes), RUN):
-                    in_rows = [address(builder, matrix, values[0], row, column) for row in lanes[first : first + RUN]]
-                    in_cells = [
-                        address(builder, tile, *values[2:], builder.add(column, INTEGER(n)), INTEGER(first))
-                        for n in range(width)
-                    ]
-                    _transpose(builder, *((in_rows, in_cells) if inward else (in_cells, in_rows)), add)
+    def some(column: Any, width: int) -> None:
+        for first in range(0, len(rows), RUN):
+            in_rows = [address(builder, matrix, values[0], row, column) for row in rows[first : first + RUN]]
+            columns = [builder.add(column, INTEGER(n)) for n in range(width)]
+            move(in_rows, [address(builder, tile, *values[2:4], own, INTEGER(first)) for own in columns], first)
 
-            with cgutils.for_range_slice(builder, INTEGER(0), builder.and_(count, INTEGER(-4)), INTEGER(4)) as loop:
-                some(loop[0], 4)
-            for width in (2, 1):
-                with builder.if_then(cgutils.is_not_null(builder, builder.and_(count, INTEGER(width)))):
-                    some(builder.and_(count, INTEGER(-2 * width)), width)
-
-        return types.void(matrix, rows, tile, _INDEX), emit
-
-    return move
+    with cgutils.for_range_slice(builder, INTEGER(0), builder.and_(count, INTEGER(-4)), INTEGER(4)) as loop:
+        some(loop[0], 4)
+    for width in (2, 1):
+        with builder.if_then(cgutils.is_not_null(builder, builder.and_(count, INTEGER(width)))):
+            some(builder.and_(count, INTEGER(-2 * width)), width)
 
 
-# Each takes (matrix, rows, tile, step), and pairs matrix[rows[lane], :] with tile[step, :, lane].
-take_rows, put_rows, add_to_rows = _mover(inward=True), _mover(inward=False), _mover(inward=False, add=True)
+def _vectors(builder: Any, places: list[Any], count: int) -> list[Any]:
+    return [read(builder, place, ir.VectorType(DOUBLE, count)) for place in places]
+
+
+@intrinsic
+def take_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any) -> Any:
+    """tile[step, :, lane] = matrix[rows[lane], :]"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def move(in_rows: list[Any], in_cells: list[Any], _: int) -> None:
+            cells = _transposed(builder, _vectors(builder, in_rows, len(in_cells)))
+            for place, cell in zip(in_cells, cells, strict=True):
+                write(builder, place, cell)
+
+        _moving(builder, signature.args, values, move)
+
+    return types.void(matrix, rows, tile, _INDEX), emit
+
+
+@intrinsic
+def put_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any, factor: Any) -> Any:
+    """matrix[rows[lane], :] = tile[step, :, lane] * factor[lane]"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        factors = widened(context, builder, values[4], factor, Vector(tile.lanes))
+
+        def move(in_rows: list[Any], in_cells: list[Any], first: int) -> None:
+            own = shuffled(builder, factors, factors, range(first, first + len(in_rows)))
+            cells = [builder.fmul(cell, own) for cell in _vectors(builder, in_cells, len(in_rows))]
+            for place, row in zip(in_rows, _transposed(builder, cells), strict=True):
+                write(builder, place, row)
+
+        _moving(builder, signature.args, values, move)
+
+    return types.void(matrix, rows, tile, _INDEX, factor), emit
+
+
+@intrinsic
+def add_to_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any) -> Any:
+    """matrix[rows[lane], :] += tile[step, :, lane], one lane after another."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def move(in_rows: list[Any], in_cells: list[Any], _: int) -> None:
+            for place, row in zip(
+                in_rows, _transposed(builder, _vectors(builder, in_cells, len(in_rows))), strict=True
+            ):
+                write(builder, place, builder.fadd(read(builder, place, row.type), row))
+
+        _moving(builder, signature.args, values, move)
+
+    return types.void(matrix, rows, tile, _INDEX), emit
