@@ -60,3 +60,23 @@ def test_residuals_do_not_share_their_draws_with_a_simulation():
     residuals = model.residuals(model.simulate(4000, rng=0).observations)
     assert abs(residuals.std() - 1) < 0.04
     assert abs(np.corrcoef(residuals[1:], residuals[:-1])[0, 1]) < 0.06
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_a_spread_whose_square_is_out_of_range_is_refused(unit):
+    x = np.random.default_rng(0).normal(np.repeat([0, 5], 50)) * unit
+    start = hk.HMM(hk.Markov([[0.9, 0.1], [0.1, 0.9]]), hk.Normal([0, 5 * unit], unit))
+    for model, emission in ((2, hk.Normal()), (2, hk.MultiNormal()), (start, None)):
+        with pytest.raises(hk.DataError, match="unit"):
+            hk.fit(x, model, emission=emission)
+
+
+def test_a_series_given_as_one_row_is_refused():
+    with pytest.raises(hk.DataError, match="one row of 50 columns"):
+        hk.fit(np.arange(50.0)[None], 2)
+
+
+def test_a_fit_keeps_the_unknown_symbol_possible():
+    fit = hk.fit(list("aab" * 30), 1, emission=hk.Categorical(unknown="?"))
+    np.testing.assert_allclose(fit.model.emission.probs, [[60 / 91, 30 / 91, 1 / 91]], rtol=1e-6)
+    assert np.isfinite(fit.model.loglik(list("azb")))

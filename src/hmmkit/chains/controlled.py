@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hmmkit.chains.lowered import LoweredChain, check_edges, template_size, with_marks_of
+from hmmkit.chains.lowered import LoweredChain, check_edges, square_by_label, template_size, with_marks_of
 from hmmkit.core.arrays import Floats, Ints, Statistics, ratio, read_only, weighted_log_sum
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import is_missing
@@ -16,6 +16,7 @@ from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import checked_names, sorted_names
 from hmmkit.core.parameters.constraints import Constraint, Marked, marked
 from hmmkit.core.parameters.domains import SIMPLEX, Simplex
+from hmmkit.core.parameters.labels import labels_of
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Table
 from hmmkit.core.trellis import Edges, Graph
@@ -77,7 +78,11 @@ class Controlled(LoweredChain):
         if size := template_size(transitions):
             transitions = with_marks_of(transitions, np.full((1, size, size), np.nan))
         elif isinstance(given.value, Mapping) and given.value:
-            actions, stacked = tuple(given.value), _stacked(given.value)
+            matrices = given.value
+            if named := next(filter(None, (labels_of(m, axis) for m in matrices.values() for axis in (0, 1))), None):
+                states = named if states is None else tuple(states)
+                matrices = {action: square_by_label("transitions", m, states) for action, m in matrices.items()}
+            actions, stacked = tuple(matrices), _stacked(matrices)
             transitions = replace(stacked, constraint=replace(given.constraint, fixed=stacked.constraint.fixed))
         else:
             raise ModelError("transitions must be a dict with a matrix for each action, or a number of states")

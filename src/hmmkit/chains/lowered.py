@@ -10,6 +10,7 @@ from hmmkit.core.arrays import Floats, Ints, ratio
 from hmmkit.core.errors import ModelError
 from hmmkit.core.names import checked_names
 from hmmkit.core.parameters.constraints import Constraint, Marked, marked
+from hmmkit.core.parameters.labels import Labels, aligned, labels_of
 from hmmkit.core.protocols import Chain
 
 MAX_EDGES = 2**24
@@ -53,6 +54,21 @@ def normalised(weights: Floats) -> Floats:
     return ratio(weights, weights.sum(-1, keepdims=True), 1 / weights.shape[-1])
 
 
+def square_by_label(name: str, matrix: Any, states: Labels) -> Any:
+    return aligned(name, aligned(name, matrix, states), states, 1)
+
+
+def _by_label(fields: dict[str, Any]) -> dict[str, Any]:
+    """A labelled matrix or start, in the order of the states. The labels name the states if nothing else does."""
+    matrices = {name: fields[name] for name in ("transitions", "rates") if name in fields}
+    found = [labels_of(value, axis) for value in (*matrices.values(), fields["start"]) for axis in (0, 1)]
+    if not any(found):
+        return {}
+    states = next(filter(None, found)) if fields["states"] is None else checked_names("states", fields["states"], None)
+    ordered = {name: square_by_label(name, matrix, states) for name, matrix in matrices.items()}
+    return ordered | {"states": states, "start": aligned("start", fields["start"], states)}
+
+
 class LoweredChain(Chain):
     """Subclasses have the fields `start`, `states` and `final`, which numbers the states that may come last."""
 
@@ -61,7 +77,7 @@ class LoweredChain(Chain):
 
     def build(self, final: Any, **fields: Any) -> None:
         """What `__init__` does. The user may give `final` by name."""
-        self.__dict__.update(fields, final=None)
+        self.__dict__.update(fields | _by_label(fields), final=None)
         self.__post_init__()
         if final is not None:
             self.__dict__["final"] = tuple(np.unique(self.state_numbers(final, "final")).tolist())

@@ -13,7 +13,9 @@ from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import is_missing
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import checked_names, names_array, sorted_names
+from hmmkit.core.parameters.constraints import Constraint
 from hmmkit.core.parameters.domains import Simplex
+from hmmkit.core.parameters.labels import aligned, labels_of
 from hmmkit.core.parameters.law_table import LawTable
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Table, Term
@@ -48,12 +50,18 @@ class Categorical(Shares):
 
     Symbols are any hashable values. They default to 0..M-1, or in a template to those seen in the data. Any other
     value is an error that names it and its row, unless `unknown` names the symbol that stands for all such values.
-    Data without them gives that symbol no probability, so hold its entries with `fixed`, or give a prior.
+    A fit counts that symbol once more in each state, so that it stays possible, unless `probs` has marks of its own.
     """
 
     probs: Simplex = None
     symbols: Any = None
     unknown: Any = None
+
+    def __post_init__(self) -> None:
+        if labels := labels_of(self.probs, 1):
+            symbols = self.__dict__["symbols"] = labels if self.symbols is None else tuple(self.symbols)
+            self.__dict__["probs"] = aligned("probs", self.probs, symbols, 1)
+        super().__post_init__()
 
     def settle(self) -> None:
         super().settle()
@@ -68,14 +76,17 @@ class Categorical(Shares):
                 raise ModelError(f"unknown is {self.unknown!r}, which is not one of the symbols")
 
     def adapted(self, columns: Columns) -> Self:
-        if self.symbols is not None:
-            return self
+        family = self if self.symbols is not None else self.with_values(symbols=self._symbols_in(columns))
+        if self.unknown is None or self.constraints:
+            return family
+        concentration = 1.0 + (np.arange(len(family.symbols)) == family.symbols.index(self.unknown))
+        return family.with_values(constraints={"probs": Constraint(prior="dirichlet", first=concentration)})
+
+    def _symbols_in(self, columns: Columns) -> tuple[Hashable, ...]:
         symbols = sorted_names(columns.symbols()[0])
         if not symbols:
             raise DataError("every value is missing, so there are no symbols to model")
-        if self.unknown is not None and self.unknown not in symbols:
-            symbols = (*symbols, self.unknown)
-        return self.with_values(symbols=symbols)
+        return symbols if self.unknown is None or self.unknown in symbols else (*symbols, self.unknown)
 
     @cached_property
     def _code_of(self) -> dict[Hashable, int]:

@@ -1,4 +1,4 @@
-"""Queries whose answers are larger than T x K, or are the recursions' own workings. They run in log space."""
+"""Queries whose answers are larger than T x K, or are the recursions' own workings."""
 
 import numpy as np
 
@@ -18,6 +18,14 @@ def pair_probabilities(trellis: Trellis) -> Floats:
     for block, _, pairs in run.backward(run.messages()[0], np.ones(len(run.sequences)), by_row=True):
         out[block.span] = summed_by(cell, pairs, size * size)
     return out.reshape(-1, size, size)
+
+
+def pairs_from_laws(moves: Floats, filtered: Floats, smoothed: Floats) -> Floats:
+    """`pair_probabilities` but for first rows, where no move is so unlikely that a state's underflow could matter."""
+    out = np.zeros((len(filtered), *moves.shape))
+    np.einsum("ti,tj->tij", filtered[:-1], smoothed[1:] / (filtered[:-1] @ moves), out=out[1:])
+    out *= moves
+    return out
 
 
 def messages(trellis: Trellis, sequence: int) -> tuple[Floats, Floats, Floats]:

@@ -28,7 +28,10 @@ class Point(NamedTuple):
 
 
 def _family(part: Part) -> list[Part]:
-    return [part, *(member for _, child in part.children() for member in _family(child))]
+    members = [part]
+    for member in members:
+        members += [child for _, child in member.children()]
+    return members
 
 
 class Objective:

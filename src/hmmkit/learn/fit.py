@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Seed
-from hmmkit.core.errors import FitWarning, ModelError
+from hmmkit.core.errors import DataError, FitWarning, ModelError
+from hmmkit.core.parameters.domains import Interval
 from hmmkit.learn.em import Climb, collapsed_states
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor, Step
@@ -19,6 +21,8 @@ from hmmkit.models.hmm import checked_count
 
 METHODS = ("auto", "em", "direct")
 MAX_ITER = 2000
+# Only plain EM has a use for updates that gain nothing, so other methods take this for a `tol` of zero.
+LEAST_TOL = 1e-300
 
 
 def fit(
@@ -69,8 +73,7 @@ def checked_options(method: Any = "auto", restarts: Any = None, max_iter: Any = 
         raise ModelError(f"max_iter must be a whole number, 0 or more, not {max_iter!r:.80}")
     if not isinstance(tol, float | int | Real) or not 0 <= float(tol) < np.inf:
         raise ModelError(f"tol must be a number, 0 or more, not {tol!r:.80}")
-    # Only plain EM has a use for updates that gain nothing.
-    least = 0.0 if method == "em" else 1e-300
+    least = 0.0 if method == "em" else LEAST_TOL
     restarts = None if restarts is None else checked_count("restarts", restarts)
     return Options(method, restarts, MAX_ITER if max_iter is None else int(max_iter), max(float(tol), least))
 
@@ -85,7 +88,8 @@ def solve(problem: Problem, options: Options, rng: Seed, monitor: Monitor, with_
             climb = outcome.climb
             degenerate, notes = None, None
             # With `tol=0` or `max_iter=0` the caller has asked for a number of updates, and for nothing else.
-            if with_warnings and options.tol and options.max_iter:
+            if with_warnings and options.tol > LEAST_TOL and options.max_iter:
+                _check_range(model)
                 degenerate = None if (collapsed := collapsed_states(climb.point)) is None else collapsed[order]
                 notes = tuple(_warnings(problem, climb, model, degenerate))
     finally:
@@ -103,6 +107,15 @@ def solve(problem: Problem, options: Options, rng: Seed, monitor: Monitor, with_
         choice=problem.choice,
         degenerate=() if degenerate is None else tuple(np.flatnonzero(degenerate).tolist()),
     )
+
+
+def _check_range(model: Any) -> None:
+    for _, owner, name in model.parameters():
+        if isinstance(domain := owner.domain(name), Interval) and (value := getattr(owner, name)) is not None:
+            with suppress(ModelError):
+                if not np.isnan(domain.checked(name, value, owner.state_name)).any():
+                    continue
+            raise DataError(f"the fit of {name} left the range of doubles; give the data in a unit nearer to its size")
 
 
 def _in_order(problem: Problem, outcome: Outcome) -> tuple[Any, Any]:

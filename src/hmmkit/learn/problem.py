@@ -61,6 +61,10 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
         model, emission, columns = model.chain, model.emission, columns or model.columns
     if data.weights is not None and not data.weights.any():
         raise DataError("every sequence has weight 0, so there is nothing to fit")
+    if data.n_rows == 1 and data.names is None and data.form.width > 1 and not was_whole:
+        raise DataError(
+            f"the data is one row of {data.form.width:,} columns; give a series as a column or a flat array"
+        )
     chain, choice = _chain_for(model, data), None
     if lag != 1 or stride != 1 or getattr(chain, "lag", 1) != 1:
         from hmmkit.learn.lagged import at_lag
@@ -72,9 +76,11 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
 
         choice = choose_emission(data, columns, exclude=chain.covariate_names())
         emission = choice.emission
-    emission = as_emission(emission).for_chain(chain)
-    if emission.n_states not in (None, chain.n_states):
-        raise ModelError(f"the chain has {chain.n_states} states, but the emission has {emission.n_states}")
+    if not was_whole:
+        (emission := as_emission(emission)).check_labels(chain.states)
+        emission = emission.for_chain(chain)
+        if emission.n_states not in (None, chain.n_states):
+            raise ModelError(f"the chain has {chain.n_states} states, but the emission has {emission.n_states}")
     modelled = modelled_columns(data, chain, emission, columns)
     unsaid = columns is None and emission.column_names is None and data.names is not None
     if unsaid and modelled.width > 1 and not was_whole and (choice := _without_bookkeeping(modelled, emission)):
@@ -82,8 +88,8 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     check_one_sequence(data, {*(() if choice else modelled.keys or ()), *chain.covariate_names()})
     # The constructor admits complete models only.
     template = object.__new__(HMM)
-    template.__setstate__(
-        {"chain": chain, "emission": emission.adapted(modelled), "columns": modelled.keys or columns, "constraints": {}}
+    template.__dict__.update(
+        chain=chain, emission=emission.adapted(modelled), columns=modelled.keys or columns, constraints={}
     )
     return Problem(template, data, choice, was_whole)
 
@@ -125,6 +131,8 @@ def _pose_other(data: Any, model: Any, emission: Any, columns: Any, lag: int, st
 
 def _chain_for(model: Any, data: Sequences) -> Any:
     seen = () if data.labels is None else sorted_names(data.labels[0])
+    if isinstance(model, Chain) and not seen:
+        return model
     if model is None and not seen:
         raise ModelError("give a number of states, a chain or a model; only labelled data can do without")
     if isinstance(model, Emission):

@@ -24,7 +24,7 @@ class Fit:
     """A fitted model, and how it was reached. `loglik` is the log-likelihood of `model` on `data`.
 
     `history` is the winning start's objective, at first and after each update: the log-likelihood, plus the
-    log-density of any priors. Of `n_starts` starts, `n_finished` were run to the end, and `n_agreed` of those reached
+    log-density of any priors. Of `n_starts` starts, `n_finished` were finalists, and `n_agreed` of those reached
     this maximum. `choice` tells how the families were chosen, if they were, and `degenerate` numbers the states that
     have collapsed onto a point or a plane.
     """
@@ -62,10 +62,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, 2 n_params - 2 loglik. Lower is better."""
         return 2 * self.n_params - 2 * self.loglik / self._overlap
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion, n_params log(n_rows) - 2 loglik. Lower is better."""
         return float(np.log(max(self.n_rows / self._overlap, 1)) * self.n_params - 2 * self.loglik / self._overlap)
 
     @cached_property
@@ -75,8 +77,8 @@ class Fit:
 
         return Uncertainty(self.model, self.data, self.loglik)
 
-    def stat(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
-        """Any function of the model, with its standard error and an interval that stays within its range.
+    def stat(self, function: Callable[[Any], Any] | str, level: float = 0.95) -> Estimate:
+        """Any function of the model, or a parameter by name, with its standard error and an interval within its range.
 
         The last three are NaN where the value rests on a parameter that is on its boundary or not identified.
         """

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,7 @@ from hmmkit.core.protocols import Chain, Emission
 from hmmkit.emissions.by_column import as_emission
 from hmmkit.models import paths
 from hmmkit.models.paths import ask
+from hmmkit.models.plain import is_plain, plain_answer
 from hmmkit.models.prepared import Prepared
 
 if TYPE_CHECKING:
@@ -43,7 +45,9 @@ class HMM(Part):
     def settle(self) -> None:
         if not isinstance(self.chain, Chain):
             raise ModelError(f"chain must be a chain, such as Markov(transitions), not a {type(self.chain).__name__}")
-        emission = self.__dict__["emission"] = as_emission(self.emission).for_chain(self.chain)
+        as_given = as_emission(self.emission)
+        emission = self.__dict__["emission"] = as_given.for_chain(self.chain)
+        as_given.check_labels(self.chain.states)
         if missing := self.open_parameters():
             raise ModelError(
                 f"a model needs values for {', '.join(missing)}; to estimate them, pass the parts to fit()"
@@ -67,6 +71,10 @@ class HMM(Part):
         """The states' names, or their numbers if they have none."""
         return self.chain.states or range(self.n_states)
 
+    @cached_property
+    def _is_plain(self) -> bool:
+        return is_plain(self)
+
     def prepare(self, data: Any) -> Any:
         """The data, checked and packed for this model's structure. Any query accepts the result in place of data."""
         if isinstance(data, Prepared):
@@ -80,6 +88,8 @@ class HMM(Part):
 
     def loglik(self, data: Any, *, per: str | None = None) -> Any:
         """log p(data), or an array of its terms with per="sequence" or per="step"."""
+        if per is None and (logliks := plain_answer(self, data, "logliks")) is not None:
+            return logliks.item()
         prepared = self.prepare(data)
         if per is None:
             return prepared.loglik(self)
@@ -93,6 +103,8 @@ class HMM(Part):
 
     def filter(self, data: Any) -> Any:
         """(T, K): p(state t | rows up to t)."""
+        if (laws := plain_answer(self, data, "filter")) is not None:
+            return laws
         prepared = self.prepare(data)
         if prepared.data.in_shards:
             return prepared.table(self, "filter")
@@ -102,6 +114,8 @@ class HMM(Part):
 
     def smooth(self, data: Any) -> Any:
         """(T, K): p(state t | all rows)."""
+        if (laws := plain_answer(self, data, "smooth")) is not None:
+            return laws
         prepared = self.prepare(data)
         if prepared.data.in_shards:
             return prepared.table(self, "smooth")
@@ -109,6 +123,8 @@ class HMM(Part):
 
     def viterbi(self, data: Any) -> Any:
         """(T,): the most probable path."""
+        if (path := plain_answer(self, data, "viterbi")) is not None:
+            return self.state_names(path)
         prepared = self.prepare(data)
         if prepared.data.in_shards:
             return prepared.table(self, "viterbi")
@@ -136,10 +152,7 @@ class HMM(Part):
 
     def pair_probabilities(self, data: Any) -> Any:
         """(T - 1, K, K): p(state t, state t + 1 | all rows). One such array per sequence."""
-        from hmmkit.engine import details
-
-        prepared = self.prepare(data)
-        pairs = ask(prepared, details.pair_probabilities, prepared.trellis(self))
+        pairs = paths.pair_probabilities(self, prepared := self.prepare(data))
         return prepared.data.one_or_each([pairs[begin + 1 : end] for begin, end in pairwise(prepared.data.offsets)])
 
     def messages(self, data: Any) -> Any:
@@ -164,23 +177,34 @@ class HMM(Part):
             raise ModelError("simulate takes one length, a table or Sequences, not a list or an array")
         return simulate_along(self, data, generator)
 
-    def residuals(self, data: Any, **options: Any) -> Any:
-        """Pseudo-residuals, which are standard normal if the model is right. See `models.residuals.residuals`."""
+    def residuals(self, data: Any, *, given: str = "past", counts: str = "random", rng: Seed = None) -> Any:
+        """Pseudo-residuals, which are standard normal if the model is right.
+
+        Each value is judged `given` the "past", or the "rest" of the rows. A count covers an interval of probability,
+        in which `counts` takes a "random" point or the "middle".
+        """
         from hmmkit.models.residuals import residuals
 
-        return residuals(self, data, **options)
+        return residuals(self, data, given=given, counts=counts, rng=rng)
 
-    def stream(self, **options: Any) -> Any:
-        """A live filter in constant memory. See `models.stream.Stream`."""
+    def stream(self, *, lag: int = 0, by: Any = None, time: Any = None, step: Any = None, resume: Any = None) -> Any:
+        """A live filter in constant memory: a `Stream`, or with `by`, the name of a column of ids, `Streams`.
+
+        `lag` is how many rows `smoothed` trails the newest by. `time` names a column of times, in which a gap of
+        several times `step` is crossed as missing rows. `resume` takes a stream's `checkpoint()`.
+        """
         from hmmkit.models.stream.live import open_stream
 
-        return open_stream(self, **options)
+        return open_stream(self, lag=lag, by=by, time=time, step=step, resume=resume)
 
-    def forecast(self, data: Any, steps: int, **options: Any) -> Any:
-        """The law of the next `steps` states and rows. See `models.forecast.Forecast`."""
+    def forecast(self, data: Any, steps: int, *, future: Any = None, times: Any = None) -> Any:
+        """The law of the next `steps` states and rows: a `Forecast`, or `Forecasts` for several sequences.
+
+        `future` is a table of those rows' covariates, if the model has any, and `times` are their times.
+        """
         from hmmkit.models.forecast.ahead import forecast
 
-        return forecast(self, data, steps, **options)
+        return forecast(self, data, steps, future=future, times=times)
 
     def _repr_html_(self) -> str:
         from hmmkit.models.display import model_html

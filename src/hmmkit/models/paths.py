@@ -12,6 +12,7 @@ from hmmkit.core.data.forms import factorise, form_of
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.trellis import Graph, Trellis
+from hmmkit.engine.seams import SAFE
 from hmmkit.models.cut import exact_best
 from hmmkit.models.prepared import Prepared, state_codes
 
@@ -104,6 +105,17 @@ def _path_codes(model: "HMM", path: Any, data: Sequences) -> Ints:
     # A path as long as the rows with their holes filled, as `best_paths` gives, is in sorted order already.
     known = data.sorted_codes(distinct, codes) if len(values) == data.n_given else (distinct, codes)
     return state_codes(model.chain, *known, data)
+
+
+def pair_probabilities(model: "HMM", prepared: Prepared) -> Floats:
+    from hmmkit.engine import details
+
+    trellis = prepared.trellis(model)
+    moves, on_cpu = trellis.graph.moves, prepared.data.device == "cpu"
+    if on_cpu and trellis.graph.is_plain and isinstance(moves, np.ndarray) and moves.min() >= SAFE:
+        laws = [ask(prepared, query, trellis) for query in (prepared.engine.filter, prepared.engine.smooth)]
+        return details.pairs_from_laws(moves, *laws)
+    return ask(prepared, details.pair_probabilities, trellis)
 
 
 def messages(prepared: Prepared, trellis: Trellis, sequence: int) -> Messages:

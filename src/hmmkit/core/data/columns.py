@@ -93,7 +93,7 @@ class Columns:
             values, self.complete = columns_as_rows(parts)
             values = read_only(values)
         else:
-            raw = self.raw().reshape(self.data.n_rows, -1)
+            raw = (raw := self.raw()).reshape(len(raw), -1)
             values = read_only(converted(raw, np.float64) if raw.dtype.kind in "biuf" else self._from_objects(raw))
             self.complete = all_finite(values.ravel())
         if not self.complete:
@@ -125,7 +125,7 @@ class Columns:
             return self._resident.indices(limit)
         if self.width != 1 or (raw := self.raw()).dtype.kind not in "iu":
             return None
-        codes = read_only(raw, np.int64)
+        codes = np.ascontiguousarray(raw, np.int64)
         # Seen as unsigned, a negative number is huge, so one pass checks both ends.
         top = largest(codes.view(np.uint64))
         return (codes, top) if top < limit else None

@@ -12,6 +12,7 @@ from hmmkit.core.arrays import Floats, Ints, Statistics, ratio
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.constraints import Constraint, Marked
 from hmmkit.core.parameters.domains import Domain, stored_entries, with_entries
+from hmmkit.core.parameters.labels import Labels, labels_of
 from hmmkit.core.parameters.priors import check_prior, has_priors, pseudo_counts
 from hmmkit.core.parameters.row_laws import row_laws
 from hmmkit.core.parameters.values import as_parameter, frozen, permuted_value, same, shown_value
@@ -42,6 +43,8 @@ class Part:
         constraints = self.__dict__["constraints"] = {}
         for name in self.parameter_names():
             value = getattr(self, name)
+            if labels := labels_of(value):
+                self.__dict__.setdefault("_labels", {})[name] = labels
             if isinstance(value, Marked):
                 value, constraints[name] = value.value, value.constraint
             self.__dict__[name] = None if value is None else as_parameter(name, value)
@@ -54,6 +57,16 @@ class Part:
 
     def settle(self) -> None:
         """Check shapes and settings, and fill in defaults through `self.__dict__`. Domains are checked afterwards."""
+
+    def check_labels(self, states: Labels | None) -> None:
+        """Refuse parameters that were given with labels in another order than the states', or than each other's."""
+        for _, owner, name in self.parameters():
+            labels = owner.__dict__.get("_labels", {}).get(name)
+            if labels and (states := states or labels) != labels:
+                raise ModelError(
+                    f"the rows of {name} are labelled {labels!r:.200}, but the states are {states!r:.200}; "
+                    "select the rows in that order, or give an array"
+                )
 
     def _check_constraint(self, name: str) -> None:
         value, constraint = getattr(self, name), self.constraint(name)

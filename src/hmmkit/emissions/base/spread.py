@@ -5,10 +5,13 @@ from typing import TypeAlias
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, ratio
+from hmmkit.core.errors import DataError
 
 # Each state's (K, D) weight, mean and variance.
 Moments: TypeAlias = tuple[Floats, Floats, Floats]
 SD_FLOOR = 1e-9
+# Variances, and their floors, leave the range of doubles beyond this spread or its inverse.
+WIDEST_SCALE = 1e140
 # A few roundings, relative to the size of a number.
 RESOLUTION = 1e-15
 # The smallest eigenvalue of a fitted correlation matrix.
@@ -106,6 +109,11 @@ def rough_moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
     seen = ~np.isnan(x)
     centre = ratio(np.where(seen, x, 0).sum(0), seen.sum(0))
     deviation = np.where(seen, x - centre, 0)
+    reach = np.abs(deviation).max(0, initial=0)
+    if (extreme := (reach > WIDEST_SCALE) | ((reach > 0) & (reach < 1 / WIDEST_SCALE))).any():
+        raise DataError(
+            f"the values vary by about {reach[extreme][0]:.0e}, whose square is out of range; change the unit"
+        )
     weight = weights.T @ seen + 1e-3
     shift = weights.T @ deviation / weight
     whole = ratio((deviation**2).sum(0), seen.sum(0))

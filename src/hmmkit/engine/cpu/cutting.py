@@ -14,7 +14,7 @@ from hmmkit.engine.cpu.queries import Query
 from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.cpu.tasks import Seams, Task
 
-SHORTEST_TRIAL, FIRST_TRIAL = 32, 512
+SHORTEST_TRIAL, FIRST_TRIAL, PASSES_PER_TRIAL = 32, 512, 8
 # A body aims at this many overlaps. With fewer rows than NARROW_ROWS, wide groups would be mostly overlap.
 OVERLAPS_IN_BODY, NARROW_ROWS = 32, 16384
 _TRIALS = {in_logs: Query("meetings", in_logs) for in_logs in (False, True)}
@@ -37,6 +37,17 @@ def _time_uncut(costs: Costs, total: int, longest: int, lanes: int) -> float:
 
 
 def cut(task: Task, costs: Costs) -> Cutting:
+    """A fit's models change slowly, so one trial serves several passes, or until a seam has to be repaired."""
+    if (hints := task.trellis.hints) is None or not task.query.sums_up:
+        return _cutting(task, costs)
+    cutting, passes = hints.get(costs, (None, PASSES_PER_TRIAL))
+    if passes == PASSES_PER_TRIAL or not np.array_equal(cutting.pieces.offsets, task.trellis.offsets):
+        cutting, passes = _cutting(task, costs), 0
+    hints[costs] = cutting, passes + 1
+    return cutting
+
+
+def _cutting(task: Task, costs: Costs) -> Cutting:
     offsets = task.trellis.offsets
     total, key = task.n_rows, offsets.tobytes()
     longest = total if len(offsets) == 2 else int((offsets[1:] - offsets[:-1]).max())

@@ -66,6 +66,8 @@ class Sweep:
             sums = in_parallel(partial(task.run, seams=self.seams), jobs)
             if rows > 1:
                 self._repair()
+                if task.trellis.hints and np.count_nonzero(self.stale):
+                    task.trellis.hints.pop(costs, None)
         self.logliks = self._by_sequence()
         self.sums: Statistics = self._settled_sums(jobs, sums) if query.sums_up else None
 

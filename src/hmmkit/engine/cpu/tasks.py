@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Statistics, add_statistics, log
+from hmmkit.core.arrays import Floats, Statistics, add_statistics, log, read_only
+from hmmkit.core.compiling import kernel
 from hmmkit.core.terms import Table
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cpu.moves import Direct, GraphForm, Panels, Sparse, laid_out
 from hmmkit.engine.cpu.packing import Job, listed_rows
 from hmmkit.engine.cpu.queries import AS_PROBABILITIES, IN_LOGS, SHIFTED, Query, program_for
+from hmmkit.engine.cpu.simd import exp
 from hmmkit.engine.cpu.terms import WIRINGS, ComputedWiring, Lowered, collected
 from hmmkit.engine.cpu.workspace import run_program
 from hmmkit.engine.seams import SAFE, TINY
@@ -17,8 +19,7 @@ from hmmkit.engine.seams import SAFE, TINY
 NOTHING, NO_NUMBERS = np.empty((0, 0)), np.zeros(1, np.int64)
 _LEAST = {False: np.array([SAFE]), True: np.array([TINY])}
 # With fewer cells of evidence, or fewer rows for each of a table's, exponentiating it beforehand is no saving.
-# That is in a fit. A model that is queried keeps the result, and needs fewer rows.
-LEAST_CELLS, ROWS_PER_ENTRY = 8000, 8
+LEAST_CELLS, ROWS_PER_ENTRY = 4000, 2
 
 
 class Seams(NamedTuple):
@@ -60,18 +61,26 @@ def _graph_arrays(graph: Graph, form: GraphForm, query: Query, lanes: int) -> tu
     return _LEAST[form.guarded], column, shown_as, *moves, *(back if query.smooths or query.draws else ())
 
 
+@kernel
+def _exponentiate_rows(values: Floats, probs: Floats, shifts: Floats) -> bool:
+    shifted = False
+    for row in range(len(values)):
+        top = -np.inf
+        for column in range(values.shape[1]):
+            top = max(top, values[row, column])
+        shift = shifts[row, 0] = 0.0 if -200 < top <= 0 or top == -np.inf else top
+        shifted |= shift != 0
+        for column in range(values.shape[1]):
+            probs[row, column] = exp(values[row, column] - shift)
+    return shifted
+
+
 def _as_probabilities(graph: Graph, values: Floats) -> tuple[Floats, Floats]:
     """A table's probabilities, and the shifts of its rows, which are left out unless it would be out of range."""
     if (held := graph.layouts.get("table")) is None or held[0] is not values:
-        tops = values.max(1, keepdims=True)
-        shifts = np.where(tops > -np.inf, tops, 0.0)
-        shifts = NOTHING if shifts.min() > -200 and shifts.max() <= 0 else shifts
-        logs = values - shifts if len(shifts) else values
-        held = graph.layouts["table"] = (
-            values,
-            np.exp(logs, where=logs > np.log(TINY), out=np.zeros(logs.shape)),
-            shifts,
-        )
+        probs, shifts = np.empty(values.shape), np.empty((len(values), 1))
+        shifted = _exponentiate_rows(read_only(values), probs, shifts)
+        held = graph.layouts["table"] = values, probs, shifts if shifted else NOTHING
     return held[1:]
 
 
@@ -109,7 +118,7 @@ class Task(Lowered):
         self.problem: Any = (query, form, forms, moves, table, has_end)
 
     def _exponentiate(self, graph: Graph, values: Floats) -> int:
-        if len(values) * (ROWS_PER_ENTRY if self.query.sums_up else 2) > self.n_rows:
+        if len(values) * ROWS_PER_ENTRY > self.n_rows:
             return IN_LOGS
         self.arrays[1], self.shifts = _as_probabilities(graph, values)
         return SHIFTED if len(self.shifts) else AS_PROBABILITIES
