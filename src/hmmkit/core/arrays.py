@@ -32,7 +32,7 @@ def _blocks(flat: Any) -> list[Any]:
 
 
 def all_finite(flat: Floats) -> bool:
-    if len(flat) < 2**18:
+    if len(flat) < 2**14:
         return bool(np.count_nonzero(np.isfinite(flat)) == len(flat))
     return all(in_parallel(_has_finite_bits, _blocks(read_only(flat).view(np.int64))))
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Seed
 from hmmkit.core.errors import DataError, FitWarning, ModelError
-from hmmkit.core.parameters.domains import Interval
+from hmmkit.emissions.base.spread import WIDEST_SCALE
 from hmmkit.learn.em import Climb, collapsed_states
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor, Step
@@ -111,11 +110,9 @@ def solve(problem: Problem, options: Options, rng: Seed, monitor: Monitor, with_
 
 def _check_range(model: Any) -> None:
     for _, owner, name in model.parameters():
-        if isinstance(domain := owner.domain(name), Interval) and (value := getattr(owner, name)) is not None:
-            with suppress(ModelError):
-                if not np.isnan(domain.checked(name, value, owner.state_name)).any():
-                    continue
-            raise DataError(f"the fit of {name} left the range of doubles; give the data in a unit nearer to its size")
+        sd = getattr(owner, name) if name == "sd" else None
+        if sd is not None and not (sd.min() > WIDEST_SCALE**-1.1 and sd.max() < WIDEST_SCALE**1.1):
+            raise DataError("the square of the fitted sd is out of range; change the data's unit")
 
 
 def _in_order(problem: Problem, outcome: Outcome) -> tuple[Any, Any]:

@@ -62,9 +62,7 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     if data.weights is not None and not data.weights.any():
         raise DataError("every sequence has weight 0, so there is nothing to fit")
     if data.n_rows == 1 and data.names is None and data.form.width > 1 and not was_whole:
-        raise DataError(
-            f"the data is one row of {data.form.width:,} columns; give a series as a column or a flat array"
-        )
+        raise DataError(f"the data is one row of {data.form.width:,} columns; give a series as a flat array")
     chain, choice = _chain_for(model, data), None
     if lag != 1 or stride != 1 or getattr(chain, "lag", 1) != 1:
         from hmmkit.learn.lagged import at_lag

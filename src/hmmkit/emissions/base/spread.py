@@ -111,9 +111,7 @@ def rough_moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
     deviation = np.where(seen, x - centre, 0)
     reach = np.abs(deviation).max(0, initial=0)
     if (extreme := (reach > WIDEST_SCALE) | ((reach > 0) & (reach < 1 / WIDEST_SCALE))).any():
-        raise DataError(
-            f"the values vary by about {reach[extreme][0]:.0e}, whose square is out of range; change the unit"
-        )
+        raise DataError(f"the values vary by {reach[extreme][0]:.0e}, whose square is out of range; change the unit")
     weight = weights.T @ seen + 1e-3
     shift = weights.T @ deviation / weight
     whole = ratio((deviation**2).sum(0), seen.sum(0))

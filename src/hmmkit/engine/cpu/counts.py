@@ -1,30 +1,40 @@
 """What comes out of a block after the recursions: counts of moves, and rows of results."""
 
+from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.simd import lane_of, lane_sum
 from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like, run
 from hmmkit.engine.cpu.transposes import indices, put_rows
 
+# The messages of this many targets stay in the cache while every source passes over them.
+TARGET_BLOCK = 32
+
+
+@inlined
+def _add_block(alpha: Tile, message: Tile, i: int, j: int, pairs: Tile) -> None:
+    last = alpha.columns - 1
+    second, third, fourth = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+    a = b = c = d = e = f = g = h = like(run(alpha, 0), 0.0)
+    for t in range(len(alpha)):
+        for lane in range(0, alpha.lanes, RUN):
+            u, w = run(alpha, lane), run(message, lane)
+            one, other = w[t + 1, j], w[t + 1, min(j + 1, last)]
+            a, b = a + u[t, i] * one, b + u[t, i] * other
+            c, d = c + u[t, second] * one, d + u[t, second] * other
+            e, f = e + u[t, third] * one, f + u[t, third] * other
+            g, h = g + u[t, fourth] * one, h + u[t, fourth] * other
+    totals = (a, b), (c, d), (e, f), (g, h)
+    for row in range(min(4, last + 1 - i)):
+        pairs[i + row, j] += lane_sum(totals[row][0])
+        if j < last:
+            pairs[i + row, j + 1] += lane_sum(totals[row][1])
+
 
 def add_pair_products(alpha: Sized, message: Sized, pairs: Tile) -> None:
     """pairs[i, j] += the sum over steps and lanes of alpha[t, i] * message[t + 1, j], for 4 x 2 states at a time."""
-    last = alpha.columns - 1
-    for i in range(0, last + 1, 4):
-        second, third, fourth = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        for j in range(0, last + 1, 2):
-            a = b = c = d = e = f = g = h = like(run(alpha, 0), 0.0)
-            for t in range(len(alpha)):
-                for lane in range(0, alpha.lanes, RUN):
-                    u, w = run(alpha, lane), run(message, lane)
-                    one, other = w[t + 1, j], w[t + 1, min(j + 1, last)]
-                    a, b = a + u[t, i] * one, b + u[t, i] * other
-                    c, d = c + u[t, second] * one, d + u[t, second] * other
-                    e, f = e + u[t, third] * one, f + u[t, third] * other
-                    g, h = g + u[t, fourth] * one, h + u[t, fourth] * other
-            totals = (a, b), (c, d), (e, f), (g, h)
-            for row in range(min(4, last + 1 - i)):
-                pairs[i + row, j] += lane_sum(totals[row][0])
-                if j < last:
-                    pairs[i + row, j + 1] += lane_sum(totals[row][1])
+    for first in range(0, alpha.columns, TARGET_BLOCK):
+        for i in range(0, alpha.columns, 4):
+            for j in range(first, min(first + TARGET_BLOCK, alpha.columns), 2):
+                _add_block(alpha, message, i, j, pairs)
 
 
 def add_outer_products(alpha: Tile, message: Tile, pairs: Tile) -> None:

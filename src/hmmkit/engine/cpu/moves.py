@@ -13,9 +13,9 @@ from hmmkit.core.compiling import INLINE, inlined
 from hmmkit.core.trellis import Graph
 from hmmkit.engine.cpu.program import FEW, Builder, View
 from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, fused, joint, maximum, plus, repeated
-from hmmkit.engine.cpu.tiles import Tile, address, like, read, write
+from hmmkit.engine.cpu.tiles import RUN, Tile, address, like, read, write
 
-# Targets x lanes that the product holds in registers.
+# The most targets in a panel, whose sums the product holds in registers.
 PANEL = 32
 # This many numbers of the source, 16 KB, stay in the first-level cache while every target passes over them.
 SOURCE_BLOCK = 2048
@@ -30,7 +30,7 @@ class Direct(NamedTuple):
 
 
 class Panels(NamedTuple):
-    panels: Tile  # [panel of PANEL / lanes targets][source][target in the panel]
+    panels: Tile  # [panel][source][target in the panel]
 
 
 class Sparse(NamedTuple):
@@ -71,6 +71,11 @@ class GraphForm(NamedTuple):
         return Direct if self.size <= (FEW if lanes == LANES else 8) else Panels
 
 
+def _targets(size: int, lanes: int, logs: bool) -> int:
+    """Eight registers of sums, or twelve where that repays its padding and no registers are needed for comparing."""
+    return 3 if lanes == LANES and size > 32 and not logs else PANEL // lanes
+
+
 def laid_out(graph: Graph, storage: type, lanes: int, backward: bool, logs: bool) -> tuple[Any, ...]:
     """The arrays that `declared` expects. With `backward`, sources and targets change places."""
     if storage is Direct and not backward and not logs:
@@ -80,17 +85,18 @@ def laid_out(graph: Graph, storage: type, lanes: int, backward: bool, logs: bool
             graph.layouts[key] = _listed(graph, backward, logs)
         else:
             matrix = np.transpose(graph.moves) if backward else graph.moves
-            matrix = np.ascontiguousarray(matrix, float) if storage is Direct else _panels(matrix, PANEL // lanes)
+            targets = _targets(graph.size, lanes, logs)
+            matrix = np.ascontiguousarray(matrix, float) if storage is Direct else _panels(matrix, targets)
             graph.layouts[key] = (log(matrix) if logs else matrix,)
     return graph.layouts[key]
 
 
-def declared(builder: Builder, storage: type, size: int, weights: View | None) -> Any:
+def declared(builder: Builder, storage: type, size: int, logs: bool, weights: View | None) -> Any:
     """`weights` is the tile for moves that vary."""
     if storage is Direct:
         return Direct(builder.operand(columns=size))
     if storage is Panels:
-        return Panels(builder.operand(columns=PANEL // builder.width))
+        return Panels(builder.operand(columns=_targets(size, builder.width, logs))._replace(sized=True))
     lists, fixed = [builder.operand(np.int32, 1) for _ in range(4)], builder.operand(columns=1)
     return storage(*lists, weights or fixed)
 
@@ -120,7 +126,7 @@ def _listed(graph: Graph, backward: bool, logs: bool) -> tuple[Any, ...]:
 
 
 def product(moves: Any, source: Tile, step: int, into: int, arrivals: Tile, best: bool) -> None:
-    """Prepare `arriving` for one step. `into` is the step that the moves enter. `arrivals` has PANEL spare columns."""
+    """Prepare `arriving` for one step. `into` is the step that the moves enter. `arrivals` has a panel to spare."""
 
 
 def arriving(moves: Any, source: Tile, step: int, j: int, arrivals: Tile, best: bool, backward: bool) -> Any:
@@ -147,17 +153,20 @@ def _joined(total: Any, weight: Any, value: Any, best: bool) -> Any:
 def _add_panel(
     typing: Any, panels: Any, row: Any, source: Any, step: Any, span: Any, out: Any, j: Any, best: Any
 ) -> Any:
-    """Join sources span[0] to span[1] into the PANEL numbers of `out` from column j on, which start afresh at source 0.
+    """Join sources span[0] to span[1] into a panel's targets in `out`, from column j on. They start afresh at source 0.
 
     With one lane the vector runs across the targets. Otherwise each target has a vector across the lanes.
     """
-    lanes, count = source.lanes, PANEL // source.lanes if source.lanes > 1 else 1
-    vector = ir.VectorType(DOUBLE, PANEL // count)
+    lanes, targets = source.lanes, panels.columns
+    # The target and the lane of each register, in an order that keeps few other values alive.
+    parts = [(n, lane) for lane in range(0, lanes, RUN) for n in range(0, targets, 1 if lanes > 1 else RUN)]
+    parts, vector = sorted(parts) if targets == 2 else parts, ir.VectorType(DOUBLE, RUN)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         low, high = cgutils.unpack_tuple(builder, values[4])
         places = [
-            address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n))) for n in range(count)
+            address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n)), INTEGER(lane))
+            for n, lane in parts
         ]
         nothing = ir.Constant(vector, [-np.inf if best.literal_value else 0.0] * vector.count)
         totals = [cgutils.alloca_once_value(builder, nothing) for _ in places]
@@ -165,11 +174,12 @@ def _add_panel(
             for total, place in zip(totals, places, strict=True):
                 builder.store(read(builder, place, vector), total)
         with cgutils.for_range(builder, high, low) as loop:
-            cell, at = address(builder, source, *values[2:4], loop.index), builder.add(values[1], loop.index)
-            value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), PANEL)
-            for n, total in enumerate(totals):
+            at = builder.add(values[1], loop.index)
+            for (n, lane), total in zip(parts, totals, strict=True):
+                cell = address(builder, source, *values[2:4], loop.index, INTEGER(lane))
+                value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), RUN)
                 entry = address(builder, panels, values[0], at, INTEGER(n))
-                weight = repeated(builder, builder.load(entry), lanes) if lanes > 1 else read(builder, entry, vector)
+                weight = repeated(builder, builder.load(entry), RUN) if lanes > 1 else read(builder, entry, vector)
                 builder.store(joint(builder, builder.load(total), weight, value, best.literal_value), total)
         for total, place in zip(totals, places, strict=True):
             write(builder, place, builder.load(total))
@@ -182,7 +192,7 @@ def _panel_product(moves, source, step, into, arrivals, best):  # type: ignore[n
     size, block = source.columns, SOURCE_BLOCK // source.lanes
     for low in range(0, size, block):
         span, row = (low, min(low + block, size)), 0
-        for j in range(0, size, PANEL // source.lanes):
+        for j in range(0, size, moves.panels.columns):
             if best:
                 _add_panel(moves.panels, row, source, step, span, arrivals, j, True)
             else:

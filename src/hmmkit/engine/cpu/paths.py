@@ -85,7 +85,7 @@ def _step_back_for(moves, alpha, t, path, draw, points, weights, best):  # type:
 
 def _tracer(best: bool) -> Any:
     def trace(
-        lanes: Tile, moves: Sized, given: Tile, seed: Tile, alpha: Sized, path: Tile, points: Sized, weights: Sized
+        lanes: Tile, moves: Sized, given: Tile, seed: Tile, alpha: Sized, path: Sized, points: Sized, weights: Sized
     ) -> None:
         high = inner_steps(lanes, alpha)[1]
         for draw in range(path.columns):
@@ -114,7 +114,7 @@ def _tracer(best: bool) -> Any:
 trace_best, trace_drawn = _tracer(True), _tracer(False)
 
 
-def write_paths(lanes: Tile, path: Tile, out: Tile) -> None:
+def write_paths(lanes: Tile, path: Sized, out: Tile) -> None:
     for draw in range(path.columns):
         for lane in range(path.lanes):
             row, low = number(lanes, FIRST, lane) + path.first, number(lanes, LOW, lane) - path.first

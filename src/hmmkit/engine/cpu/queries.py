@@ -72,15 +72,15 @@ class _Assembly:
         self.entering, self.leaving, *self.seams = (operand() for _ in range(6))
         self.least, self.column, self.shown_as = operand(), operand(np.int64, 1), operand(np.int64, 1)
         self.move_weights = tile(graph.n_moves, self.lasting) if graph.varies else None
-        self.moves = declared(builder, self.storage, graph.size, self.move_weights)
+        self.moves = declared(builder, self.storage, graph.size, query.in_logs, self.move_weights)
         if query.smooths or query.draws:
             storage = Direct if query.draws and self.storage is Panels else self.storage
-            self.moves_back = declared(builder, storage, graph.size, self.move_weights)
+            self.moves_back = declared(builder, storage, graph.size, query.in_logs, self.move_weights)
         self.terms, self.move_terms = terms.wired(builder, self.problem.terms), terms.wired(builder, self.problem.moves)
         self.rows, self.spare = tile(1, dtype=np.int64), tile(1, STATE)
         self.alpha = tile(graph.size, KEPT if self.lasting == KEPT else AHEAD)
         self.scale = tile(1, KEPT if query.smooths else AHEAD)
-        self.arrivals = tile(0 if self.storage is Direct else graph.size + PANEL // builder.width, STATE)
+        self.arrivals = tile(0 if self.storage is Direct else graph.size + (PANEL if builder.width == 1 else 8), STATE)
 
     def _fill_evidence(self) -> View:
         """Returns the shifts."""
@@ -170,7 +170,7 @@ class _Assembly:
 
     def _trace(self) -> None:
         builder, query, size, add = self.builder, self.query, self.graph.size, self.add
-        path, spare = builder.tile(query.draws, BACK, np.int64), (builder.tile(1), builder.tile(size, STATE))
+        path, spare = builder.tile(query.draws, BACK, np.int64, most=1), (builder.tile(1), builder.tile(size, STATE))
         trace = paths.trace_best if query.in_logs else paths.trace_drawn
         add(trace, self.lanes, self.moves_back, self.leaving, self.seed, self.alpha, path, *spare)
         if self.has_seams:
