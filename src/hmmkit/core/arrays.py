@@ -32,7 +32,7 @@ def _blocks(flat: Any) -> list[Any]:
 
 
 def all_finite(flat: Floats) -> bool:
-    if len(flat) < 2**14:
+    if len(flat) < 2**18:
         return bool(np.count_nonzero(np.isfinite(flat)) == len(flat))
     return all(in_parallel(_has_finite_bits, _blocks(read_only(flat).view(np.int64))))
 
@@ -47,9 +47,17 @@ def _has_finite_bits(doubles: Ints) -> bool:
 
 
 def largest(flat: Ints) -> int:
-    if len(flat) < 2000:
-        return flat.item(flat.argmax())  # the quickest way to ask NumPy, but it copies a read-only array
-    return int(max(in_parallel(np.maximum.reduce, _blocks(flat))))
+    if len(flat) < 2**18:
+        return flat.item(flat.argmax())  # the quickest way to ask NumPy
+    return max(in_parallel(_largest, _blocks(read_only(flat, None))))
+
+
+@kernel
+def _largest(flat: Ints) -> int:
+    top = flat[0]
+    for position in range(len(flat)):
+        top = max(top, flat[position])
+    return top
 
 
 def log(values: Any) -> Any:

@@ -2,30 +2,24 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hmmkit.core.arrays import Ints, all_finite
+from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import kernel
 from hmmkit.core.headers import NDARRAY, header, type_code
-from hmmkit.core.threads import in_parallel, one_thread
+from hmmkit.core.threads import in_parallel
 
-# The bytes that one job copies, and can check while they are still in the cache.
-_SHARE = 2**19
-
-
-class Joined(NamedTuple):
-    rows: Any
-    lengths: Ints
-    finite: bool  # whether the rows are doubles with no NaN and no infinity, which costs little to see while copying
+# The bytes that are worth another thread.
+_SHARE = 2**20
 
 
-def joined(sequences: Sequence[Any]) -> Joined | None:
-    """None unless all are contiguous arrays of numbers of one type and width."""
+def joined(sequences: Sequence[Any]) -> tuple[Any, Ints] | None:
+    """Their rows and their lengths, or None unless all are contiguous arrays of numbers of one type and width."""
     first, held = sequences[0], tuple(sequences)
     if type(first) is not np.ndarray or first.dtype.kind not in "biuf":
         return None
@@ -34,17 +28,11 @@ def joined(sequences: Sequence[Any]) -> Joined | None:
         return None
     ends = lengths.cumsum()
     rows = np.empty((ends.item(-1), *first.shape[1:]), first.dtype)
-    shares = max(min(rows.nbytes // _SHARE, 64), 1)
+    shares = 2 * min(rows.nbytes // _SHARE, 8) or 1
     bounds = sorted({0, *ends.searchsorted(np.arange(1, shares) * len(rows) // shares).tolist(), len(held)})
     size, target = rows[:1].nbytes, rows.ctypes.data
-
-    def copy(share: tuple[int, int]) -> bool:
-        _copy(places, ends, *share, size, target)
-        own = rows[ends[share[0]] - lengths[share[0]] : ends[share[1] - 1]]
-        with one_thread():
-            return rows.dtype == float and all_finite(own.ravel())
-
-    return Joined(rows, lengths, all(in_parallel(copy, list(pairwise(bounds)))))
+    in_parallel(lambda share: _copy(places, ends, *share, size, target), list(pairwise(bounds)))
+    return rows, lengths
 
 
 @kernel

@@ -28,7 +28,6 @@ class ArrayForm:
     title = "the data"
     device = "cpu"
     is_one_table = False
-    known_finite = False
 
     def __init__(self, values: Any) -> None:
         if type(values) is not np.ndarray:
@@ -90,8 +89,8 @@ class ListForm(ArrayForm):
 
     def __init__(self, sequences: Sequence[Any]) -> None:
         if alike := joined(sequences):
-            super().__init__(alike.rows)
-            self.lengths, self.known_finite = alike.lengths, alike.finite
+            super().__init__(alike[0])
+            self.lengths = alike[1]
             return
         try:
             self.lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))

@@ -10,7 +10,7 @@ from hmmkit.engine.cpu.lanes import FIRST, HIGH, LOW, SEAM_OUT, STEPS, inner_ste
 from hmmkit.engine.cpu.moves import Direct, Sparse, Varying
 from hmmkit.engine.cpu.recursions import piece_weights
 from hmmkit.engine.cpu.simd import maximum, some, where
-from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like
+from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like, prefetch
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.uniforms import uniform
 
@@ -118,6 +118,9 @@ def write_paths(lanes: Tile, path: Sized, out: Tile) -> None:
     for draw in range(path.columns):
         for lane in range(path.lanes):
             row, low = number(lanes, FIRST, lane) + path.first, number(lanes, LOW, lane) - path.first
+            # The lane's next block lies before this one, where the processor does not look for it.
+            for t in range(0, len(path), 8):
+                prefetch(out, draw, row + t - len(path))
             for t in range(max(low, 0), min(number(lanes, HIGH, lane) - path.first, len(path))):
                 out[draw, row + t] = path[t, draw, lane]
 

@@ -224,9 +224,11 @@ def forward_best(
 def judge_scores(lanes: Tile, tops: Sized, account: Tile, verdicts: Tile) -> None:
     """A piece whose best score has strayed so far that it may have rounded differences away reports NaN."""
     (low, high), largest = inner_steps(lanes, tops), like(tops, 0.0)
-    for t in range(len(tops)):
-        size = maximum(tops[t, 0], 0.0 - tops[t, 0])
-        largest = maximum(size if low <= t < high else where(in_body(lanes, tops.first + t), size, 0.0), largest)
+    for t in range(max(low, 0), min(high, len(tops))):
+        largest = maximum(maximum(tops[t, 0], 0.0 - tops[t, 0]), largest)
+    for t in range(len(tops) if low > 0 or high < len(tops) else 0):
+        top = where(in_body(lanes, tops.first + t), tops[t, 0], 0.0)
+        largest = maximum(maximum(top, 0.0 - top), largest)
     account[0, LOGS] += where(largest < SCORE_LIMIT, 0.0, np.nan)
     if tops.first + len(tops) == lanes[0, SPAN, 0]:
         report(lanes, account, verdicts)

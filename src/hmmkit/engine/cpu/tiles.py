@@ -173,3 +173,17 @@ def across(typing: Any, tile: Any) -> Any:
     """For a tile of one lane, a view whose cell j is the RUN columns from j on. Any other tile as it is."""
     wanted = tile if tile.lanes > 1 else TileType(tile.dtype, RUN, tile.columns, 1)
     return wanted(tile), lambda context, builder, signature, values: values[0]
+
+
+@intrinsic
+def prefetch(typing: Any, tile: Any, step: Any, column: Any) -> Any:
+    """Ask for a cell's cache line ahead of time. The cell need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        option = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, option, option, option])
+        place = builder.bitcast(address(builder, tile, *values), cgutils.voidptr_t)
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [place, option(0), option(3), option(1)])
+
+    return types.void(tile, types.int64, types.int64), emit
