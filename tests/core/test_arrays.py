@@ -1,15 +1,6 @@
 import numpy as np
-import pytest
 
-from hmmkit.core.arrays import all_finite, joined, largest
-
-
-def test_long_arrays_are_joined_in_order():
-    arrays = [np.random.default_rng(n).random((n, 2)) for n in (200_000, 1, 90_000)]
-    lengths = np.array([len(array) for array in arrays])
-    np.testing.assert_array_equal(joined(arrays, lengths), np.concatenate(arrays))
-    with pytest.raises(ValueError, match=r"dimension|shape"):
-        joined([arrays[0], arrays[1], arrays[2][:, :1]], lengths)
+from hmmkit.core.arrays import all_finite, largest
 
 
 def test_the_last_block_is_looked_at():

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from pairings import CHAINS, EMISSIONS, paired
 
 import hmmkit as hk
@@ -65,8 +65,7 @@ def test_joblib_workers_with_memory_mapped_arguments():
     fit, smoothed = joblib.Parallel(2, max_nbytes=1)(jobs)
     assert fit.model == hk.fit(data, MODEL).model
     assert fit.summary().rows == hk.fit(data, MODEL).summary().rows
-    # Mapped parameters skip the shortcut for small problems, so the sums are taken in another order.
-    assert_allclose(smoothed, MODEL.smooth(data), rtol=1e-14)
+    assert_array_equal(smoothed, MODEL.smooth(data))
 
 
 def awkward(values, folder):

@@ -140,8 +140,9 @@ class Markov(Analysis):
     def graph(self, prepared: None = None) -> Graph:
         if (graph := self.__dict__.get("_graph")) is None:
             moves = self.transitions
-            if type(moves) is not np.ndarray:
-                moves = Edges(*(read_only(states, np.int64) for states in positions(moves)), read_only(moves.data))
+            if not isinstance(moves, np.ndarray):
+                source, target = (read_only(states, np.int64) for states in positions(moves))
+                moves = Edges(source, target, read_only(moves.data))
             graph = self.__dict__["_graph"] = Graph(self.start, moves)
         return graph
 

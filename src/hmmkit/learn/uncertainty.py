@@ -1,6 +1,5 @@
 """Standard errors from the observed information, which is the slope of the exact gradient."""
 
-from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -78,7 +77,7 @@ class Uncertainty:
         slope = self.space.gradient(point.model, point.stats, priors=objective.priors)
         return ~self.space.has_units & (np.abs(slope) > 0.25)
 
-    def stat(self, function: Callable[[Any], Any], level: float) -> Judged:
+    def stat(self, function: Any, level: float) -> Judged:
         """The delta method. Each end of an interval is the function's value at a real model, so it is in range."""
         function = as_function(function, self.model)
 

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.constraints import Marked, marked
 
@@ -34,7 +36,7 @@ def aligned(name: str, given: Any, wanted: Labels, axis: int = 0) -> Any:
         raise ModelError(f"{name} is labelled {labels!r:.200}, but must have the labels {tuple(wanted)!r:.200}")
     if labels == tuple(wanted) and not partial:
         return given
-    if isinstance(given, Marked) and getattr(given.constraint.fixed, "ndim", 0) and not given.constraint.fixed.all():
+    if np.ndim(held := marked(given).constraint.fixed) and not held.all():
         raise ModelError(f"{name} is fixed in part, so its labels must be in the order {tuple(wanted)!r:.200}")
     value = (
         [value.get(label, 0) for label in wanted] if partial else value.take([*map(labels.index, wanted)], axis=axis)

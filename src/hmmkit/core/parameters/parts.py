@@ -131,8 +131,7 @@ class Part:
         copy, (names, values_of) = object.__new__(type(self)), _contents(type(self))
         copy.__dict__.update(zip(names, values_of(self.__dict__), strict=False), **changes)
         for value in changes.values():
-            if type(value) is np.ndarray:
-                value.setflags(False)  # read-only; a keyword would triple the cost
+            frozen(value)
         return copy
 
     def with_paths(self, values: Mapping[Path, Any]) -> Self:

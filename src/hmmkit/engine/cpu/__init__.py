@@ -65,7 +65,7 @@ def sample_paths(trellis: Trellis, count: int, seed: int) -> Ints:
 def expect(trellis: Trellis) -> Expectation:
     found, (first, pairs, sums) = swept(Task(trellis, queries.EXPECT))
     moves: Any = trellis.graph.moves
-    if type(moves) is np.ndarray or type(moves := moves.probs) is np.ndarray:
+    if isinstance(moves, np.ndarray) or isinstance(moves := moves.probs, np.ndarray):
         pairs *= moves
     return completed_expectation(trellis, Expectation(found, first, pairs, sums), "expect")
 

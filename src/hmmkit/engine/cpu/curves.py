@@ -102,7 +102,7 @@ def _stages(kind: type, value: Any, summed: Any, count: int) -> tuple[Any, Any, 
 
 
 # For each kind of term: its two stages, and how many things it sums.
-CURVES = {
+CURVES: dict[type, tuple[Any, Any, int]] = {
     Student: _stages(Student, _student_value, _student_sums, 8),
     Extreme: _stages(Extreme, _extreme_value, _extreme_sums, 6),
     Circular: _stages(Circular, _circular_value, _circular_sums, 7),

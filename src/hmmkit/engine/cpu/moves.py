@@ -84,7 +84,7 @@ def laid_out(graph: Graph, storage: type, lanes: int, backward: bool, logs: bool
         if storage in (Sparse, Varying):
             graph.layouts[key] = _listed(graph, backward, logs)
         else:
-            matrix = np.transpose(graph.moves) if backward else graph.moves
+            matrix = np.asarray(graph.moves).T if backward else np.asarray(graph.moves)
             targets = _targets(graph.size, lanes, logs)
             matrix = np.ascontiguousarray(matrix, float) if storage is Direct else _panels(matrix, targets)
             graph.layouts[key] = (log(matrix) if logs else matrix,)
@@ -176,7 +176,7 @@ def _add_panel(
         with cgutils.for_range(builder, high, low) as loop:
             at = builder.add(values[1], loop.index)
             for (n, lane), total in zip(parts, totals, strict=True):
-                cell = address(builder, source, *values[2:4], loop.index, INTEGER(lane))
+                cell = address(builder, source, values[2], values[3], loop.index, INTEGER(lane))
                 value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), RUN)
                 entry = address(builder, panels, values[0], at, INTEGER(n))
                 weight = repeated(builder, builder.load(entry), RUN) if lanes > 1 else read(builder, entry, vector)

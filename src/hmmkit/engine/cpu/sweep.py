@@ -50,10 +50,12 @@ class Sweep:
         task.logliks, self.most_jobs = np.empty(count), 2**30
         self.trail = 1 if query.smooths or query.draws else 0
         if query.sums_up:
-            held = costs.n_sums + sum([term[-1].size for term in task.trellis.terms if type(term[-1]) is np.ndarray])
+            held = costs.n_sums + sum(
+                [term[-1].size for term in task.trellis.terms if isinstance(term[-1], np.ndarray)]
+            )
             self.most_jobs = 1 << min(max(HELD_SUMS // held, 4), MOST_JOBS).bit_length() - 1
             if task.trellis.weights is not None:
-                task.weights = task.trellis.weights[self.pieces.sequence].astype(float)
+                task.weights = np.asarray(task.trellis.weights, float)[self.pieces.sequence]
         self.seams = NO_SEAMS
         if rows > 1:
             behind = np.zeros((2, rows, query.draws or size)) if self.trail else ()

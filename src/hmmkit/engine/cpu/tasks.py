@@ -39,9 +39,9 @@ NO_SEAMS = Seams()
 
 def _form_of(graph: Graph) -> GraphForm:
     moves, size = graph.moves, len(graph.start)
-    listed = type(moves) is not np.ndarray
+    listed = not isinstance(moves, np.ndarray)
     probs: Any = moves.probs if listed else moves  # type: ignore[union-attr]
-    guarded = not (type(probs) is np.ndarray and probs.size == size * size and probs.item(probs.argmin()) >= SAFE)
+    guarded = not (isinstance(probs, np.ndarray) and probs.size == size * size and probs.item(probs.argmin()) >= SAFE)
     n_moves = graph.n_moves if guarded else size * size
     if graph.column is None and graph.visible is None:
         return GraphForm(size, n_moves, listed, listed and graph.varies, guarded)
@@ -107,13 +107,16 @@ class Task(Lowered):
         forms, moves, table = tuple(map(self.add, terms)), (), IN_LOGS
         if form.varies:
             self.n_evidence_terms = len(self.terms)
-            moves = (self.add(graph.moves.probs),)  # type: ignore[union-attr,assignment]
+            moves = (self.add(graph.moves.probs),)  # type: ignore[union-attr,assignment,arg-type]
         self.start = np.ascontiguousarray(_log_start(graph) if query.in_logs else graph.start, float)
         self.n_rows = n_rows = offsets.item(-1) - offsets.item(0)
         if n_rows * form.size >= LEAST_CELLS and not query.in_logs and len(terms) == 1 and type(terms[0]) is Table:
             table = self._exponentiate(graph, terms[0].values)
         if has_end := graph.log_end is not None:
-            self.end = offsets[-1:] - 1, np.array(graph.log_end if query.in_logs else np.exp(graph.log_end), float)  # type: ignore[arg-type]
+            self.end = (
+                np.array([offsets[-1] - 1]),
+                np.array(graph.log_end if query.in_logs else np.exp(graph.log_end), float),
+            )
         # A plain tuple with the fields of a Problem, which is quicker to make.
         self.problem: Any = (query, form, forms, moves, table, has_end)
 

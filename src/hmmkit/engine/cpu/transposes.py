@@ -19,7 +19,10 @@ def indices(typing: Any, tile: Any, step: Any, column: Any) -> Any:
     """A cell of whole numbers, as a tuple with one for each lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        items = [builder.load(address(builder, tile, *values, INTEGER(lane))) for lane in range(tile.lanes)]
+        items = [
+            builder.load(address(builder, tile, values[0], values[1], values[2], INTEGER(lane)))
+            for lane in range(tile.lanes)
+        ]
         return cgutils.pack_array(builder, [context.cast(builder, item, tile.dtype, _INDEX) for item in items])
 
     return types.UniTuple(_INDEX, tile.lanes)(tile, _INDEX, _INDEX), emit
@@ -52,7 +55,7 @@ def _moving(builder: Any, kinds: Any, values: Any, move: Callable[[list[Any], li
         for first in range(0, len(rows), RUN):
             in_rows = [address(builder, matrix, values[0], row, column) for row in rows[first : first + RUN]]
             columns = [builder.add(column, INTEGER(n)) for n in range(width)]
-            move(in_rows, [address(builder, tile, *values[2:4], own, INTEGER(first)) for own in columns], first)
+            move(in_rows, [address(builder, tile, values[2], values[3], own, INTEGER(first)) for own in columns], first)
 
     with cgutils.for_range_slice(builder, INTEGER(0), builder.and_(count, INTEGER(-4)), INTEGER(4)) as loop:
         some(loop[0], 4)
