@@ -31,7 +31,7 @@ def workloads(folder):
     if folder.is_dir():
         with open(folder / "earthquakes.csv") as file:
             yield "earthquakes", np.array([int(row["count"]) for row in csv.DictReader(file)]), 3, hk.Poisson
-    for rows, names in ((5000, SIMULATED), (100_000, ("poisson-two", "normal-two", "poisson"))):
+    for rows, names in ((5000, SIMULATED), (100_000, ("poisson-two", "normal-two"))):
         for name in names:
             emission = SIMULATED[name]
             size = emission.n_states
