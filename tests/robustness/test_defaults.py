@@ -80,3 +80,9 @@ def test_a_fit_keeps_the_unknown_symbol_possible():
     fit = hk.fit(list("aab" * 30), 1, emission=hk.Categorical(unknown="?"))
     np.testing.assert_allclose(fit.model.emission.probs, [[60 / 91, 30 / 91, 1 / 91]], rtol=1e-6)
     assert np.isfinite(fit.model.loglik(list("azb")))
+
+
+def test_a_given_family_models_the_returns_of_a_price_unless_its_column_is_named():
+    prices = {"Close": 100 * np.exp(np.random.default_rng(0).normal(0, 0.02, 400).cumsum())}
+    assert hk.fit(prices, 1, emission=hk.StudentT()).model.columns == ("log_return(Close)",)
+    assert hk.fit(prices, 1, emission=hk.StudentT(), columns="Close").model.columns == ("Close",)

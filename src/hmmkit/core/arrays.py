@@ -34,16 +34,15 @@ def _blocks(flat: Any) -> list[Any]:
 def all_finite(flat: Floats) -> bool:
     if len(flat) < 2**18:
         return bool(np.count_nonzero(np.isfinite(flat)) == len(flat))
-    return all(in_parallel(_has_finite_bits, _blocks(read_only(flat).view(np.int64))))
+    return all(in_parallel(_all_finite, _blocks(read_only(flat))))
 
 
 @kernel
-def _has_finite_bits(doubles: Ints) -> bool:
-    """One more than the largest exponent carries into the sign."""
-    carried = 0
-    for position in range(len(doubles)):
-        carried |= (doubles[position] & 2047 << 52) + (1 << 52)
-    return carried >= 0
+def _all_finite(flat: Floats) -> bool:
+    others = 0
+    for position in range(len(flat)):
+        others += not abs(flat[position]) < np.inf
+    return not others
 
 
 def largest(flat: Ints) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.chains.markov import Markov
+from hmmkit.core.data.changes import default_name
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.unsaid import check_one_sequence
@@ -18,6 +19,9 @@ from hmmkit.core.protocols import Chain, Emission
 from hmmkit.emissions.by_column import as_emission
 from hmmkit.models.hmm import HMM
 from hmmkit.models.prepared import modelled_columns
+
+# Given no values and no columns, these model a price by its returns, as the default family does.
+FOR_RETURNS = ("Normal", "MultiNormal", "StudentT")
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     unsaid = columns is None and emission.column_names is None and data.names is not None
     if unsaid and modelled.width > 1 and not was_whole and (choice := _without_bookkeeping(modelled, emission)):
         modelled = Columns(data, tuple(name for name in modelled.keys or () if name not in choice.left_out))
+    if unsaid and type(emission).__name__ in FOR_RETURNS and not emission.n_states:
+        modelled = Columns(data, tuple(default_name(data, name) for name in modelled.keys or ()))
     check_one_sequence(data, {*(() if choice else modelled.keys or ()), *chain.covariate_names()})
     # The constructor admits complete models only.
     template = object.__new__(HMM)
