@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats
-from hmmkit.engine.cpu import lanes as field
 from hmmkit.engine.cpu.costs import NARROW, Costs
 from hmmkit.engine.cpu.packing import GROUP_BYTES, GROUP_LIMIT, OVERLAP_LIMIT, PLAN_TIME, Job, Packer, call_count
 from hmmkit.engine.cpu.queries import Query
 from hmmkit.engine.cpu.simd import LANES
+from hmmkit.engine.cpu.stages import lanes as field
 from hmmkit.engine.cpu.tasks import Seams, Task
 
 SHORTEST_TRIAL, FIRST_TRIAL, PASSES_PER_TRIAL = 32, 512, 8
@@ -105,11 +105,11 @@ def _skewed(size: int, in_logs: bool) -> Seams:
 
 @lru_cache(maxsize=16)
 def _pairs(begin: int, end: int, lanes: int, steps: int) -> Job:
-    """Pairs of lanes run the same rows, one from the model's start and one from a skewed law."""
+    """Pairs of lanes run the same rows, one from a flat guess and one from a skewed law."""
     table: Floats = np.zeros((1, field.N_FIELDS, lanes))
     own = table[0]
     own[field.FIRST] = np.minimum(begin + (np.arange(lanes) | 1) * (end - begin) // lanes, end - steps)
     own[field.SPAN] = own[field.STEPS] = steps
-    own[field.OPENS, ::2] = own[field.SEAM_IN, 1::2] = 1
+    own[field.SEAM_IN, 1::2] = 1
     own[field.LISTED] = np.arange(lanes) * steps - own[field.FIRST]
     return Job(lanes, [(table, steps)])

@@ -1,7 +1,7 @@
 """The loop that runs a program on groups of lanes: forward through blocks of steps, and then back.
 
 It knows stages only by their addresses. So it compiles once, each stage compiles once whatever it is combined with,
-and no Python runs between them. Each stage gets the addresses of its tiles, which the driver moves from block to block.
+and no Python runs between them. A stage gets the addresses of its tiles, which the driver moves from block to block.
 """
 
 from typing import Any
@@ -16,8 +16,8 @@ from numba.extending import intrinsic
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.headers import header
-from hmmkit.engine.cpu.lanes import N_FIELDS, SPAN
 from hmmkit.engine.cpu.simd import INTEGER
+from hmmkit.engine.cpu.stages.lanes import N_FIELDS, SPAN
 from hmmkit.engine.cpu.tiles import COLUMNS, DATA, FIELDS, FIRST, PITCH, STEPS
 
 # How long a tile's numbers last. AHEAD and BACK also show, one step outside the block, what the block before left

@@ -13,7 +13,7 @@ from hmmkit.core.compiling import INLINE, inlined
 from hmmkit.core.trellis import Graph
 from hmmkit.engine.cpu.program import FEW, Builder, View
 from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, fused, joint, maximum, plus, repeated
-from hmmkit.engine.cpu.tiles import RUN, Tile, address, like, read, write
+from hmmkit.engine.cpu.tiles import HALF, RUN, Tile, address, like, read, write
 
 # The most targets in a panel, whose sums the product holds in registers.
 PANEL = 32
@@ -158,11 +158,13 @@ def _add_panel(
     With one lane the vector runs across the targets. Otherwise each target has a vector across the lanes.
     """
     lanes, targets = source.lanes, panels.columns
-    # The target and the lane of each register, in an order that keeps few other values alive.
-    parts = [(n, lane) for lane in range(0, lanes, RUN) for n in range(0, targets, 1 if lanes > 1 else RUN)]
-    parts, vector = sorted(parts) if targets == 2 else parts, ir.VectorType(DOUBLE, RUN)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        register = HALF if "+avx512f" in context.codegen().magic_tuple()[2] else RUN
+        width = register if lanes == 1 else min(lanes, register)
+        # The target and the lane of each register, in an order that keeps few other values alive.
+        parts = [(n, lane) for lane in range(0, lanes, width) for n in range(0, targets, 1 if lanes > 1 else width)]
+        parts, vector = sorted(parts) if targets == 2 else parts, ir.VectorType(DOUBLE, width)
         low, high = cgutils.unpack_tuple(builder, values[4])
         places = [
             address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n)), INTEGER(lane))
@@ -177,9 +179,9 @@ def _add_panel(
             at = builder.add(values[1], loop.index)
             for (n, lane), total in zip(parts, totals, strict=True):
                 cell = address(builder, source, values[2], values[3], loop.index, INTEGER(lane))
-                value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), RUN)
+                value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), width)
                 entry = address(builder, panels, values[0], at, INTEGER(n))
-                weight = repeated(builder, builder.load(entry), RUN) if lanes > 1 else read(builder, entry, vector)
+                weight = repeated(builder, builder.load(entry), width) if lanes > 1 else read(builder, entry, vector)
                 builder.store(joint(builder, builder.load(total), weight, value, best.literal_value), total)
         for total, place in zip(totals, places, strict=True):
             write(builder, place, builder.load(total))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
-from hmmkit.engine.cpu import lanes as field
+from hmmkit.engine.cpu.stages import lanes as field
 from hmmkit.engine.pieces import Pieces
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import address_of
 from hmmkit.core.headers import type_code
 from hmmkit.engine.cpu.driver import BLOCK, KEPT, MOST_ARGUMENTS, N_PITCH, OPERAND, STATE
-from hmmkit.engine.cpu.lanes import N_FIELDS
 from hmmkit.engine.cpu.simd import LANES
+from hmmkit.engine.cpu.stages.lanes import N_FIELDS
 from hmmkit.engine.cpu.tiles import RUN, Sized, TileType
 
 # Up to this many states, stages are compiled for the number.

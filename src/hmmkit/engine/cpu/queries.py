@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hmmkit.engine.cpu import counts, densities, evidence, lanes, paths, recursions, terms
+from hmmkit.engine.cpu import terms
 from hmmkit.engine.cpu.driver import AHEAD, BACK, BLOCK, KEPT, STATE
 from hmmkit.engine.cpu.moves import PANEL, Direct, GraphForm, Panels, declared
 from hmmkit.engine.cpu.program import Builder, Program, View
+from hmmkit.engine.cpu.stages import counts, densities, evidence, lanes, paths, recursions
+from hmmkit.engine.cpu.stages.trial import find_best_meetings, find_meetings
 from hmmkit.engine.cpu.terms import Form
-from hmmkit.engine.cpu.trial import find_best_meetings, find_meetings
 
 
 class Query(NamedTuple):

@@ -12,10 +12,10 @@ from numpy import ascontiguousarray as contiguous
 
 from hmmkit.core.arrays import Floats, Ints, Statistics
 from hmmkit.core.terms import Computed, Gaussian, Linear, Logit, Mixed, Quadratic, Series, Table, Term
-from hmmkit.engine.cpu import densities, evidence, mixed, varying
-from hmmkit.engine.cpu.curves import CURVES
 from hmmkit.engine.cpu.driver import STATE
 from hmmkit.engine.cpu.program import Builder, View
+from hmmkit.engine.cpu.stages import densities, evidence, mixed, varying
+from hmmkit.engine.cpu.stages.curves import CURVES
 from hmmkit.engine.cpu.tiles import HALF, RUN
 
 Form = tuple[Any, ...]

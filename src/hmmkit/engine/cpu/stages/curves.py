@@ -9,8 +9,8 @@ import numpy as np
 
 from hmmkit.core.compiling import inlined
 from hmmkit.core.terms import Circular, Extreme, Student
-from hmmkit.engine.cpu.densities import complete
 from hmmkit.engine.cpu.simd import dot, exp, lane_sum, log, maximum, minimum, where
+from hmmkit.engine.cpu.stages.densities import complete
 from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like
 
 

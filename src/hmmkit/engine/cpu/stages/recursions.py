@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.lanes import HIGH, LOW, OPENS, PIECE, SEAM_OUT, SPAN, STEPS, in_body, inner_steps, report
 from hmmkit.engine.cpu.moves import arriving, product
 from hmmkit.engine.cpu.simd import exp, log, maximum, minimum, rescaler, some, twos, where
+from hmmkit.engine.cpu.stages.lanes import HIGH, LOW, OPENS, PIECE, SEAM_OUT, SPAN, STEPS, in_body, inner_steps, report
 from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY

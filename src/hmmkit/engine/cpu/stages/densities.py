@@ -7,8 +7,8 @@ zero in cells that do not count.
 from typing import Any
 
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.lanes import LISTED
 from hmmkit.engine.cpu.simd import dot, every, fused, lane_sum, where
+from hmmkit.engine.cpu.stages.lanes import LISTED
 from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like
 from hmmkit.engine.cpu.transposes import add_to_rows, indices, looked_up, take_rows
 

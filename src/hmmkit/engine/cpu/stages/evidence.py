@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.engine.cpu.lanes import FIRST, STEPS, number
 from hmmkit.engine.cpu.simd import log, where
+from hmmkit.engine.cpu.stages.lanes import FIRST, STEPS, number
 from hmmkit.engine.cpu.tiles import Sized, Tile
 from hmmkit.engine.seams import TINY
 

@@ -6,10 +6,10 @@ import numpy as np
 from numba.extending import overload
 
 from hmmkit.core.compiling import INLINE, inlined
-from hmmkit.engine.cpu.lanes import FIRST, HIGH, LOW, SEAM_OUT, STEPS, inner_steps, number
 from hmmkit.engine.cpu.moves import Direct, Sparse, Varying
-from hmmkit.engine.cpu.recursions import piece_weights
 from hmmkit.engine.cpu.simd import maximum, some, where
+from hmmkit.engine.cpu.stages.lanes import FIRST, HIGH, LOW, SEAM_OUT, STEPS, inner_steps, number
+from hmmkit.engine.cpu.stages.recursions import piece_weights
 from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like, prefetch
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.uniforms import uniform
