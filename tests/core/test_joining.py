@@ -16,7 +16,7 @@ ROWS = np.arange(24.0).reshape(6, 4)
 def test_arrays_are_joined_as_numpy_would(lengths, dtype, shape):
     rng = np.random.default_rng(0)
     arrays = [rng.integers(0, 100, (length, *shape)).astype(dtype) for length in lengths]
-    rows, found = joined(arrays)
+    rows, found, _ = joined(arrays)
     np.testing.assert_array_equal(rows, np.concatenate(arrays), strict=True)
     assert found.tolist() == lengths
 
@@ -40,3 +40,11 @@ def test_arrays_are_joined_as_numpy_would(lengths, dtype, shape):
 def test_unlike_arrays_are_left_to_numpy(other):
     assert joined([ROWS, other]) is None
     assert joined([other, ROWS]) is None
+
+
+@pytest.mark.parametrize("value", [1.0, np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [(0, 0), (2, -1), (4, -1)])
+def test_any_value_that_is_not_finite_is_seen(value, place):
+    arrays = [np.full(70_000, 1.7e308) for _ in range(5)]
+    arrays[place[0]][place[1]] = value
+    assert joined(arrays).finite == np.isfinite(value)

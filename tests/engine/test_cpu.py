@@ -30,7 +30,7 @@ def small_problems_take_the_paths_of_large_ones(monkeypatch):
 
 
 def swept(trellis, query):
-    task = tasks.Task(trellis, query, np.empty((trellis.offsets[-1] + 1, trellis.graph.n_visible)))
+    task = tasks.Task(trellis, query, np.empty((trellis.offsets[-1], trellis.graph.n_visible)))
     return sweep.Sweep(task, costs_of(task.problem))
 
 
@@ -58,8 +58,9 @@ def test_few_lanes_for_many_states(graph, lengths):
     assert_matches_reference(cpu, trellis)
 
 
-def test_more_states_than_one_cache_block():
-    assert_matches_reference(cpu, random_trellis(0, "dense", ["table"], 131, [3] * 17))
+@pytest.mark.parametrize(("size", "lengths"), [(131, [3] * 32), (515, [2] * 8)])
+def test_more_states_than_one_cache_block(size, lengths):
+    assert_matches_reference(cpu, random_trellis(0, "dense", ["table"], size, lengths))
 
 
 @pytest.mark.parametrize("graph", ["dense", "sticky", "periodic", "left-right", "varying"])

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hmmkit.core.compiling import kernel
+from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.threads import in_parallel
 
 # The names say what the elements are: float64, int64 and bool. NumPy's own typing loses track of that too often.
@@ -37,12 +37,17 @@ def all_finite(flat: Floats) -> bool:
     return all(in_parallel(_all_finite, _blocks(read_only(flat))))
 
 
-@kernel
-def _all_finite(flat: Floats) -> bool:
+@inlined
+def is_finite(flat: Floats, begin: int, end: int) -> bool:
     others = 0
-    for position in range(len(flat)):
+    for position in range(np.uint64(begin), np.uint64(end)):
         others += not abs(flat[position]) < np.inf
     return not others
+
+
+@kernel
+def _all_finite(flat: Floats) -> bool:
+    return is_finite(flat, 0, len(flat))
 
 
 def largest(flat: Ints) -> int:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hmmkit.core.arrays import Ints
+from hmmkit.core.arrays import Floats, Ints, is_finite
 from hmmkit.core.compiling import kernel
 from hmmkit.core.headers import NDARRAY, header, type_code
 from hmmkit.core.threads import in_parallel
@@ -18,8 +18,14 @@ from hmmkit.core.threads import in_parallel
 _SHARE = 2**20
 
 
-def joined(sequences: Sequence[Any]) -> tuple[Any, Ints] | None:
-    """Their rows and their lengths, or None unless all are contiguous arrays of numbers of one type and width."""
+class Joined(NamedTuple):
+    rows: Any
+    lengths: Ints
+    finite: bool  # whether the rows are doubles with no NaN and no infinity, which costs little to see while copying
+
+
+def joined(sequences: Sequence[Any]) -> Joined | None:
+    """None unless all are contiguous arrays of numbers of one type and width."""
     first, held = sequences[0], tuple(sequences)
     if type(first) is not np.ndarray or first.dtype.kind not in "biuf":
         return None
@@ -28,11 +34,13 @@ def joined(sequences: Sequence[Any]) -> tuple[Any, Ints] | None:
         return None
     ends = lengths.cumsum()
     rows = np.empty((ends.item(-1), *first.shape[1:]), first.dtype)
-    shares = 2 * min(rows.nbytes // _SHARE, 8) or 1
-    bounds = sorted({0, *ends.searchsorted(np.arange(1, shares) * len(rows) // shares).tolist(), len(held)})
+    shares = 2 * min(rows.nbytes // _SHARE, 8)
+    cuts = ends.searchsorted(np.arange(1, shares) * len(rows) // shares).tolist() if shares else []
+    doubles = rows.ravel() if rows.dtype == float else np.empty(0)
     size, target = rows[:1].nbytes, rows.ctypes.data
-    in_parallel(lambda share: _copy(places, ends, *share, size, target), list(pairwise(bounds)))
-    return rows, lengths
+    spans = list(pairwise([0, *cuts, len(held)]))
+    finite = in_parallel(lambda span: _copy(places, ends, *span, size, target, doubles), spans)
+    return Joined(rows, lengths, all(finite) and rows.dtype == float)
 
 
 @kernel
@@ -54,7 +62,11 @@ def _copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @kernel
-def _copy(places: Ints, ends: Ints, first: int, last: int, size: int, target: int) -> None:
+def _copy(places: Ints, ends: Ints, first: int, last: int, size: int, target: int, doubles: Floats) -> bool:
+    """`doubles` shows the target, or is empty. Returns whether those that were written are finite."""
+    finite = True
     for n in range(first, last):
         begin = ends[n - 1] if n else 0
         _copy_bytes(target + begin * size, places[n], (ends[n] - begin) * size)
+        finite &= is_finite(doubles, begin * size // 8, min(ends[n] * size // 8, len(doubles)))
+    return finite

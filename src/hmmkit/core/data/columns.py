@@ -22,7 +22,7 @@ class Columns:
     """
 
     # Whether the last call of `numbers` found no missing value.
-    complete = False
+    complete = _known_finite = False
     # The rows, if they are on a GPU and can be used there as they lie.
     _resident: Any = None
 
@@ -31,6 +31,7 @@ class Columns:
         self.keys = data.names if keys is None else keys
         if self.keys is None:
             self.width = data.form.width
+            self._known_finite = data.form.known_finite and type(data) is Sequences and data.inserted is None
             if "cpu" not in (data.form.device, data.device) and data.order is None:
                 self._resident = data.form
             return
@@ -95,7 +96,7 @@ class Columns:
         else:
             raw = (raw := self.raw()).reshape(len(raw), -1)
             values = read_only(converted(raw, np.float64) if raw.dtype.kind in "biuf" else self._from_objects(raw))
-            self.complete = all_finite(values.ravel())
+            self.complete = self._known_finite or all_finite(values.ravel())
         if not self.complete:
             self.refuse(np.isinf(values), "is not finite; write a missing value as NaN")
         return values

@@ -28,6 +28,7 @@ class ArrayForm:
     title = "the data"
     device = "cpu"
     is_one_table = False
+    known_finite = False
 
     def __init__(self, values: Any) -> None:
         if type(values) is not np.ndarray:
@@ -89,8 +90,8 @@ class ListForm(ArrayForm):
 
     def __init__(self, sequences: Sequence[Any]) -> None:
         if alike := joined(sequences):
-            super().__init__(alike[0])
-            self.lengths = alike[1]
+            super().__init__(alike.rows)
+            self.lengths, self.known_finite = alike.lengths, alike.finite
             return
         try:
             self.lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))

@@ -200,7 +200,7 @@ class Polars(Library):
         if series.n_chunks() == 1 or not series.dtype.is_numeric():
             return series.to_numpy()
         pieces = [chunk.to_numpy() for chunk in series.get_chunks()]
-        return alike[0] if (alike := joined(pieces)) else np.concatenate(pieces)
+        return alike.rows if (alike := joined(pieces)) else np.concatenate(pieces)
 
     def wall_times(self, series: Any) -> Any:
         return series.dt.replace_time_zone(None).to_numpy() if getattr(series.dtype, "time_zone", None) else None

@@ -23,27 +23,24 @@ def _by_row(task: Task, out: Any, name: str, *arguments: Any) -> Any:
     return out
 
 
-def _rows(trellis: Trellis, columns: int, into: Any) -> Floats:
-    """With a spare row, for the cells that do not count.
-
-    `into` is what the same query gave for a later stretch of the same rows. It has room for these, and gets them too.
-    """
-    return np.empty((trellis.offsets.item(-1) + 1, columns)) if into is None else into.base
+def _rows(trellis: Trellis, into: Floats | None, *columns: int) -> Floats:
+    """`into` is what the same query gave for a later stretch of the same rows. It has room for these, and gets them."""
+    return np.empty((trellis.offsets.item(-1), *columns)) if into is None else into
 
 
 def step_logliks(trellis: Trellis, into: Floats | None = None) -> Floats:
-    out = _rows(trellis, 1, into)
-    return _by_row(Task(trellis, queries.STEP_LIKELIHOODS, out), out[:-1, 0], "step_logliks")
+    out = _rows(trellis, into)
+    return _by_row(Task(trellis, queries.STEP_LIKELIHOODS, out), out, "step_logliks")
 
 
 def filter(trellis: Trellis, into: Floats | None = None) -> Floats:
-    out = _rows(trellis, trellis.graph.n_visible, into)
-    return _by_row(Task(trellis, queries.FILTER, out), out[:-1], "filter")
+    out = _rows(trellis, into, trellis.graph.n_visible)
+    return _by_row(Task(trellis, queries.FILTER, out), out, "filter")
 
 
 def smooth(trellis: Trellis, into: Floats | None = None) -> Floats:
-    out = _rows(trellis, trellis.graph.n_visible, into)
-    return _by_row(Task(trellis, queries.SMOOTH, out), out[:-1], "smooth")
+    out = _rows(trellis, into, trellis.graph.n_visible)
+    return _by_row(Task(trellis, queries.SMOOTH, out), out, "smooth")
 
 
 def viterbi(trellis: Trellis, into: Ints | None = None) -> Ints:

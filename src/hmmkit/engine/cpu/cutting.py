@@ -1,5 +1,6 @@
 """Deciding whether to cut long sequences into lanes, and how much the pieces must overlap."""
 
+from bisect import bisect_left
 from functools import lru_cache
 from math import ceil, isqrt, log
 from typing import NamedTuple
@@ -30,6 +31,17 @@ def _pieces(offsets: bytes, longest: int) -> Packer:
     return Packer(np.frombuffer(offsets, np.int64), longest)
 
 
+@lru_cache(maxsize=8)
+def _pieces_to_fill(offsets: bytes, count: int) -> Packer:
+    """The shortest pieces of which there are at most `count`, since one more would need a group to itself."""
+    bounds = np.frombuffer(offsets, np.int64)
+    lengths = bounds[1:] - bounds[:-1]
+    even = -(-int(lengths.sum()) // count)
+    bodies = range(even, 2 * even + 1)
+    fitting = bisect_left(bodies, True, key=lambda body: -(-lengths // body).sum() <= count) if len(lengths) > 1 else 0
+    return Packer(bounds, bodies[fitting % len(bodies)])
+
+
 def _time_uncut(costs: Costs, total: int, longest: int, lanes: int) -> float:
     """A group that outgrows the cache is slower."""
     slowing = 1.3 if costs.kept and longest > costs.steps(2 * GROUP_BYTES, lanes) else 1
@@ -52,7 +64,7 @@ def _cutting(task: Task, costs: Costs) -> Cutting:
     total, key = task.n_rows, offsets.tobytes()
     longest = total if len(offsets) == 2 else int((offsets[1:] - offsets[:-1]).max())
     lanes = NARROW if NARROW in costs.widths and total < NARROW_ROWS else LANES
-    uncut = min([_time_uncut(costs, total, longest, width) for width in costs.widths])
+    uncut, uncut_lanes = min([(_time_uncut(costs, total, longest, width), width) for width in costs.widths])
     # The trial and the overlaps are paid for in every lane, and must leave a good part of what cutting saves.
     saving = (uncut - PLAN_TIME) / costs.time(lanes) - total / (2 * lanes)
     room = costs.steps(OVERLAP_LIMIT, lanes)
@@ -64,8 +76,8 @@ def _cutting(task: Task, costs: Costs) -> Cutting:
         calls = call_count(total / lanes * costs.time(lanes))
         groups = max(-(-total // (lanes * body)), min(calls, max(total // (lanes * least), 2)))
         count = lanes * (groups + (groups & 1 if calls > 1 else 0))
-        return Cutting(_pieces(key, -(-total // max(count - len(offsets) // 2 + 1, count * 3 // 4))), overlap)
-    room = costs.steps(GROUP_LIMIT, LANES if total * costs.time(1) >= longest * costs.time(LANES) else 1)
+        return Cutting(_pieces_to_fill(key, count), overlap)
+    room = costs.steps(GROUP_LIMIT, uncut_lanes)
     # Seams take memory too, so very wide graphs balance their number against the pieces' length.
     return Cutting(_pieces(key, longest if longest <= room else max(room - 2, isqrt(longest))), None)
 

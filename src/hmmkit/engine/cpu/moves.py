@@ -14,6 +14,7 @@ from hmmkit.core.trellis import Graph
 from hmmkit.engine.cpu.program import FEW, Builder, View
 from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, LANES, fused, joint, maximum, plus, repeated
 from hmmkit.engine.cpu.tiles import HALF, RUN, Tile, address, like, read, write
+from hmmkit.engine.cpu.transposes import transposed
 
 # The most targets in a panel, whose sums the product holds in registers.
 PANEL = 32
@@ -73,7 +74,7 @@ class GraphForm(NamedTuple):
 
 def _targets(size: int, lanes: int, logs: bool) -> int:
     """Eight registers of sums, or twelve where that repays its padding and no registers are needed for comparing."""
-    return 3 if lanes == LANES and size > 32 and not logs else PANEL // lanes
+    return (48 if lanes > 1 and size > 32 and not logs else PANEL) // lanes
 
 
 def laid_out(graph: Graph, storage: type, lanes: int, backward: bool, logs: bool) -> tuple[Any, ...]:
@@ -155,51 +156,62 @@ def _add_panel(
 ) -> Any:
     """Join sources span[0] to span[1] into a panel's targets in `out`, from column j on. They start afresh at source 0.
 
-    With one lane the vector runs across the targets. Otherwise each target has a vector across the lanes.
+    With all LANES, a register of sums runs across the lanes. With fewer it runs across the targets.
     """
-    lanes, targets = source.lanes, panels.columns
+    lanes, targets, wide = source.lanes, panels.columns, source.lanes == LANES
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        register = HALF if "+avx512f" in context.codegen().magic_tuple()[2] else RUN
-        width = register if lanes == 1 else min(lanes, register)
+        width = HALF if lanes != RUN and "+avx512f" in context.codegen().magic_tuple()[2] else RUN
+        vector, (low, high) = ir.VectorType(DOUBLE, width), cgutils.unpack_tuple(builder, values[4])
         # The target and the lane of each register, in an order that keeps few other values alive.
-        parts = [(n, lane) for lane in range(0, lanes, width) for n in range(0, targets, 1 if lanes > 1 else width)]
-        parts, vector = sorted(parts) if targets == 2 else parts, ir.VectorType(DOUBLE, width)
-        low, high = cgutils.unpack_tuple(builder, values[4])
+        firsts = range(0, targets, 1 if wide else width)
+        parts = [(n, lane) for lane in range(0, lanes, width if wide else 1) for n in firsts]
+        parts = sorted(parts) if targets == 2 else parts
+        cells = [(n + lane, 0) if lanes == RUN else (n, lane) for n, lane in parts]
         places = [
             address(builder, out, values[5], INTEGER(0), builder.add(values[6], INTEGER(n)), INTEGER(lane))
-            for n, lane in parts
+            for n, lane in cells
         ]
-        nothing = ir.Constant(vector, [-np.inf if best.literal_value else 0.0] * vector.count)
+
+        def turned(vectors: list[Any]) -> list[Any]:
+            """Between a vector for each lane and a vector for each target."""
+            for first in range(len(firsts) if lanes == RUN else 0):
+                vectors[first :: len(firsts)] = transposed(builder, vectors[first :: len(firsts)])
+            return vectors
+
+        def operand(pointer: Any, is_vector: bool) -> Any:
+            return read(builder, pointer, vector) if is_vector else repeated(builder, builder.load(pointer), width)
+
+        nothing = ir.Constant(vector, [-np.inf if best.literal_value else 0.0] * width)
         totals = [cgutils.alloca_once_value(builder, nothing) for _ in places]
         with builder.if_then(cgutils.is_not_null(builder, low)):
-            for total, place in zip(totals, places, strict=True):
-                builder.store(read(builder, place, vector), total)
+            for total, sums in zip(totals, turned([read(builder, place, vector) for place in places]), strict=True):
+                builder.store(sums, total)
         with cgutils.for_range(builder, high, low) as loop:
             at = builder.add(values[1], loop.index)
             for (n, lane), total in zip(parts, totals, strict=True):
-                cell = address(builder, source, values[2], values[3], loop.index, INTEGER(lane))
-                value = read(builder, cell, vector) if lanes > 1 else repeated(builder, builder.load(cell), width)
-                entry = address(builder, panels, values[0], at, INTEGER(n))
-                weight = repeated(builder, builder.load(entry), width) if lanes > 1 else read(builder, entry, vector)
+                value = operand(address(builder, source, values[2], values[3], loop.index, INTEGER(lane)), wide)
+                weight = operand(address(builder, panels, values[0], at, INTEGER(n)), not wide)
                 builder.store(joint(builder, builder.load(total), weight, value, best.literal_value), total)
-        for total, place in zip(totals, places, strict=True):
-            write(builder, place, builder.load(total))
+        for place, sums in zip(places, turned([builder.load(total) for total in totals]), strict=True):
+            write(builder, place, sums)
 
     index = types.int64
     return types.void(panels, index, source, index, types.UniTuple(index, 2), out, index, best), emit
 
 
 def _panel_product(moves, source, step, into, arrivals, best):  # type: ignore[no-untyped-def]
-    size, block = source.columns, SOURCE_BLOCK // source.lanes
+    size, block, targets = source.columns, SOURCE_BLOCK // source.lanes, moves.panels.columns
+    last = (size - 1) // targets
     for low in range(0, size, block):
-        span, row = (low, min(low + block, size)), 0
-        for j in range(0, size, moves.panels.columns):
+        span = low, min(low + block, size)
+        for turn in range(last + 1):
+            # Every other step begins with the panels that the step before left in the cache.
+            panel = last - turn if step & 1 and source.lanes < LANES else turn
             if best:
-                _add_panel(moves.panels, row, source, step, span, arrivals, j, True)
+                _add_panel(moves.panels, panel * size, source, step, span, arrivals, panel * targets, True)
             else:
-                _add_panel(moves.panels, row, source, step, span, arrivals, j, False)
-            row += size
+                _add_panel(moves.panels, panel * size, source, step, span, arrivals, panel * targets, False)
 
 
 def _sparse_product(moves, source, step, into, arrivals, best):  # type: ignore[no-untyped-def]

@@ -81,7 +81,7 @@ class _Assembly:
         self.rows, self.spare = tile(1, dtype=np.int64), tile(1, STATE)
         self.alpha = tile(graph.size, KEPT if self.lasting == KEPT else AHEAD)
         self.scale = tile(1, KEPT if query.smooths else AHEAD)
-        self.arrivals = tile(0 if self.storage is Direct else graph.size + (PANEL if builder.width == 1 else 8), STATE)
+        self.arrivals = tile(0 if self.storage is Direct else graph.size + PANEL, STATE)
 
     def _fill_evidence(self) -> View:
         """Returns the shifts."""
@@ -134,8 +134,7 @@ class _Assembly:
         add(recursions.add_logliks, self.lanes, self.scale, shift, self.least, account, self.logliks)
         if query.writes == "steps":
             add(recursions.step_logliks, self.scale, shift, values := builder.tile(1))
-            add(lanes.fill_slots, self.lanes, self.out, self.rows)
-            add(counts.write_values, values, self.rows, self.out)
+            add(counts.write_values, self.lanes, self.rows, values, self.out)
         elif query.writes == "laws" and not query.smooths:
             self._write_laws(self.alpha)
 
@@ -147,15 +146,13 @@ class _Assembly:
 
     def _write_laws(self, weights: View) -> None:
         weights = self._folded(weights, self.shown_as, self.graph.n_visible)
-        self.add(lanes.fill_slots, self.lanes, self.out, self.rows)
-        self.add(counts.write_laws, weights, self.rows, self.out)
+        self.add(counts.write_laws, self.lanes, self.rows, weights, self.out)
 
     def _backward(self) -> None:
         builder, size, add = self.builder, self.graph.size, self.add
         self.message, self.posterior, ending = builder.tile(size, BACK), builder.tile(size), builder.tile(size, STATE)
         looked_up = self.problem.table != IN_LOGS
-        if looked_up or self.query.sums_up:
-            add(lanes.fill_rows, self.lanes, self.rows)
+        add(lanes.fill_rows, self.lanes, self.rows)
         if looked_up:
             self.terms[0].fill(self.rows, self.by_column)
         if looked_up or self.graph.n_columns:

@@ -170,7 +170,10 @@ every, some = _verdict("==", -1), _verdict("!=", 0)
 
 @intrinsic
 def lane_of(typing: Any, vector: Any, lane: Any) -> Any:
-    return types.float64(vector, types.int64), lambda context, builder, _, values: builder.extract_element(*values)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values) if isinstance(vector, Vector) else values[0]
+
+    return types.float64(vector, types.int64), emit
 
 
 @intrinsic

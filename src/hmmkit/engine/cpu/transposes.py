@@ -41,7 +41,7 @@ def looked_up(typing: Any, codes: Any, rows: Any, apart: Any) -> Any:
     return rows(codes, rows, _INDEX), emit
 
 
-def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+def transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     whole, count = joined(builder, vectors), vectors[0].type.count
     return [shuffled(builder, whole, whole, range(n, whole.type.count, count)) for n in range(count)]
 
@@ -74,7 +74,7 @@ def take_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def move(in_rows: list[Any], in_cells: list[Any], _: int) -> None:
-            cells = _transposed(builder, _vectors(builder, in_rows, len(in_cells)))
+            cells = transposed(builder, _vectors(builder, in_rows, len(in_cells)))
             for place, cell in zip(in_cells, cells, strict=True):
                 write(builder, place, cell)
 
@@ -93,7 +93,7 @@ def put_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any, factor: 
         def move(in_rows: list[Any], in_cells: list[Any], first: int) -> None:
             own = shuffled(builder, factors, factors, range(first, first + len(in_rows)))
             cells = [builder.fmul(cell, own) for cell in _vectors(builder, in_cells, len(in_rows))]
-            for place, row in zip(in_rows, _transposed(builder, cells), strict=True):
+            for place, row in zip(in_rows, transposed(builder, cells), strict=True):
                 write(builder, place, row)
 
         _moving(builder, signature.args, values, move)
@@ -107,9 +107,7 @@ def add_to_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any) -> An
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def move(in_rows: list[Any], in_cells: list[Any], _: int) -> None:
-            for place, row in zip(
-                in_rows, _transposed(builder, _vectors(builder, in_cells, len(in_rows))), strict=True
-            ):
+            for place, row in zip(in_rows, transposed(builder, _vectors(builder, in_cells, len(in_rows))), strict=True):
                 write(builder, place, builder.fadd(read(builder, place, row.type), row))
 
         _moving(builder, signature.args, values, move)

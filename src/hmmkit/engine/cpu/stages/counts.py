@@ -1,7 +1,10 @@
 """What comes out of a block after the recursions: counts of moves, and rows of results."""
 
+from typing import Any
+
 from hmmkit.core.compiling import inlined
-from hmmkit.engine.cpu.simd import lane_of, lane_sum
+from hmmkit.engine.cpu.simd import every, lane_of, lane_sum, some
+from hmmkit.engine.cpu.stages.lanes import HIGH, LOW, in_body
 from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like, run
 from hmmkit.engine.cpu.transposes import indices, put_rows
 
@@ -95,17 +98,25 @@ def fold(states: Tile, column: Sized, columns: Tile) -> None:
             columns[t, column[j, 0]] += states[t, j]
 
 
-def write_laws(tile: Sized, slots: Sized, out: Sized) -> None:
-    """Normalise each cell's weights, and write them to its row of `out`."""
-    for t in range(len(tile)):
-        for lane in range(0, tile.lanes, HALF):
-            weights = half(tile, lane)
-            total = weights[t, 0]
-            for j in range(1, tile.columns):
-                total += weights[t, j]
-            put_rows(out, indices(half(slots, lane), t, 0), weights, t, 1.0 / total)
+def _writer(normalise: bool) -> Any:
+    def write(lanes: Tile, rows: Sized, tile: Sized, out: Sized) -> None:
+        for t in range(len(tile)):
+            for lane in range(0, tile.lanes, HALF):
+                own, cells, step = half(lanes, lane), half(tile, lane), tile.first + t
+                total = cells[t, 0] if normalise else like(cells, 1.0)
+                for j in range(1, tile.columns):
+                    total += cells[t, j]
+                inverse, inside = 1.0 / total, in_body(own, step)
+                if every(inside):
+                    put_rows(out, indices(half(rows, lane), t, 0), cells, t, inverse)
+                    continue
+                for n in range(cells.lanes if some(inside) else 0):
+                    for j in range(tile.columns if own[0, LOW, n] <= step < own[0, HIGH, n] else 0):
+                        out[rows[t, 0, lane + n], j] = cells[t, j, n] * lane_of(inverse, n)
+
+    write.__qualname__ += f"_{normalise}"
+    return write
 
 
-def write_values(tile: Sized, slots: Sized, out: Sized) -> None:
-    for t in range(len(tile)):
-        put_rows(out, indices(slots, t, 0), tile, t, 1.0)
+# Each writes the cells of the lanes' bodies to their rows of `out`: weights as a law, or one column as it is.
+write_laws, write_values = _writer(True), _writer(False)

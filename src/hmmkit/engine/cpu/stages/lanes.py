@@ -58,18 +58,6 @@ def _row_filler(ahead: int) -> Any:
 fill_rows, fill_next_rows = _row_filler(0), _row_filler(1)
 
 
-def fill_slots(lanes: Tile, out: Tile, slots: Sized) -> None:
-    """Each cell's row in `out`, whose spare last row takes the cells that do not count."""
-    low, high = inner_steps(lanes, slots)
-    spare = len(out) - 1
-    row, onward = where(lanes[0, STEPS] > 0.0, lanes[0, FIRST] + slots.first, spare), minimum(lanes[0, STEPS], 1.0)
-    for t in range(len(slots)):
-        slots[t, 0] = row
-        row += onward
-    for t in range(len(slots) if low > 0 or high < len(slots) else 0):
-        slots[t, 0] = where(in_body(lanes, slots.first + t), slots[t, 0], spare)
-
-
 def _seam_recorder(offset: int) -> Any:
     def record(lanes: Tile, tile: Tile, before: Tile, after: Tile) -> None:
         low, high = inner_steps(lanes, tile)
