@@ -103,7 +103,7 @@ def _forgetting(task: Task, lanes: int, most: int) -> list[float]:
         task.run(_pairs(offsets.item(0), offsets.item(-1), lanes, steps), seams, problem)
         task.out, times = out, met.tolist()
         if times.count(0) <= len(times) // 8:
-            return list(filter(None, times))
+            return [time or 2 * max(times) for time in times]
         if steps == most:
             return []
         steps = min(8 * steps, most)
