@@ -11,13 +11,14 @@ import numpy as np
 
 from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.moves import arriving, product
-from hmmkit.engine.cpu.simd import exp, log, maximum, minimum, rescaler, some, twos, where
+from hmmkit.engine.cpu.simd import every, exp, log, maximum, minimum, rescaler, some, twos, where
 from hmmkit.engine.cpu.stages.lanes import HIGH, LOW, OPENS, PIECE, SEAM_OUT, SPAN, STEPS, in_body, inner_steps, report
 from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY
 
 _LN2 = float(np.log(2))
+AMPLE = 1e-100
 # The columns of a group's account: its log-likelihood so far but for powers of two, and those.
 LOGS, TWOS, N_ACCOUNTS = range(3)
 
@@ -108,6 +109,14 @@ def step_logliks(scale: Sized, shift: Tile, values: Sized) -> None:
             values[t, 0] += shift[t, 0]
 
 
+@inlined
+def _is_ample(alpha: Tile, t: int) -> bool:
+    least = alpha[t, 0]
+    for j in range(1, alpha.columns):
+        least = minimum(least, alpha[t, j])
+    return every(least > AMPLE)
+
+
 def bound_losses(
     lanes: Tile, moves: Sized, evidence: Sized, alpha: Sized, scale: Sized, doubt: Sized, arrivals: Tile, account: Tile
 ) -> None:
@@ -119,6 +128,9 @@ def bound_losses(
     for t in range(len(alpha)):
         step = alpha.first + t
         now = step & 1
+        # While every state has always held plenty, what underflow could take is far below the rounding of each.
+        if not doubt[1 - now, 0, 0] and _is_ample(alpha, t):
+            continue
         product(moves, doubt, 1 - now, t, arrivals, False)
         for lane in range(0, alpha.lanes, HALF):
             own, bound, e, c = half(lanes, lane), half(doubt, lane), half(evidence, lane), half(scale, lane)
