@@ -135,8 +135,6 @@ def _pose_other(data: Any, model: Any, emission: Any, columns: Any, lag: int, st
 
 def _chain_for(model: Any, data: Sequences) -> Any:
     seen = () if data.labels is None else sorted_names(data.labels[0])
-    if isinstance(model, Chain) and not seen:
-        return model
     if model is None and not seen:
         raise ModelError("give a number of states, a chain or a model; only labelled data can do without")
     if isinstance(model, Emission):

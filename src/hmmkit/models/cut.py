@@ -24,7 +24,7 @@ MAX_CELLS = 2**31
 _ages_last_needed: "WeakKeyDictionary[Prepared, int]" = WeakKeyDictionary()
 
 
-def _has_cut(chain: Any) -> bool:
+def has_cut(chain: Any) -> bool:
     return hasattr(chain, "first_cut")
 
 
@@ -52,7 +52,7 @@ def _agree(lower: Floats, upper: Floats, offsets: Ints) -> bool:
 
 def exact_graph(chain: Any, prepared: "Prepared", lowered: Callable[[Graph], Trellis]) -> Graph:
     """The chain's graph for this data. `lowered` adds the evidence to a graph."""
-    if prepared.for_chain is not None or not _has_cut(chain):
+    if prepared.for_chain is not None or not has_cut(chain):
         return chain.graph(prepared.for_chain)
     offsets = prepared.data.offsets
     cut = chain.first_cut(longest := int(np.diff(offsets).max()))
@@ -66,7 +66,7 @@ def exact_graph(chain: Any, prepared: "Prepared", lowered: Callable[[Graph], Tre
 
 def exact_expectation(chain: Any, prepared: "Prepared", expect: Callable[[Graph], Expectation]) -> Expectation:
     """One E-step on the upper bound is enough, if it shows that next to no stay reached the cut."""
-    if prepared.for_chain is not None or not _has_cut(chain):
+    if prepared.for_chain is not None or not has_cut(chain):
         return expect(chain.graph(prepared.for_chain))
     data = prepared.data
     cut = chain.first_cut(longest := int(np.diff(data.offsets).max()))
@@ -92,7 +92,7 @@ def exact_best(
     chain: Any, prepared: "Prepared", search: Callable[["Prepared"], tuple[Ints, Any]], offsets: Ints
 ) -> Any:
     """`search` gives (n, T) best paths, with a result to return. They are right once none takes a favoured stay."""
-    if not _has_cut(chain):
+    if not has_cut(chain):
         return search(prepared)[1]
     trial = copy(prepared)
     cut = chain.first_cut(longest := int(np.diff(offsets).max()))

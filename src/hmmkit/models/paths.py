@@ -55,7 +55,7 @@ def viterbi(model: "HMM", prepared: Prepared) -> Ints:
         path = shown_path(trellis.graph, ask(trial, trial.viterbi, trellis))
         return path[None], path
 
-    return exact_best(model.chain, prepared, search, prepared.data.offsets) if prepared.has_cut else search(prepared)[1]
+    return exact_best(model.chain, prepared, search, prepared.data.offsets)
 
 
 def best_paths(model: "HMM", prepared: Prepared, count: int) -> list[list[BestPath]]:

@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 def modelled_columns(data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> Columns:
     """The named columns or, with no names, all that nothing else reads."""
     names = emission.column_names or names
-    if names is None:
-        if data.names is None:
-            return Columns(data)
+    if names is None and data.names is not None:
         covariates = {*chain.covariate_names(), *emission.covariate_names()}
         names = tuple(name for name in data.names if name not in covariates)
     return Columns.named(data, names)
@@ -65,7 +63,6 @@ class Prepared:
         self.memory = emission.memory
         self.hints: dict[Any, Any] = {}
         self.for_chain = chain.observing(chain.prepare(data), self.columns)
-        self.has_cut = hasattr(chain, "first_cut")
         if data.labels is not None:
             self.labels = state_codes(chain, *data.labels, data)
             self._all_labelled = data.device == "cpu" and self.labels.max() < chain.n_states
@@ -73,10 +70,9 @@ class Prepared:
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
         terms = model.emission.terms(self.for_emission)
-        graph = self._exact_graph(model, terms, ending) if self.has_cut else model.chain.graph(self.for_chain)
-        return self._lowered(model, graph, terms, ending)
+        return self._lowered(model, self._graph(model, terms, ending), terms, ending)
 
-    def _exact_graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
+    def _graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
         return exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
 
     def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
@@ -150,9 +146,7 @@ class Prepared:
             return folded(found, graph, terms, self.memory) if self.memory else found
 
         # One drawn path cannot show that a semi-Markov cut is deep enough, so for a draw it is settled beforehand.
-        found = (
-            exact_expectation(model.chain, self, run) if seed is None else run(self._exact_graph(model, terms, True))
-        )
+        found = exact_expectation(model.chain, self, run) if seed is None else run(self._graph(model, terms, True))
         return self.total(found.logliks), {
             "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
             "emission": model.emission.statistics(self.for_emission, found.sums[: len(terms)]),

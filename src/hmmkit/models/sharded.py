@@ -17,6 +17,7 @@ from hmmkit.core.data.shards import LEAD_ROWS, Shard
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.trellis import Trellis
 from hmmkit.engine.borders import BorderEngine, Ends, Passage, combined, normalised, passage
+from hmmkit.models.cut import has_cut
 from hmmkit.models.prepared import Prepared
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ class ShardedPrepared:
     labels = None
 
     def __init__(self, data: Sharded, model: "HMM") -> None:
-        if any(data.later) and hasattr(model.chain, "first_cut"):
+        if any(data.later) and has_cut(model.chain):
             raise ModelError("a semi-Markov chain needs each sequence within one shard; repartition the data by id")
         if any(data.later) and model.emission.look_back >= LEAD_ROWS:
             raise ModelError(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cache
-from operator import itemgetter
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, get_args, get_type_hints
 
 import numpy as np
@@ -128,10 +127,13 @@ class Part:
 
     def with_values(self, **changes: Any) -> Self:
         """A copy with some fields or `constraints` changed, unchecked. For values that are valid by construction."""
-        copy, (names, values_of) = object.__new__(type(self)), _contents(type(self))
-        copy.__dict__.update(zip(names, values_of(self.__dict__), strict=False), **changes)
-        for value in changes.values():
-            frozen(value)
+        copy, old = object.__new__(type(self)), self.__dict__
+        new = copy.__dict__
+        for name in _field_names(type(self)):
+            new[name] = old[name]
+        new["constraints"] = old["constraints"]
+        for name, value in changes.items():
+            new[name] = frozen(value)
         return copy
 
     def with_paths(self, values: Mapping[Path, Any]) -> Self:
@@ -191,7 +193,7 @@ class Part:
 
         A row with no counts stays as it is. For a CSR parameter, `counts` has one number for each stored entry.
         """
-        value, constraint = getattr(self, name), self.constraints.get(name, UNCONSTRAINED)
+        value, constraint = getattr(self, name), self.constraint(name)
         if constraint.groups is not None:
             leaders = constraint.leaders(len(value))
             counts = np.tensordot(leaders[:, None] == leaders, counts, 1)
@@ -270,13 +272,6 @@ def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
 @_per_class
 def _field_names(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in fields(cls))
-
-
-@_per_class
-def _contents(cls: Any) -> tuple[tuple[str, ...], Any]:
-    """All that a part holds but for what it has cached, and a function that takes their values from its dict."""
-    names = (*_field_names(cls), "constraints")
-    return names, itemgetter(*names, "constraints")
 
 
 @_per_class

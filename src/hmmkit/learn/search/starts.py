@@ -14,6 +14,7 @@ from hmmkit.learn.em import Climb, Objective
 from hmmkit.learn.problem import Problem
 from hmmkit.learn.search.grouping import clusters, group_means, main_direction, nearest, ranked, slices, standardised
 from hmmkit.learn.search.portion import can_be_cut, spread_rows
+from hmmkit.models.cut import has_cut
 from hmmkit.models.prepared import Prepared
 
 # Running means are taken over at most this many rows.
@@ -221,7 +222,7 @@ class Starts:
         if chain.open_parameters():
             if moves is None:
                 moves = weights.take(self.followed, 0).T @ weights.take(self.followed + 1, 0)
-            if hasattr(chain, "first_cut") and can_be_cut(chain):
+            if has_cut(chain) and can_be_cut(chain):
                 moves, emission = self._rehearsed(_leaky(moves), emission)
             chain = chain.guess(prepared.for_chain, _leaky(moves))
         return template.with_values(chain=chain, emission=emission)

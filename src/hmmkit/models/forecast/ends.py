@@ -10,6 +10,7 @@ from hmmkit.core.errors import ImpossibleRow
 from hmmkit.core.term_values import term_values
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine import engine_on
+from hmmkit.models.cut import has_cut
 from hmmkit.models.hmm import HMM
 from hmmkit.models.memory import widened
 from hmmkit.models.stream.filters import Filters, PackedGraph
@@ -26,7 +27,7 @@ def last_laws(model: HMM, data: Sequences, since: Ints) -> Floats:
         if trellis.graph.is_plain:
             return engine_on("cpu").filter(trellis)[ends - 1]
         is_long = data.device == "cpu" and (ends - data.offsets[:-1]).min() >= LONG_SEQUENCE
-        if is_long and hasattr(model.chain, "first_cut") and not model.emission.memory:
+        if is_long and has_cut(model.chain) and not model.emission.memory:
             laws = _from_entries(model.prepare(data).trellis(model, ending=False), ends)
             # Each entry is a lower bound, so a total of one shows that nothing was lost.
             if (np.abs(laws.sum(1) - 1) < 1e-10).all() and laws.shape[1] <= trellis.graph.size:
