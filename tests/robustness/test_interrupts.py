@@ -1,5 +1,6 @@
 """Ctrl-C stops a long call, and the library works afterwards."""
 
+import gc
 import signal
 import threading
 import time
@@ -37,7 +38,7 @@ CALLS = {
 def test_ctrl_c_acts_within_a_second(name):
     call, length = CALLS[name]
     x, sent = np.where(RNG.random(length) < 0.3, np.nan, RNG.normal(size=length)), []
-    call(x[:30])  # compiles
+    call(x[: length // 50])  # compiles
     before = SMALL.loglik(x)
 
     def interrupt():
@@ -46,11 +47,14 @@ def test_ctrl_c_acts_within_a_second(name):
 
     timer, handler = threading.Timer(0.3, interrupt), signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
+        # Python drops an exception raised in a weak reference's callback, and other tests' garbage has many of those.
+        gc.disable()
         timer.start()
         with pytest.raises(KeyboardInterrupt):
             call(x)
     finally:
         timer.cancel()
+        gc.enable()
         signal.signal(signal.SIGINT, handler)
     # Processor time, so that a busy machine cannot fail the test. Every thread adds to it.
     assert time.process_time() - sent[0] < thread_count()

@@ -67,9 +67,11 @@ def test_the_command_line_takes_a_scheduler(client, table, tmp_path, capsys):
         table[begin : begin + 2000].to_parquet(tmp_path / f"{number}.parquet", index=False)
     hk.save(TRUTH, tmp_path / "model.json")
     arguments = [str(tmp_path / "model.json"), str(tmp_path / "*.parquet"), "--by", "id"]
+    clients = set(client.cluster.scheduler.clients)
     with distributed.get_task_stream(client) as tasks:
         assert run(["score", *arguments, "--scheduler", client.scheduler.address]) == 0
     assert tasks.data
+    assert {other.id for other in distributed.Client._instances if other.status == "running"} <= clients
     assert float(capsys.readouterr().out) == pytest.approx(TRUTH.loglik(hk.Sequences(table, by="id")), rel=1e-11)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import hmmkit as hk
-from hmmkit.cli.options import names_in, panel
+from hmmkit.cli.options import names_in, panel, when_done
 from hmmkit.cli.output import say
 from hmmkit.core.errors import ModelError
 
@@ -77,7 +77,9 @@ def read(path: Path, layout: Layout, spelling: Spelling, *, optional: tuple[str,
 
         if not data.in_shards:
             raise ModelError("--scheduler takes a folder of Parquet files, or a quoted glob such as 'data/*.parquet'")
-        data = data.to(connected(layout.scheduler))
+        client = connected(layout.scheduler)
+        when_done.callback(client.close)
+        data = data.to(client)
     return data if layout.device == "cpu" else data.to(layout.device)
 
 

@@ -4,6 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import is_dataclass
 from functools import cache, wraps
 from pathlib import Path
@@ -12,6 +13,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hmmkit.cli.output import say
+
+# What is left here is closed when the command ends.
+when_done = ExitStack()
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `fit -o` or `hk.save`.")]
 DataPath = Annotated[
@@ -60,7 +64,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             values[name] = group(**{field: values.pop(field) for field in members[name]})  # type: ignore[operator]
         if _say_compiling not in on_compile:
             on_compile.append(_say_compiling)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), when_done:
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             function(**values)
 

@@ -7,7 +7,6 @@ cut gives a lower bound on every likelihood, and favouring them gives an upper o
 from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-10
 # The most rows of one sequence times states of the graph that deepening may lead to.
 MAX_CELLS = 2**31
-_ages_last_needed: "WeakKeyDictionary[Prepared, int]" = WeakKeyDictionary()
 
 
 def has_cut(chain: Any) -> bool:
@@ -71,7 +69,7 @@ def exact_expectation(chain: Any, prepared: "Prepared", expect: Callable[[Graph]
     data = prepared.data
     cut = chain.first_cut(longest := int(np.diff(data.offsets).max()))
     # A fit asks again and again about the same data, and needs much the same cut each time.
-    if (ages := _ages_last_needed.get(prepared)) and not chain.is_exact_at(cut, longest):
+    if (ages := prepared.ages_needed) and not chain.is_exact_at(cut, longest):
         cut = cut._replace(ages=min(ages, longest))
     lightest = 1.0 if data.weights is None else data.weights[data.weights > 0].min(initial=np.inf)
     negligible = (TOLERANCE / 100 + 1e-16 * data.n_rows) * lightest
@@ -84,7 +82,7 @@ def exact_expectation(chain: Any, prepared: "Prepared", expect: Callable[[Graph]
     if exact:
         found = expect(chain.graph(cut))
         stays = chain.stays_by_age(found.start, found.moves)
-    _ages_last_needed[prepared] = int(1.2 * (stays > negligible).sum()) + 4
+    prepared.ages_needed = int(1.2 * (stays > negligible).sum()) + 4
     return found
 
 

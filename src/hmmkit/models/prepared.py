@@ -54,6 +54,7 @@ class Prepared:
 
     labels: Ints | None = None
     _all_labelled = False
+    ages_needed = 0  # by the last E-step of a semi-Markov chain
 
     def __init__(self, data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> None:
         self.data = data
@@ -90,7 +91,7 @@ class Prepared:
     def afresh(self) -> "Prepared":
         """The same packed data, without what the engine has learned of earlier models."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, hints={})
+        twin.__dict__.update(self.__dict__, hints={}, ages_needed=0)
         return twin
 
     def last_rows(self) -> Ints:
