@@ -8,6 +8,7 @@ from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.display import Grid, counted, model_kind, parameter_grids
 
 if TYPE_CHECKING:
+    from hmmkit.learn.observed import ChainFit
     from hmmkit.learn.result import Fit
 
 
@@ -20,9 +21,15 @@ def headline(fit: "Fit") -> list[str]:
     return [
         f"{model_kind(model)}, fitted to {counted(data.n_given, 'row')} in {counted(len(data), 'sequence')}"
         + " at the posterior mode" * has_priors(model),
-        f"Log-likelihood {fit.loglik:.4f}, {counted(fit.n_params, 'parameter')}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}",
+        _criteria(fit),
         ending,
     ]
+
+
+def _criteria(fit: "Fit | ChainFit") -> str:
+    return (
+        f"Log-likelihood {fit.loglik:.4f}, {counted(fit.n_params, 'parameter')}, AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
+    )
 
 
 def choice_lines(choice: Any) -> list[str]:
@@ -39,3 +46,9 @@ def choice_lines(choice: Any) -> list[str]:
 def fit_page(fit: "Fit") -> tuple[list[str], list[Grid], list[str]]:
     notes = [f"Warning: {message}" for message in fit.warnings]
     return headline(fit) + choice_lines(fit.choice), list(parameter_grids(fit.model)), notes
+
+
+def chain_fit_page(fit: "ChainFit") -> tuple[list[str], list[Grid], list[str]]:
+    heading = [f"{model_kind(fit.model)}, fitted to {counted(float(fit.counts.sum()), 'move')}", _criteria(fit)]
+    left_out = f"Left out: {counted(len(fit.left_out), 'state')} and {1 - fit.share_kept:.2%} of the moves"
+    return heading, list(parameter_grids(fit.model)), [left_out] * bool(fit.left_out)

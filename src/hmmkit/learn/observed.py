@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,13 @@ from hmmkit.learn.estimate import Estimate, as_function
 from hmmkit.learn.lagged import check_lag, unlagged
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ChainFit:
     """A chain fitted to observed states. `loglik` is that of the counted moves, given the rows that they start from."""
 
     model: Any
     loglik: float
-    counts: Any = field(repr=False)  # shaped like the transitions
+    counts: Any  # shaped like the transitions
     left_out: tuple[Hashable, ...]  # the states seen outside the largest connected set
     share_kept: float  # of the counted moves
     overlap: int  # how many counted moves cover each stretch of time
@@ -59,6 +59,18 @@ class ChainFit:
         function = as_function(function, self.model)
         drawn = chain_draws(for_drawing(self), np.random.default_rng(rng))
         return Estimate.of_draws([function(next(drawn)) for _ in range(whole_number("draws", draws))], level)
+
+    def __repr__(self) -> str:
+        from hmmkit.learn.describe import chain_fit_page
+        from hmmkit.models.display import page_text
+
+        return page_text(*chain_fit_page(self))
+
+    def _repr_html_(self) -> str:
+        from hmmkit.learn.describe import chain_fit_page
+        from hmmkit.models.display import page_html
+
+        return page_html(*chain_fit_page(self))
 
 
 def observed_states(data: Sequences, column: str | None) -> tuple[tuple[Hashable, ...], Ints]:

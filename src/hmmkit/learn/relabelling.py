@@ -8,6 +8,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.term_values import term_values
+from hmmkit.emissions.circular import VonMises, WrappedCauchy
 from hmmkit.emissions.component_order import ComponentMatcher
 from hmmkit.learn.search.portion import portion_of
 from hmmkit.models.hmm import HMM
@@ -23,10 +24,26 @@ def relabeller(prepared: Any, reference: Any) -> Callable[[Any], Any]:
     if prepared.data.in_shards or prepared.data.device != "cpu":
         prepared = reference.prepare(portion_of(prepared.data, reference.chain, np.random.default_rng(0)))
     components = ComponentMatcher(reference, prepared.for_emission, prepared.data.n_rows)
+    angles = angles_near(reference)
     if prepared.labels is not None or prepared.memory or reference.n_states == 1:
-        return components
+        return lambda model: angles(components(model))
     states = _StateMatcher(prepared, reference)
-    return lambda model: components(states(model))
+    return lambda model: angles(components(states(model)))
+
+
+def angles_near(reference: Any) -> Callable[[Any], Any]:
+    """A function that turns each mean direction to within half a circle of the reference's, so that they average."""
+    centres = {
+        path: owner.mean
+        for path, owner, name in reference.parameters()
+        if name == "mean" and isinstance(owner, VonMises | WrappedCauchy) and owner.mean is not None
+    }
+
+    def turned(model: Any) -> Any:
+        turns = {path: np.round((model.at(path) - centre) / (2 * np.pi)) for path, centre in centres.items()}
+        return model.with_paths({path: model.at(path) - 2 * np.pi * own for path, own in turns.items()})
+
+    return turned if centres else lambda model: model
 
 
 class _StateMatcher:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.hints import FIT_HINTS, with_hints
 from hmmkit.core.parameters.space import Space
 from hmmkit.learn.estimate import Estimate
 from hmmkit.models.hmm import HMM
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hmmkit.learn.uncertainty import Uncertainty
 
 
+@with_hints(FIT_HINTS)
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A fitted model, and how it was reached. `loglik` is the log-likelihood of `model` on `data`.

@@ -12,6 +12,7 @@ from hmmkit.core.arrays import Ints, Seed
 from hmmkit.core.data.lagged import Lagged
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
+from hmmkit.core.hints import SELECTION_HINTS, with_hints
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor
@@ -25,6 +26,7 @@ from hmmkit.models.hmm import checked_count
 CRITERIA = ("bic", "aic", "heldout")
 
 
+@with_hints(SELECTION_HINTS)
 @dataclass(frozen=True, repr=False)
 class Selection:
     """`fits` holds a fit for each number of states, and `best` is the one that `criterion` prefers."""
@@ -102,7 +104,15 @@ def select(
     for candidate in candidates:
         problem = pose(data, candidate, emission, columns, lag, stride)
         if not problem.has_states or problems.setdefault(problem.template.n_states, problem) is not problem:
-            raise ModelError("states must list chains that differ in their number of states")
+            raise ModelError(
+                "states must list chains that differ in their number of states; to compare other models, fit each "
+                "and compare their aic or bic"
+            )
+    if len(modelled := {problem.template.columns for problem in problems.values()}) > 1:
+        raise ModelError(
+            f"the chains leave different columns to model, {sorted(modelled, key=str)!r:.200}, so their likelihoods "
+            "cannot be compared; name them with columns="
+        )
     fits = {size: solve(problem, options, rng, Monitor(progress, None)) for size, problem in problems.items()}
     heldout = {}
     if criterion == "heldout":

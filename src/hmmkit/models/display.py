@@ -8,7 +8,7 @@ import numpy as np
 
 from hmmkit.core.parameters.domains import flat_entries
 from hmmkit.core.parameters.parts import Part, Path
-from hmmkit.core.protocols import Emission
+from hmmkit.core.protocols import Chain, Emission
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.hmm import HMM
 
@@ -71,26 +71,31 @@ def parameter_name(model: Part, path: Path) -> str:
             words[-1] = predicted + f"[{key}]" * several
         elif isinstance(key, int):
             words[-1] += f"[{key}]"
-        elif key == "family" and hasattr(model.at(path[:depth]), "predictors"):
+        elif key == "family" and (hasattr(model.at(path[:depth]), "predictors") or _only_inflation(model, path, depth)):
             continue
         elif depth or not isinstance(model, HMM):
             words.append(key)
     return ".".join(words)
 
 
+def _only_inflation(model: Part, path: Path, depth: int) -> bool:
+    """Whether the part adds zeros to a family that has no `zero` of its own to be confused with."""
+    return "zero" in model.at(path[:depth]).parameter_names() and path[-1] != "zero"
+
+
 def axis_labels(model: Part, path: Path, owner: Part, name: str) -> list[Sequence[Any]]:
     """For each axis of a parameter, what its positions are called."""
     shape = getattr(owner, name).shape
     labels: list[Sequence[Any]] = [range(size) for size in shape]
-    if not isinstance(model, HMM):
+    if not isinstance(model, HMM | Chain):
         return labels
     listed = {"probs": "symbols", "coefficients": "terms_named", "slopes": "labels"}.get(name, "")
     own = owner.axis_names(name) if hasattr(owner, "axis_names") else getattr(owner, listed, None)
-    if own is None and owner is model.emission and name in ("mean", "sd", "cov"):
+    if own is None and isinstance(model, HMM) and owner is model.emission and name in ("mean", "sd", "cov"):
         own = model.columns
     for axis, size in enumerate(shape):
         if axis in owner.state_axes.get(name, (0,)):
-            labels[axis] = model.states if size == model.n_states else labels[axis]
+            labels[axis] = (model.states or labels[axis]) if size == model.n_states else labels[axis]
         elif own is not None and len(own) == size:
             labels[axis] = own
     return labels
@@ -154,11 +159,13 @@ def counted(count: float, noun: str) -> str:
 
 def model_kind(model: Part) -> str:
     """As in "Markov chain of 3 states with Poisson rows"."""
+    if isinstance(model, Chain):
+        return f"{type(model).__name__} chain of {counted(model.n_states, 'state')}"
     if not isinstance(model, HMM):
         return type(model).__name__
     families = model.emission.values() if isinstance(model.emission, ByColumn) else [model.emission]
     names = dict.fromkeys(type(family).__name__ for family in families)
-    return f"{type(model.chain).__name__} chain of {counted(model.n_states, 'state')} with {', '.join(names)} rows"
+    return f"{model_kind(model.chain)} with {', '.join(names)} rows"
 
 
 def model_html(model: Part) -> str:
@@ -166,7 +173,11 @@ def model_html(model: Part) -> str:
     return page_html([model_kind(model)], list(parameter_grids(model)), [])
 
 
-def table_html(table: Any) -> str:
+def table_page(table: Any) -> tuple[list[str], list[Grid], list[str]]:
     """The first rows of a Polars table."""
     more = [f"{len(table) - MOST_ROWS:,} more rows are in .table()"] * (len(table) > MOST_ROWS)
-    return page_html([], [Grid("", table.columns, table.head(MOST_ROWS).rows())], more)
+    return [], [Grid("", table.columns, table.head(MOST_ROWS).rows())], more
+
+
+def table_html(table: Any) -> str:
+    return page_html(*table_page(table))

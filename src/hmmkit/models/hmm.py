@@ -11,6 +11,7 @@ import numpy as np
 from hmmkit.core.arrays import Ints, Seed, Statistics
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
+from hmmkit.core.hints import MODEL_HINTS, with_hints
 from hmmkit.core.names import names_array
 from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.protocols import Chain, Emission
@@ -30,6 +31,7 @@ def checked_count(name: str, count: Any) -> int:
     return int(count)
 
 
+@with_hints(MODEL_HINTS)
 @dataclass(frozen=True)
 class HMM(Part):
     """A complete, immutable model: a chain, and a family or a dict of families by column.

@@ -142,12 +142,14 @@ def variables(model: Any, rows: Sequences) -> list[Variable]:
     return [Variable(names[at], *owners[at], at, Columns(rows, (keys[at],))) for at in range(whole.width)]
 
 
-def variable(model: Any, rows: Sequences, column: Any) -> Variable:
-    """By name or position; the first by default."""
+def variable(model: Any, rows: Sequences, column: Any, or_any: bool = False) -> Variable:
+    """By name or position; the first by default. With `or_any`, the name may be of a column that is not modelled."""
     found = variables(model, rows)
     for own in (
         *(own for own in found if own.name == column),
         *(own for own in found if own.position == (column or 0)),
     ):
         return own
+    if or_any and isinstance(column, str) and rows.names is not None:
+        return Variable(column, None, 0, 0, Columns(rows, (column,)))
     raise DataError(f"the model has no column {column!r}; it has {[own.name for own in found]!r:.200}")

@@ -29,11 +29,13 @@ def shaded(
 ) -> Axes:
     """One column of the data over the colour of its state, by "viterbi", "smooth" or the causal "filter".
 
-    `sequence` picks one sequence by id or position, and `rows` zooms in after all rows have been decoded. Beyond 6,000
-    rows, the values themselves take their states' colours, under a strip of each state's share.
+    `column` may be one that is not modelled, such as the price behind a return. `sequence` picks one sequence by id or
+    position, and `rows` zooms in after all rows have been decoded. Beyond 6,000 rows, the values themselves take their
+    states' colours, under a strip of each state's share.
     """
     model, data = hidden_markov(model), rows_of(model, data, sequence)
-    path, bins, own = decoded(model, data, decoder), share_bins(data, rows), variable(model, data, column)
+    path, bins = decoded(model, data, decoder), share_bins(data, rows)
+    own = variable(model, data, column, or_any=True)
     ax = axes(ax, 9, 3.2)
     if bins.counts.sum() > MOST_LINED and getattr(own.family, "symbols", None) is None:
         across = min(CLOUD[0], int(2.5 * bins.counts.sum() ** 0.5))

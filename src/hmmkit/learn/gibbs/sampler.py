@@ -27,7 +27,7 @@ from hmmkit.learn.gibbs.posterior import Posterior
 from hmmkit.learn.gibbs.priors import marked_priors, with_default_priors
 from hmmkit.learn.observed import ChainFit, counted_chain
 from hmmkit.learn.problem import pose
-from hmmkit.learn.relabelling import relabeller
+from hmmkit.learn.relabelling import angles_near, relabeller
 from hmmkit.learn.result import Fit
 from hmmkit.models.display import parameter_name
 from hmmkit.models.hmm import HMM
@@ -176,7 +176,7 @@ class _Sampler:
             self.conjugates = Conjugates(start, stats, prepared.for_emission) if exact else None
             covered = self.conjugates.covers if self.conjugates else lambda path: False
             self.metropolis = Hamiltonian(prepared, start, lambda path: not covered(path), problem.data.n_rows)
-            self.relabelled = relabeller(prepared, model) if relabel else None
+            self.relabelled = relabeller(prepared, model) if relabel else angles_near(model)
         self.start, self.stats = start, stats
         self.work = problem.data.n_rows * model.n_states if in_memory and problem.data.device == "cpu" else 0
 
@@ -205,4 +205,4 @@ class _Sampler:
                 model = point.model
             if conjugates:
                 model = conjugates.drawn(model, prepared.expect(model, seed=int(rng.integers(2**63)))[1], rng)
-            yield self.relabelled(model) if self.relabelled and sweep >= burn_in else model
+            yield self.relabelled(model) if sweep >= burn_in else model

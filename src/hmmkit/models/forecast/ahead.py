@@ -29,7 +29,7 @@ MOST_CELLS = 2**28
 class Forecast:
     """The law of the next `steps` states and rows of one sequence. `model.forecast()` makes one.
 
-    `mean` and `quantile` are (steps,) for one column and (steps, D) for several, with NaN for a column of symbols.
+    `mean`, `sd` and `quantile` are (steps,) for one column and (steps, D) for several, with NaN for symbols.
     `forecast["name"]` is the forecast of one column. They are exact, except past the first step of a model with lags:
     there quantiles, and means other than an autoregression's, come from 20,000 simulated paths with a fixed seed.
     So does the mean of an angle, which is its mean direction.
@@ -82,6 +82,15 @@ class Forecast:
     def mean(self) -> Floats:
         """The mean of each future row."""
         return self._by_column(self._outlook.mean)
+
+    @cached_property
+    def sd(self) -> Floats:
+        """The standard deviation of each future row, or the circular one of an angle.
+
+        It comes from the simulated paths where there is no formula: past the first step of a model with lags, and for
+        angles, binomials, multinomials, regressions that are not Normal, and families of your own.
+        """
+        return self._by_column(self._outlook.sd)
 
     def quantile(self, q: Any) -> Floats:
         """The least value that each future row stays at or under with probability q. A list adds a first axis."""
@@ -150,6 +159,11 @@ class Forecast:
     def __repr__(self) -> str:
         whose = "" if self.id is None else f" for {self.id!r}"
         return f"<Forecast{whose}: {self.steps:,} step{'s' * (self.steps != 1)}>"
+
+    def __str__(self) -> str:
+        from hmmkit.models.display import page_text, table_page
+
+        return page_text(*table_page(self.table()))
 
     def _repr_html_(self) -> str:
         from hmmkit.models.display import table_html

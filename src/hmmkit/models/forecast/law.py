@@ -5,6 +5,7 @@ autoregression is still exact, and the rest comes from a fixed set of simulated 
 """
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -150,6 +151,21 @@ class Outlook:
         # Without lags, NaN is the answer: the law has no mean.
         return self._completed(exact, piece, lambda drawn: drawn.astype(float).mean(0)) if family.look_back else exact
 
+    def sd(self, piece: Piece) -> Floats:
+        from hmmkit.models.forecast.spread import mixed_variance, variances_given
+
+        family, exact = piece.family, self._unknown(piece)
+        if symbols_of(family) is not None:
+            numbers = _as_numbers(family.symbols)[None]
+            return np.sqrt(mixed_variance(self.probabilities(piece), numbers, 0 * numbers))[:, None]
+        if is_angular(family):
+            return self._completed(exact, piece, lambda drawn: _circular_sd(drawn.astype(float)))
+        with suppress(NotImplementedError):
+            variances = variances_given(family, prepared := self._prepared(piece), self.ahead)
+            means = family.average_given(prepared, self.ahead)
+            exact = np.sqrt(mixed_variance(self._weights_for(means.shape[1])[:, :, None], means, variances))
+        return self._completed(exact, piece, lambda drawn: drawn.astype(float).std(0))
+
     def quantile(self, piece: Piece, q: float) -> Floats:
         if symbols_of(piece.family) is not None:
             numbers = _as_numbers(piece.family.symbols)
@@ -280,6 +296,10 @@ def symbols_of(family: Any) -> tuple[Hashable, ...] | None:
 def is_angular(family: Any) -> bool:
     """Whether the values are directions, whose mean is not their average."""
     return isinstance(family, VonMises | WrappedCauchy) or any(is_angular(child) for _, child in family.children())
+
+
+def _circular_sd(angles: Floats) -> Floats:
+    return np.sqrt(np.abs(2 * np.log(np.abs(np.exp(1j * angles).mean(0)))))
 
 
 def is_numeric(family: Any) -> bool:

@@ -43,6 +43,8 @@ def index_dates(data: Sequences) -> Any:
     """The rising dates in the index of a pandas table or series of one sequence, or None. They only label results."""
     if data.times is not None or len(data) > 1 or type(data.form) is ArrayForm or data.device != "cpu":
         return None
+    if data.n_rows != data.form.n_rows:  # only some of the table's rows
+        return None
     index: Any = getattr(data.form.wrap(np.zeros(data.n_rows, bool), ["row"], data.offsets), "index", None)
     index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
     if getattr(getattr(index, "dtype", None), "kind", "") != "M":

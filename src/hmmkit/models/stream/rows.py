@@ -8,7 +8,7 @@ import numpy as np
 from hmmkit.core.arrays import Ints
 from hmmkit.core.data import changes
 from hmmkit.core.data.columns import Columns
-from hmmkit.core.data.forms import ArrayForm, rows_as_array
+from hmmkit.core.data.forms import ArrayForm, form_of, rows_as_array
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.trellis import Trellis
@@ -60,6 +60,10 @@ def as_sequences(cells: Cells, lengths: Any = None, timed: bool = False) -> Plac
 
 def one_row(row: Any) -> ArrayForm:
     row = row._asdict() if hasattr(row, "_asdict") else row
+    if hasattr(row, "columns"):
+        if (table := form_of(row)).n_rows != 1:
+            raise DataError(f"update takes one row, but the table has {table.n_rows:,}; use extend for a block")
+        return table
     if isinstance(row, Mapping) or (hasattr(row, "to_dict") and np.ndim(row) == 1 and _has_names(row)):
         return NamedArrays({name: rows_as_array([value]) for name, value in row.items()})
     return ArrayForm(rows_as_array([np.asarray(row).tolist() if hasattr(row, "__array__") else row]))

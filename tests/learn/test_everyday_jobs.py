@@ -1,0 +1,68 @@
+"""Ordinary jobs, done the way that people with pandas tables and textbooks do them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hmmkit as hk
+
+CHAIN = hk.Markov([[0.95, 0.05], [0.1, 0.9]])
+
+
+def test_directions_near_pi_average_to_pi():
+    truth = hk.HMM(CHAIN, hk.VonMises([np.pi, 0], [3, 3]))
+    fit = hk.fit(truth.simulate(400, rng=0).observations, truth)
+    for found in fit.bootstrap(12, rng=0).stat("mean"), hk.sample_posterior(fit, draws=300, chains=1).stat("mean"):
+        np.testing.assert_allclose(found.mean, fit.model.emission.mean, atol=0.06)
+        np.testing.assert_allclose(found.sd, fit.stat("mean").sd, rtol=0.6)
+
+
+@pytest.mark.filterwarnings("ignore::hmmkit.FitWarning")
+@pytest.mark.parametrize("relabel", [True, False])
+def test_a_vague_direction_stays_on_one_turn(relabel):
+    angles = np.random.default_rng(0).uniform(-np.pi, np.pi, 40)
+    post = hk.sample_posterior(angles, 1, emission=hk.VonMises(), draws=100, chains=1, relabel=relabel)
+    assert 2 < np.abs(post.samples["mean"] - post.model.emission.mean).max() <= np.pi
+
+
+def test_chains_that_model_different_columns_are_not_compared():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["y", "water"])
+    with pytest.raises(hk.ModelError, match="different columns"):
+        hk.select(table, [1, hk.InputDriven(2, "~ water")])
+
+
+def test_an_inflated_family_keeps_its_parameters_names():
+    model = hk.HMM(CHAIN, {"step": hk.ZeroInflated(hk.Gamma([1, 9], [1, 3]), zero=[0.2, 0.1])})
+    fit = hk.fit(model.simulate(200, rng=0).observations, model)
+    np.testing.assert_array_equal(fit.stat("step.mean").mean, fit.model.emission["step"].family.mean)
+
+
+def test_a_stream_takes_a_table_of_one_row():
+    model = hk.HMM(CHAIN, {"a": hk.Normal([0, 1], 1), "b": hk.Normal([0, -3], 1)})
+    table, live = pd.DataFrame({"b": [-2.0, 0.5], "a": [1.0, 0.2]}), model.stream()
+    np.testing.assert_allclose([live.update(table.iloc[[row]]) for row in (0, 1)], model.filter(table))
+    with pytest.raises(hk.DataError, match="extend"):
+        live.update(table)
+
+
+def test_forecasts_and_observed_chains_print_as_tables():
+    assert "p(1)" in str(hk.HMM(CHAIN, hk.Poisson([1, 5])).forecast([1, 2], 2))
+    lines = str(hk.fit_chain("aabaab")).splitlines()
+    assert lines[0] == "Markov chain of 2 states, fitted to 5 moves" and ["a", "0.5000", "0.5000"] in map(
+        str.split, lines
+    )
+
+
+def test_dicts_of_dicts_are_read_by_their_keys():
+    moves = {"well": {"ill": 0.3, "well": 0.7}, "ill": {"well": 0.4, "ill": 0.6}}
+    signs = {"well": {"normal": 0.5, "cold": 0.5}, "ill": {"dizzy": 0.6, "cold": 0.3, "normal": 0.1}}
+    expected = hk.HMM(
+        hk.Markov([[0.7, 0.3], [0.4, 0.6]], [0.6, 0.4], states=["well", "ill"]),
+        hk.Categorical([[0.5, 0.5, 0], [0.1, 0.3, 0.6]], symbols=["normal", "cold", "dizzy"]),
+    )
+    chain = hk.Markov(moves, {"ill": 0.4, "well": 0.6})
+    assert hk.HMM(chain, hk.Categorical(signs)) == hk.HMM(chain, hk.Categorical(list(signs.values()))) == expected
+    with pytest.raises(hk.ModelError, match="labelled"):
+        hk.HMM(chain, hk.Categorical(dict(reversed(signs.items()))))
+    with pytest.raises(hk.ModelError, match="'il'"):
+        hk.Markov(moves | {"ill": {"il": 1}})
