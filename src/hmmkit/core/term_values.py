@@ -45,7 +45,7 @@ def term_values(term: Term, rows: Ints) -> Floats:
             return (odds / np.add.reduceat(odds, bounds[:-1]).repeat(lengths, 0)).T
         case Series():
             return _poisson(term, rows) @ term.coefficients.T
-        case Computed(function, _):
+        case Computed(function):
             return function(rows)
 
 

@@ -109,10 +109,14 @@ class Series(NamedTuple):
 
 
 class Computed(NamedTuple):
-    """Anything else, worked out by NumPy for a block of rows at a time. Rows come in any order and may repeat."""
+    """Anything else, worked out by NumPy for a block of rows at a time. Rows come in any order and may repeat.
+
+    The CPU engine first asks `tape` for a recording of the same arithmetic, with the sums or without, and plays that.
+    """
 
     values: Callable[[Ints], Floats]  # rows (n,) -> (n, C)
     sums: Callable[[Ints, Floats], Statistics] | None = None  # rows (n,), weights (n, C) -> anything that adds
+    tape: Callable[[bool], Any] | None = None  # gives a Tape of core/tracing, or None
 
 
 class Mixed(NamedTuple):

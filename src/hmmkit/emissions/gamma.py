@@ -10,7 +10,7 @@ from hmmkit.core.parameters.domains import Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.natural import NARROWEST, Featured, Natural
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import PLAIN_BELOW, half_deviance, log_minus_digamma, peak
+from hmmkit.emissions.base.stirling import log_minus_digamma, peak
 from hmmkit.emissions.base.support import ABOVE_ZERO, FROM_ZERO, Support
 from hmmkit.emissions.base.ties import best_ratio
 
@@ -27,13 +27,14 @@ class Gamma(Natural):
     def sharpness(self) -> Floats:
         return (self.mean / self.sd) ** 2
 
-    def logpdf(self, x: Floats) -> Floats:
-        from scipy.special import gammaln
+    def _shortfall(self, x: Floats) -> Floats:
+        """log r - (r - 1) for r = x / mean. The rounding of r cancels, which a large shape would magnify."""
+        r = x / self.mean
+        return np.where(r > 1e-300, log(r), np.log(x) - np.log(self.mean)) - (r - 1)
 
-        if np.max(shape := self.sharpness()) < PLAIN_BELOW:
-            rate = shape / self.mean
-            return shape * np.log(rate) + (shape - 1) * np.log(x) - rate * x - gammaln(shape)
-        return peak(shape) - half_deviance(shape, shape * (x / self.mean)) + np.log(shape / x)
+    def logpdf(self, x: Floats) -> Floats:
+        shape = self.sharpness()
+        return peak(shape) + 2 * (np.log(self.mean) - np.log(self.sd)) + shape * self._shortfall(x) - np.log(x)
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Floats:
         shape = self.sharpness()[states]
@@ -57,7 +58,7 @@ class Gamma(Natural):
         shape, excess = self.sharpness(), x / self.mean - 1
         rest, bend = log_minus_digamma(shape)
         # In the log of the shape, with the mean held.
-        first = shape * (rest + np.log(x / self.mean) - excess)
+        first = shape * (rest + self._shortfall(x))
         second = first + shape**2 * bend
         hessian = {
             ("mean", "mean"): shape * (3 * excess - 1) + 4 * second,

@@ -1,6 +1,5 @@
 """Counts that vary more than Poisson counts do."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from hmmkit.core.parameters.domains import NonNegative, Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import PLAIN_BELOW, log_minus_digamma, split_logpdf
+from hmmkit.emissions.base.stirling import count_peak, log_minus_digamma, log_ratio, peak
 from hmmkit.emissions.base.support import FROM_ZERO, Support
 from hmmkit.emissions.poisson import rough_count
 
@@ -29,25 +28,13 @@ class NegativeBinomial(Scalar):
     discrete: ClassVar[bool] = True
     support: ClassVar[Support] = FROM_ZERO
 
-    def _by_count(self, function: Callable[[Floats], Floats], x: Floats) -> Floats:
-        """A function of the counts and `size`. The rows of a regression repeat their counts, so it is looked up."""
-        if (
-            self.size.ndim > 1
-            or np.shape(x)[1:] != (1,)
-            or not 0 <= x.min(initial=0) <= x.max(initial=0) < len(x) / 2
-            or (x % 1).any()
-        ):
-            return function(x)
-        return function(np.arange(x.max() + 1)[:, None]).mT.take(x[:, 0].astype(np.intp), -1).mT
-
     def logpdf(self, x: Floats) -> Floats:
-        from scipy.special import gammaln, xlogy
-
-        total, size = self.size + self.mean, self.size
-        if max(np.max(size), np.fmax.reduce(x, None, initial=0)) < PLAIN_BELOW:
-            ways = self._by_count(lambda x: gammaln(size + x) - gammaln(size) - gammaln(x + 1), x)
-            return ways + xlogy(x, self.mean / total) - size * np.log1p(self.mean / size)
-        return split_logpdf(self.size, x, self.size / total, self.mean / total) - np.log1p(x / self.size)
+        """In the deviance form, whose terms stay small when the counts or the size are huge."""
+        mean, size, some = self.mean, self.size, np.fmax(x, 1)
+        ways = peak(size) + count_peak(x) - peak(size + x) - np.log1p(x / size)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain = x * log_ratio(mean * (size + some), some * (size + mean), size * (mean - some))
+        return ways + size * log_ratio(size + x, size + mean, x - mean) + np.where(x > 0, gain, 0.0)
 
     def draw(self, states: Ints, rng: np.random.Generator) -> Ints:
         return rng.poisson(rng.gamma(self.size[states], (self.mean / self.size)[states]))
@@ -63,9 +50,9 @@ class NegativeBinomial(Scalar):
     def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
         mean, size = self.mean, self.size
         excess, share = (x - mean) / (size + mean), mean / (size + mean)
-        rest, bend = self._by_count(lambda x: log_minus_digamma(size + 0 * x[:1]) - log_minus_digamma(size + x), x)
-        by_size = size * (np.log1p(excess) - excess + rest)
-        bend = excess**2 / (size + x) + bend
+        (rest, bend), (later_rest, later_bend) = log_minus_digamma(size), log_minus_digamma(size + x)
+        by_size = size * (log_ratio(size + x, size + mean, x - mean) - excess + (rest - later_rest))
+        bend = excess**2 / (size + x) + (bend - later_bend)
         hessian = {
             ("mean", "mean"): -size * share * (1 + excess),
             ("mean", "size"): size * share * excess,

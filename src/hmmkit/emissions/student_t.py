@@ -31,7 +31,7 @@ class StudentT(Scalar):
     def _constant(self) -> Floats:
         half = self.df / 2
         # The ratio of two gamma functions, with their leading terms cancelled by hand.
-        ratio = (half - 0.5) * np.log1p(0.5 / half) - 0.5 + np.subtract(*peak(np.add.outer((0, 0.5), half)))
+        ratio = (half - 0.5) * np.log1p(0.5 / half) - 0.5 + (peak(half) - peak(half + 0.5))
         return ratio - LOG_ROOT_TWO_PI - np.log(self.scale)
 
     def logpdf(self, x: Floats) -> Floats:
@@ -63,7 +63,7 @@ class StudentT(Scalar):
         (logs, r, ru, zu, zru), scale, df = sums, self.scale, self.df
         half, pull = df / 2, (df + 1) / df / scale
         # The constant's first and second derivatives in log df.
-        rest, bend = np.subtract(*log_minus_digamma(np.array([half, half + 0.5])).swapaxes(0, 1))
+        rest, bend = map(np.subtract, log_minus_digamma(half), log_minus_digamma(half + 0.5))
         first = half * (np.log1p(1 / df) + rest) - 0.5
         second = first + 0.5 / (df + 1) + half**2 * bend
         slope = [pull * zu, (df + 1) * r - weight, first * weight - half * logs + (df + 1) / 2 * r]

@@ -1,6 +1,7 @@
 """Derivatives in link coordinates: the log of a positive parameter, the logit of a probability, a real as it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import fields
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,6 +10,8 @@ import numpy as np
 from hmmkit.core.arrays import Floats
 from hmmkit.core.parameters.domains import REAL
 from hmmkit.core.parameters.parts import Part
+from hmmkit.core.tracing.slopes import slope_along
+from hmmkit.core.tracing.traced import Trace, Traced
 
 P = TypeVar("P", bound=Part)
 # Balances truncation against rounding in a second difference. A first difference is then good to about 1e-9.
@@ -16,11 +19,11 @@ STEP = 1e-4
 
 
 class Derivatives(NamedTuple):
-    """P counts the parameters asked for."""
+    """P counts the parameters asked for. For a traced family, the last two are lists."""
 
-    value: Floats  # (..., K)
-    gradient: Floats  # (P, ..., K)
-    hessian: Floats  # (P, P, ..., K)
+    value: Any  # (..., K)
+    gradient: Any  # (P, ..., K)
+    hessian: Any  # (P, P, ..., K)
 
 
 def interval(part: Part, name: str) -> Any:
@@ -40,6 +43,26 @@ def shifted(part: P, steps: dict[str, Any]) -> P:
         domain, value = interval(part, name), getattr(part, name)
         values[name] = np.where(step == 0, value, domain.unlink(domain.link(value) + step))
     return part.with_values(**values)
+
+
+def structure_of(part: Part) -> Hashable:
+    """All that a recording of the part depends on, or None if its settings are more than plain values."""
+    settings = [getattr(part, field.name) for field in fields(part) if field.name not in part.parameter_names()]  # type: ignore[arg-type]
+    return (type(part), *settings) if all(isinstance(value, int | float | str | None) for value in settings) else None
+
+
+def traced(part: P, trace: Trace) -> P:
+    """The part with the first of a trace's coefficients for its parameters."""
+    signs = {name: bool(interval(part, name).allows(np.array(-0.5))) for name in part.parameter_names()}
+    return part.with_values(**{name: trace.coefficient(j, signs[name]) for j, name in enumerate(signs)})
+
+
+def by_chain_rule(value: Traced, part: Part, names: tuple[str, ...]) -> Derivatives:
+    """The derivatives of a function of a traced part."""
+    every = {name: getattr(part, name) for name in part.parameter_names()}
+    slopes = [slope_along(every[name], interval(part, name).slope(every[name]), [*every.values()]) for name in names]
+    first, order = [slope(value) for slope in slopes], range(len(names))
+    return Derivatives(value, first, [[slopes[max(i, j)](first[min(i, j)]) for j in order] for i in order])
 
 
 def _real_step(function: Callable[[P], Floats], part: P, name: str, centre: Floats) -> Floats:
@@ -95,10 +118,13 @@ def analytic(
     value: Floats, gradient: dict[str, Any], hessian: dict[tuple[str, str], Any], names: tuple[str, ...]
 ) -> Derivatives:
     """Derivatives from formulas. `hessian` holds each pair of names in one order."""
+    rows = [[hessian[a, b] if (a, b) in hessian else hessian[b, a] for b in names] for a in names]
+    if isinstance(value, Traced):
+        return Derivatives(value, [gradient[a] for a in names], rows)
     # With the rows last in memory, where NumPy's inner loops are long.
     first, second = np.empty((len(names), *value.T.shape)).mT, np.empty((len(names), len(names), *value.T.shape)).mT
     for i, a in enumerate(names):
         first[i] = gradient[a]
-        for j, b in enumerate(names):
-            second[i, j] = hessian[a, b] if (a, b) in hessian else hessian[b, a]
+        for j, entry in enumerate(rows[i]):
+            second[i, j] = entry
     return Derivatives(value, first, second)

@@ -1,5 +1,6 @@
 """The base of families for one number per row. A density and a sampler are enough; the rest is derived here."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import islice, product
 from typing import Any, ClassVar, Self
@@ -13,8 +14,18 @@ from hmmkit.core.parameters.domains import REAL, Interval
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Emission
 from hmmkit.core.terms import Computed, Table, Term
+from hmmkit.core.tracing.tape import Recipe, Sums, picked
+from hmmkit.core.tracing.traced import Trace, Traced
 from hmmkit.emissions.base import quadrature
-from hmmkit.emissions.base.links import Derivatives, differences, interval, links_of
+from hmmkit.emissions.base.links import (
+    Derivatives,
+    by_chain_rule,
+    differences,
+    interval,
+    links_of,
+    structure_of,
+    traced,
+)
 from hmmkit.emissions.base.newton import climbed, is_tied, movable, newton_step, stepped, trusted_curvature
 from hmmkit.emissions.base.spread import Moments, data_scale, on_a_point, rough_moments
 from hmmkit.emissions.base.support import FROM_ZERO, Support, tabulated_counts
@@ -77,6 +88,8 @@ class Scalar(Emission):
 
     def derivatives(self, x: Floats, names: tuple[str, ...]) -> Derivatives:
         """`logpdf`, with its derivatives in the named parameters' link coordinates. Parameters may be (n, K)."""
+        if isinstance(getattr(self, names[0]), Traced):
+            return by_chain_rule(self.logpdf(x), self, names)  # type: ignore[arg-type]
         return differences(lambda family: family.logpdf(x), self, names)
 
     def evidence(self, x: Floats) -> Floats:
@@ -114,12 +127,21 @@ class Scalar(Emission):
 
     def terms(self, prepared: Any) -> list[Term]:
         if not self.discrete:
-            return [Computed(lambda rows: self.evidence(prepared[rows]), partial(self._row_sums, prepared))]
+            table = np.array([getattr(self, name) for name in self.parameter_names()]).T
+            own = partial(self._row_values, prepared)
+            tape = Recipe(prepared, structure_of(self), own, table, self._density, self._recorded)
+            return [Computed(own, partial(self._row_sums, prepared), tape)]
         values, table = self.__dict__.get("_last_table", (None, None))
         if values is not prepared.values:
             table = read_only(self.table(prepared.values))
             self.__dict__["_last_table"] = prepared.values, table
         return [Table(prepared.codes, table)]
+
+    def _row_values(self, x: Floats, rows: Ints) -> Floats:
+        return self.evidence(x[rows])
+
+    def _density(self, trace: Trace, x: Floats) -> Any:
+        return traced(self, trace).logpdf(x)
 
     def table(self, counts: Floats) -> Floats:
         """`evidence` of rising counts, which end with NaN."""
@@ -199,6 +221,20 @@ class Scalar(Emission):
         """What moments are taken about: the first real parameter, which is most often a location."""
         reals = (getattr(self, name) for name in self.parameter_names() if self.domain(name) is REAL)
         return next(reals, np.zeros(len(self._position[0])))
+
+    def _recorded(self, trace: Trace, x: Floats, sums: Sums) -> Callable[[Floats], Statistics]:
+        """`_sums`, for a tape."""
+        family, names = traced(self, trace), self.parameter_names()
+        value, gradient, hessian = family.derivatives(x, names)
+        deviation = x - next((getattr(family, name) for name in names if self.domain(name) is REAL), 0.0)
+        moments = [sums.of(sums.weight), *(sums.of(sums.weight * deviation, other) for other in (1.0, deviation))]
+        places = {
+            "value": sums.of(sums.weighted(value)),
+            "slope": [sums.of(sums.weighted(slope)) for slope in gradient],
+            "steepness": [sums.of(abs(sums.weighted(slope))) for slope in gradient],
+            "hessian": [[sums.of(sums.weighted(bend)) for bend in row] for row in hessian],
+        }
+        return lambda totals: {"moments": totals.T[moments]} | picked(places, totals)
 
     def _row_sums(self, x: Floats, rows: Ints, weights: Floats) -> Statistics:
         return self._sums(x[rows], weights)

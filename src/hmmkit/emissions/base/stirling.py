@@ -1,11 +1,14 @@
 """Pieces of log-densities that keep full precision where the plain formulas cancel (Loader, 2000)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Floats, read_only
 from hmmkit.core.compiling import kernel
+from hmmkit.core.tracing.steps import BEND, PEAK, REST
+from hmmkit.core.tracing.traced import Traced
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Counts and shapes below this lose no digits that matter in the plain formulas, which are quicker.
@@ -26,8 +29,10 @@ def count_peak(x: Floats) -> Floats:
     return np.where(x < _SERIES_FROM, _AT_OWN_RATE[np.fmax(np.fmin(x, _SERIES_FROM - 1), 0).astype(int)], _series(x))
 
 
-def peak(x: Floats) -> Floats:
+def peak(x: Any) -> Any:
     """x log x - x - log x!, the log-probability of x under a Poisson law whose rate is x."""
+    if isinstance(x, Traced):
+        return x.then(PEAK)
     from scipy.special import gammaln, xlogy
 
     plain, large = xlogy(x, x) - x - gammaln(x + 1), x >= _SERIES_FROM
@@ -43,11 +48,17 @@ def log_factorial(counts: Floats) -> Floats:
     return gammaln(counts + 1)
 
 
-def half_deviance(x: Floats, mean: Floats) -> Floats:
+def log_ratio(top: Floats, bottom: Floats, difference: Floats) -> Floats:
+    """log(top / bottom) to full precision, given top - bottom."""
+    rising = difference > 0
+    return np.where(rising, 1.0, -1.0) * np.log1p(np.abs(difference) / np.where(rising, bottom, top))
+
+
+def half_deviance(x: Any, mean: Floats) -> Floats:
     """x log(x / mean) - (x - mean), to full precision when both are huge and close."""
     with np.errstate(all="ignore"):
         plain = np.where(x > 0, x * (np.log(x) - np.log(mean)), 0.0) - (x - mean)
-        if np.fmax.reduce(x, None, initial=0) < 1024:
+        if not isinstance(x, Traced) and np.fmax.reduce(x, None, initial=0) < 1024:
             return plain
         v = (x - mean) / (x + mean)
         series = (x - mean) * v + 2 * x * v**3 * np.polynomial.polynomial.polyval(v * v, 1 / np.arange(3, 23, 2))
@@ -60,8 +71,10 @@ def split_logpdf(a: Floats, b: Floats, p: Floats, q: Floats) -> Floats:
     return peak(a) + peak(b) - peak(total) - half_deviance(a, total * p) - half_deviance(b, total * q)
 
 
-def log_minus_digamma(a: Floats) -> Floats:
+def log_minus_digamma(a: Any) -> Any:
     """(2, ...): log(a) - digamma(a), and its derivative. SciPy's trigamma takes ten times as long."""
+    if isinstance(a, Traced):
+        return a.then(REST), a.then(BEND)
     found = np.empty((2, *np.shape(a)))
     _log_minus_digamma(read_only(np.ravel(a)), found.reshape(2, -1))
     return found

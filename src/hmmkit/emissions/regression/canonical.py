@@ -38,4 +38,4 @@ def canonical_derivatives(family: Any, y: Floats, link: Floats, trials: Any) -> 
         p = 1 / (1 + np.exp(-link))
         mean = (family.trials if trials is None else trials) * p
         variance = mean * (1 - p)
-    return Derivatives(np.zeros((1, 1)), (y - mean)[None], -variance[None, None])
+    return Derivatives(np.zeros((1, 1)), [y - mean], [[-variance]])

@@ -5,10 +5,10 @@ gradient and Hessian in the F slopes and the P intercepts, the latter taken at t
 conditioned. They define a quadratic stand-in for the expected log-likelihood that has its exact gradient.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.domains import REAL
 from hmmkit.core.terms import Computed, Term
-from hmmkit.emissions.base.links import interval, shifted
+from hmmkit.core.tracing.tape import Recipe, Sums, Tape, picked
+from hmmkit.core.tracing.traced import Trace
+from hmmkit.emissions.base.links import Derivatives, interval, shifted, structure_of, traced
 from hmmkit.emissions.base.newton import LONGEST_STEP
 from hmmkit.emissions.regression.canonical import canonical_derivatives, canonical_logpdf, is_canonical
 from hmmkit.emissions.regression.steps import is_free, newton_step, uphill
@@ -27,6 +29,8 @@ from hmmkit.emissions.regression.steps import is_free, newton_step, uphill
 COLLAPSED_DENSITY = 1e7
 # Rows x states in a block, whose temporary arrays then stay in the cache.
 BLOCK_CELLS = 2**15
+# With more regressors than this, NumPy's matrix products make the sums sooner than a tape does.
+MOST_TAPED = 32
 
 
 class Design(NamedTuple):
@@ -100,7 +104,66 @@ class Linked:
             ) from None
 
     def terms(self, prepared: Design) -> list[Term]:
-        return [Computed(partial(self.values, prepared), partial(self.sums, prepared))]
+        values = partial(self.values, prepared)
+        return [Computed(values, partial(self.sums, prepared), partial(self._tape, prepared, values))]
+
+    def _tape(self, prepared: Design, values: Any, with_sums: bool) -> Tape | None:
+        if len(self.owner) > MOST_TAPED or (structure := structure_of(self.family)) is None:
+            return None
+        key, recorders = (structure, self.regressed, *self.owner), (self._density, self._recorded)
+        return Recipe(prepared.z, key, values, self._table, *(partial(each, prepared) for each in recorders))(with_sums)
+
+    @cached_property
+    def _table(self) -> Floats:
+        """A tape's coefficients: each parameter, or its link at the origin; then the slopes; then the origin."""
+        names = enumerate(self.family.parameter_names())
+        own = (self._at_origin[:, j] if j in self.regressed else getattr(self.family, name) for j, name in names)
+        return np.column_stack([*own, self.slopes, np.broadcast_to(self.origin, self.slopes.shape)])
+
+    def _logpdf(self, y: Floats, links: dict[int, Any], trials: Any) -> Any:
+        if is_canonical(self.family):
+            return canonical_logpdf(self.family, y, links[0], trials)
+        return self._with_links(links, trials).logpdf(y)
+
+    def _derivatives(self, y: Floats, links: dict[int, Any], trials: Any) -> Derivatives:
+        if is_canonical(self.family):
+            return canonical_derivatives(self.family, y, links[0], trials)
+        return self._with_links(links, trials).derivatives(y, self.family.parameter_names())
+
+    def _traced(self, prepared: Design, trace: Trace, z: Floats) -> tuple["Linked", list[Any], Any]:
+        """With a traced family; the regressors less the origin; and the arguments of `_logpdf`."""
+        size, count = len(self.owner), self.intercepts.shape[1]
+        x = [z[:, f, None] - trace.coefficient(count + size + f) for f in range(size)]
+        parts = [trace.coefficient(count + f) * x[f] for f in range(size)]
+        links = {j: sum(compress(parts, self.owner == j), trace.coefficient(j)) for j in self.regressed}
+        # A row with no number of trials has no response, and so counts for nothing.
+        trials = None if prepared.trials is None else np.fmax(prepared.trials[:, None], z[:, -1:])
+        return replace(self, family=traced(self.family, trace)), x, (z[:, -1:], links, trials)
+
+    def _density(self, prepared: Design, trace: Trace, z: Floats) -> Any:
+        twin, _, arguments = self._traced(prepared, trace, z)
+        return twin._logpdf(*arguments)
+
+    def _recorded(self, prepared: Design, trace: Trace, z: Floats, sums: Sums) -> Callable[[Floats], Statistics]:
+        """`sums`, for a tape."""
+        twin, x, arguments = self._traced(prepared, trace, z)
+        value, first, second = twin._derivatives(*arguments)
+        u, terms = [*x, 1.0, trace.held(z[:, -1:])], list(zip(*self._columns_and_owners, strict=True))
+
+        def outer(weighted: Any, a: int, b: int) -> int:
+            return sums.of(weighted * u[max(a, b)], u[min(a, b)])
+
+        nothing = sums.of(trace.held(0.0))
+        places = {
+            "value": nothing if self.family.discrete else sums.of(sums.weighted(value)),
+            "slope": [sums.of(sums.weighted(first[i]), u[a]) for a, i in terms],
+            "hessian": [[outer(sums.weighted(second[i][j]), a, b) for b, j in terms] for a, i in terms],
+            "steepness": [
+                sums.of(abs(sums.weighted(d))) if real else nothing for d, real in zip(first, self._real, strict=True)
+            ],
+            "moments": [[outer(sums.weight, a, b) for b in range(len(u))] for a in range(len(u))],
+        }
+        return partial(picked, places)
 
     def _blocks(self, prepared: Design, rows: Ints) -> Iterator[tuple[Any, Floats, Any]]:
         """The rows that give evidence: their positions in `rows`, their z, and their numbers of trials."""
@@ -122,11 +185,7 @@ class Linked:
     def values(self, prepared: Design, rows: Ints) -> Floats:
         values = np.zeros((len(rows), len(self.slopes)))
         for places, z, trials in self._blocks(prepared, rows):
-            y, links = z[:, -1:], self.links(z[:, :-1])
-            if is_canonical(self.family):
-                values[places] = np.fmax(canonical_logpdf(self.family, y, links[0], trials), -np.inf)
-            else:
-                values[places] = np.fmax(self._with_links(links, trials).logpdf(y), -np.inf)
+            values[places] = np.fmax(self._logpdf(z[:, -1:], self.links(z[:, :-1]), trials), -np.inf)
         return values
 
     @np.errstate(all="ignore")
@@ -141,12 +200,9 @@ class Linked:
 
     def _block_sums(self, z: Floats, trials: Any, weights: Floats) -> Statistics:
         names, (n_states, size), links = self.family.parameter_names(), self.slopes.shape, self.links(z[:, :-1])
-        if is_canonical(self.family):
-            found = canonical_derivatives(self.family, z[:, -1:], links[0], trials)
-        else:
-            found = self._with_links(links, trials).derivatives(z[:, -1:], names)
+        found = self._derivatives(z[:, -1:], links, trials)
         weights = np.ascontiguousarray(weights.T)
-        value, first, second = (weights * array.mT for array in found)
+        value, first, second = (weights * np.asarray(array).mT for array in found)
         for array in (value, first, second):
             # A row that a state cannot emit has no weight there, and must not spoil the sums.
             if not np.isfinite(array.sum()):
@@ -167,10 +223,15 @@ class Linked:
         """The coefficients that the sums were taken at add too, so they come with a count to divide by."""
         return sums[0] | {"centres": self._coefficients, "blocks": 1}
 
+    @cached_property
+    def _columns_and_owners(self) -> tuple[Ints, Ints]:
+        """For each coefficient: its regressor, of which the intercepts' comes last, and its parameter."""
+        size, count = len(self.owner), self.intercepts.shape[1]
+        return np.minimum(np.arange(size + count), size), np.append(self.owner, np.arange(count))
+
     def _spread(self, stats: Statistics) -> Floats:
         """(K, F + P, F + P): the mean square change in each link is this form in a change of the coefficients."""
-        size, count = len(self.owner), self.intercepts.shape[1]
-        column, owner = np.minimum(np.arange(size + count), size), np.append(self.owner, np.arange(count))
+        column, owner = self._columns_and_owners
         moments = stats["moments"][:, column[:, None], column] * (owner[:, None] == owner)
         return ratio(moments, stats["moments"][:, -2:-1, -2:-1])
 

@@ -14,7 +14,7 @@ from hmmkit.core.arrays import Floats, Ints, Statistics
 from hmmkit.core.terms import Computed, Gaussian, Linear, Logit, Mixed, Quadratic, Series, Table, Term
 from hmmkit.engine.cpu.driver import STATE
 from hmmkit.engine.cpu.program import Builder, View
-from hmmkit.engine.cpu.stages import densities, evidence, mixed, varying
+from hmmkit.engine.cpu.stages import densities, evidence, mixed, tape, varying
 from hmmkit.engine.cpu.stages.curves import CURVES
 from hmmkit.engine.cpu.tiles import HALF, RUN
 
@@ -282,6 +282,43 @@ class ComputedWiring(Wiring):
         self.builder.add(densities.add_rows, self.places, weights, self.builder.operand())
 
 
+class TapeWiring(Wiring):
+    """For a Computed term, which is left to NumPy if it has no tape."""
+
+    @classmethod
+    def lower(cls, term: Any, into: Any) -> Form:
+        if (own := term.tape and term.tape(into.query.sums_up)) is None:
+            return ComputedWiring.lower(term, into)
+        into.arrays += own.x, own.numbers, contiguous(own.coefficients, float), own.fill, own.sums
+        return cls, own.x.shape[1], own.n_registers, len(own.fill)
+
+    @staticmethod
+    def cost(size: int, *counts: Any) -> float:
+        return 10 + 2 * counts[1]
+
+    @staticmethod
+    def blank(term: Any, lanes: int) -> Any:
+        own = term.tape and term.tape(True)
+        return own and np.zeros((len(own.coefficients), own.n_sums))
+
+    @staticmethod
+    def collect(term: Any, sums: Iterator[Any]) -> Statistics:
+        own = term.tape and term.tape(True)
+        return own.collect(next(sums)) if own else next(sums)
+
+    def __init__(self, builder: Builder, size: int, n_registers: int, _: int) -> None:
+        self.builder, self.x, self.values = builder, builder.operand(columns=size), builder.tile(size)
+        self.tables, self.cells = (builder.operand(), builder.operand()), builder.tile(n_registers)
+        self.filling, self.summing = builder.operand(np.int64), builder.operand(np.int64)
+
+    def fill(self, rows: View, tile: View) -> None:
+        self.builder.add(tape.play, self.unpacked(rows), self.filling, *self.tables, self.cells, tile, self.tables[0])
+
+    def add_up(self, rows: View, weights: View) -> None:
+        out = self.builder.operand()
+        self.builder.add(tape.play, self.unpacked(rows), self.summing, *self.tables, self.cells, weights, out)
+
+
 class MixedWiring(Wiring):
     @classmethod
     def lower(cls, term: Any, into: Lowered) -> Form:
@@ -326,7 +363,7 @@ WIRINGS: dict[type, Any] = {
     Linear: LinearWiring,
     Logit: LogitWiring,
     Series: SeriesWiring,
-    Computed: ComputedWiring,
+    Computed: TapeWiring,
     Mixed: MixedWiring,
 } | dict.fromkeys(CURVES, CurveWiring)
 

@@ -1,0 +1,1 @@
+"""NumPy formulas, recorded as tapes of elementary steps that the CPU engine plays on its vectors."""
