@@ -32,7 +32,7 @@ class Bell(hk.Scalar):
 
 
 @dataclass(frozen=True)
-class Laplace(hk.Scalar):
+class DoubleExponential(hk.Scalar):
     """A family with a kink, where the Hessian says nothing."""
 
     mean: Real = None
@@ -77,7 +77,7 @@ EMISSIONS = {
     "StudentT": lambda: hk.Regression(
         hk.StudentT(scale=[0.5, 1], df=hk.shared(5)), mean=line("y ~ x", [0, 4], [1, -1])
     ),
-    "Laplace": lambda: hk.Regression(Laplace(scale=[0.5, 1]), mean=line("y ~ x", [0, 4], [1, -1])),
+    "Laplace": lambda: hk.Regression(DoubleExponential(scale=[0.5, 1]), mean=line("y ~ x", [0, 4], [1, -1])),
     "VonMises": lambda: hk.Regression(hk.VonMises(mean=[0, 2]), concentration=line("y ~ x", [2, 1], [0.5, -0.3])),
 }
 

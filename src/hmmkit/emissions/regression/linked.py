@@ -165,6 +165,14 @@ class Linked:
         }
         return partial(picked, places)
 
+    def row_logpdf(self, z: Floats) -> Floats:
+        family, y = self.family, z.item(-1)
+        uncounted = family.discrete and not (y % 1 == 0 and 0 <= y <= getattr(family, "trials", 2**52))
+        if uncounted or (family.support and np.any(family.support.excludes(z[-1]))):
+            return np.full(len(self.slopes), np.nan)
+        links = self._at_origin + (self.slopes * (z[:-1] - self.origin)).dot(self._belongs)
+        return self._logpdf(z[None, -1:], {j: links[None, :, j] for j in self.regressed}, None)[0]
+
     def _blocks(self, prepared: Design, rows: Ints) -> Iterator[tuple[Any, Floats, Any]]:
         """The rows that give evidence: their positions in `rows`, their z, and their numbers of trials."""
         step = max(BLOCK_CELLS // len(self.slopes), 256)

@@ -254,6 +254,10 @@ class Regression(ReadsColumns):
     def sort_key(self) -> Floats | None:
         return self._linked.typical.sort_key()
 
+    def row_logpdf(self, z: Floats) -> Floats:
+        """(K,), for one row of finite regressors and then the response. NaN if `prepare` might refuse the row."""
+        return self._linked.row_logpdf(z)
+
     def _each_row(self, prepared: Design, rows: Ints, needed: slice, method: str, *arguments: Any) -> Floats:
         """(n, K, 1): a method of each row's own family, NaN where the `needed` values of the row are not all there."""
         whole = ~np.isnan(prepared.z[rows, needed]).any(1)

@@ -13,8 +13,9 @@ from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import ArrayForm
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.values import rows_as_array
+from hmmkit.core.formula.syntax import ELEMENTWISE
 from hmmkit.core.term_values import term_values
-from hmmkit.core.terms import Linear, Table
+from hmmkit.core.terms import Linear, Quadratic, Table
 from hmmkit.emissions.base.natural import Featured, Natural
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.mixture import Mixture
@@ -30,27 +31,43 @@ from hmmkit.emissions.zero_inflated import ZeroInflated
 REMEMBERED_FLOATS = 2**18
 _ONLY_ROW, _NO_ROWS = np.zeros(1, np.int64), np.empty(0)
 _PLAIN_TERM = re.compile(r"(\w+)|lag\((\w+)(?:, (\d+))?\)")
+_CALL = re.compile(rf"(?:np\.)?({'|'.join(ELEMENTWISE)})\((.+)\)")
 # Each takes a value, or a list of them.
 Density = Callable[[Any], Floats]
 
 
 def line_of(family: Any, own: Sequence[Any], names: Sequence[Any]) -> tuple[list[tuple[int, int]], Density] | None:
-    """For a Normal mean that is linear in plain and lagged columns: the (position, lag) of each value that it takes.
+    """For a regression on plain and lagged columns, or functions of one: the (position, lag) of each value taken.
 
     `own` are the positions of its own columns, and `names` those of all.
     """
     if type(family) in (Autoregression, VectorAutoregression):
         picks = [(at, lag) for lag in (*range(1, family.order + 1), 0) for at in own or range(family.constant[0].size)]
         return picks, _quadratic(*family.terms(Rows(_NO_ROWS))[0][1:])
-    if type(family) is not Regression or type(family.family) is not Normal:
+    if type(family) is not Regression or family.family.covariate_names():
         return None
-    found = [_PLAIN_TERM.fullmatch(label) for predictor in family.predictors for label in predictor.labels]
+    labels = [label for predictor in family.predictors for label in predictor.labels]
+    calls = [_CALL.fullmatch(label) or (label, "I", label) for label in labels]
+    found = [_PLAIN_TERM.fullmatch(call[2]) for call in calls]
     uses = [(each[1], 0) if each[1] else (each[2], int(each[3] or 1)) for each in found if each]
-    plain = all(found) and all(use in family.uses and use[0] in names for use in uses)
-    if not plain or any(predictor.parameter != "mean" for predictor in family.predictors):
+    if not all(found) or not all(use in family.uses and use[0] in names for use in uses):
         return None
+    picks = [*((names.index(name), lag) for name, lag in uses), (own[0] if own else 0, 0)]
     term = family.terms(Design(_NO_ROWS, None, None))[0]
-    return [*((names.index(name), lag) for name, lag in uses), (own[0] if own else 0, 0)], _quadratic(*term[1:])
+    functions = [(at, ELEMENTWISE[call[1]]) for at, call in enumerate(calls) if call[1] != "I"]
+    if isinstance(term, Quadratic) and not functions:
+        return picks, _quadratic(*term[1:])
+    doubtful = np.full(family.n_states or 0, np.nan)
+
+    @np.errstate(all="ignore")
+    def density(values: Any) -> Floats:
+        if not all(isinstance(value, float | int) for value in values):
+            return doubtful
+        for at, function in functions:
+            values[at] = function(float(values[at]))
+        return family.row_logpdf(np.array(values, float)) if math.isfinite(sum(values)) else doubtful
+
+    return picks, density
 
 
 def density_of(family: Any) -> Density | None:
