@@ -66,3 +66,22 @@ def test_dicts_of_dicts_are_read_by_their_keys():
         hk.HMM(chain, hk.Categorical(dict(reversed(signs.items()))))
     with pytest.raises(hk.ModelError, match="'il'"):
         hk.Markov(moves | {"ill": {"il": 1}})
+
+
+def test_a_count_of_decoded_rows_has_an_interval():
+    x = hk.HMM(CHAIN, hk.Normal([0, 2], 1)).simulate(300, rng=0).observations
+    fit = hk.fit(x, 1, emission=hk.Normal())
+    found = fit.stat(lambda m: [(x < m.emission.mean[0]).sum(), m.emission.mean[0], m.n_states])
+    means = np.random.default_rng(1).normal(x.mean(), x.std() / 300**0.5, 20_000)
+    counts = np.searchsorted(np.sort(x), means)
+    np.testing.assert_allclose(found.sd, [counts.std(), means.std(), 0], rtol=0.05)
+    np.testing.assert_allclose([found.low[0], found.high[0]], np.quantile(counts, [0.025, 0.975]), atol=1.5)
+    with pytest.raises(hk.ModelError, match="array of numbers"):
+        fit.stat(lambda m: {"mean": m.emission.mean})
+
+
+def test_a_posterior_forecasts_each_of_several_sequences():
+    model = hk.HMM(hk.Markov([[0.99, 0.01], [0.01, 0.99]]), hk.Poisson([1, 50]))
+    data = [model.emission.draw(np.full(60, state), np.random.default_rng(0)) for state in (0, 1)]
+    low, high = hk.sample_posterior(data, model, draws=200, chains=1).forecast(data, 2, 30, rng=0)
+    assert low.shape == high.shape == (30, 2) and np.median(low) < 5 < 40 < np.median(high)

@@ -51,4 +51,5 @@ def fit_page(fit: "Fit") -> tuple[list[str], list[Grid], list[str]]:
 def chain_fit_page(fit: "ChainFit") -> tuple[list[str], list[Grid], list[str]]:
     heading = [f"{model_kind(fit.model)}, fitted to {counted(float(fit.counts.sum()), 'move')}", _criteria(fit)]
     left_out = f"Left out: {counted(len(fit.left_out), 'state')} and {1 - fit.share_kept:.2%} of the moves"
-    return heading, list(parameter_grids(fit.model)), [left_out] * bool(fit.left_out)
+    grids = [grid for grid in parameter_grids(fit.model) if grid.header[0] != "start"]
+    return heading, grids, [left_out] * bool(fit.left_out)

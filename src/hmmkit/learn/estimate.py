@@ -28,6 +28,13 @@ def as_function(quantity: Any, model: Any) -> Callable[[Any], Any]:
     return lambda other: dense(other.at(paths[quantity]))
 
 
+def as_numbers(result: Any) -> Any:
+    try:
+        return np.asarray(result, float)
+    except (TypeError, ValueError):
+        raise ModelError(f"the function must give a number or an array of numbers, not {result!r:.80}") from None
+
+
 class Estimate(NamedTuple):
     """A value, its standard error, and the ends of its interval: four floats, or four arrays of one shape."""
 
@@ -39,6 +46,6 @@ class Estimate(NamedTuple):
     @classmethod
     def of_draws(cls, values: Any, level: float = 0.95) -> "Estimate":
         """The mean, sd and central interval of draws that lie along the first axis."""
-        draws, tail = np.asarray(values, float), (1 - checked_level(level)) / 2
+        draws, tail = as_numbers(values), (1 - checked_level(level)) / 2
         low, high = np.quantile(draws, [tail, 1 - tail], axis=0)
         return cls(draws.mean(0), draws.std(0, ddof=min(1, len(draws) - 1)), low, high)

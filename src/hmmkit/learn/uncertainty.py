@@ -1,5 +1,6 @@
 """Standard errors from the observed information, which is the slope of the exact gradient."""
 
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parameters.space import Space
 from hmmkit.learn.em import Objective, Point, collapsed_states
-from hmmkit.learn.estimate import Estimate, as_function, checked_level
+from hmmkit.learn.estimate import Estimate, as_function, as_numbers, checked_level
 from hmmkit.learn.information import Information
 
 MOST_PARAMETERS = 2000
@@ -22,6 +23,7 @@ LEAST_EIGENVALUE = 1e-6
 FAR = 30.0
 # Outputs beyond this many take their intervals from draws, which then need fewer calls of the function.
 MOST_OUTPUTS, DRAWS = 2000, 4000
+PROBES = 20
 
 
 class Judged(NamedTuple):
@@ -77,8 +79,19 @@ class Uncertainty:
         slope = self.space.gradient(point.model, point.stats, priors=objective.priors)
         return ~self.space.has_units & (np.abs(slope) > 0.25)
 
+    def _moves_in_jumps(self, at: Callable[[Floats], Floats], value: Floats) -> Bools:
+        """The outputs, such as counts of decoded rows, that stay put under a tiny step but not under a likely one."""
+        steps = np.random.default_rng(0).standard_normal((PROBES, len(self.axes))) @ self.axes
+        still = at(1e-6 * steps[0]) == at(-1e-6 * steps[0])
+        if not still.any():
+            return still
+        return still & np.any([np.abs(at(step) - value) > 1e-6 * np.abs(value) for step in steps], axis=0)
+
     def stat(self, function: Any, level: float) -> Judged:
-        """The delta method. Each end of an interval is the function's value at a real model, so it is in range."""
+        """The delta method. Each end of an interval is the function's value at a real model, so it is in range.
+
+        An output that moves in jumps has no slope to go by, and is judged on draws from the normal law.
+        """
         function = as_function(function, self.model)
 
         def at(step: Floats, centre: Floats = self.centre) -> Floats:
@@ -88,7 +101,7 @@ class Uncertainty:
             found = [(at(h * d) - at(-h * d)) / (2 * h) for d, h in zip(directions, lengths, strict=True)]
             return np.reshape(found, (len(directions), value.size))
 
-        z, given = NormalDist().inv_cdf(0.5 + checked_level(level) / 2), np.asarray(function(self.model), float)
+        z, given = NormalDist().inv_cdf(0.5 + checked_level(level) / 2), as_numbers(function(self.model))
         value = given.ravel()
         with np.errstate(all="ignore"):
             loadings = slopes(self.axes, self.shortness)
@@ -102,12 +115,13 @@ class Uncertainty:
             unidentified = ~boundary & (drift > 0.05 * sd + 100 * noise)
             sd = np.where(boundary | unidentified, np.nan, sd)
             low, high = np.where(np.isnan(sd), np.nan, [value, value])
-            varying = np.flatnonzero(sd > 0)
-            if len(varying) > MOST_OUTPUTS:
+            jumps = self._moves_in_jumps(at, value) & ~np.isnan(sd)
+            varying = (sd > 0) & ~jumps
+            if (by_draws := jumps | (varying & (varying.sum() > MOST_OUTPUTS))).any():
                 normals = np.random.default_rng(0).standard_normal((DRAWS, len(self.axes)))
-                drawn = Estimate.of_draws([at(normal @ self.axes)[varying] for normal in normals], level)
-                low[varying], high[varying] = drawn.low, drawn.high
-            for j in varying if len(varying) <= MOST_OUTPUTS else ():
+                drawn = Estimate.of_draws([at(normal @ self.axes)[by_draws] for normal in normals], level)
+                low[by_draws], high[by_draws], sd[jumps] = drawn.low, drawn.high, drawn.sd[jumps[by_draws]]
+            for j in np.flatnonzero(varying & ~by_draws):
                 # The likeliest way for the parameters to move this output by z standard errors.
                 step = z / sd[j] * loadings[:, j] @ self.axes
                 ends = at(-step)[j], value[j], at(step)[j]

@@ -11,7 +11,7 @@ from hmmkit.chains.markov_analysis import whole_number
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.parameters.domains import with_entries
 from hmmkit.core.parameters.parts import Path
-from hmmkit.learn.estimate import Estimate, as_function, checked_level
+from hmmkit.learn.estimate import Estimate, as_function, as_numbers, checked_level
 from hmmkit.learn.gibbs.convergence import Convergence, convergence
 from hmmkit.models.display import Grid, axis_labels, entry_names, page_html, page_text, parameter_name
 
@@ -53,7 +53,7 @@ class Posterior:
     def trace(self, function: Callable[[Any], Any]) -> Floats:
         """(chains, draws, ...): any function of the model, or a parameter by name, at every draw."""
         function = as_function(function, self.model)
-        values = np.array([function(self[index]) for index in range(len(self))], float)
+        values = np.array([as_numbers(function(self[index])) for index in range(len(self))])
         return values.reshape(self.chains, self.draws, *values.shape[1:])
 
     def stat(self, function: Callable[[Any], Any], level: float = 0.95) -> Estimate:
@@ -115,14 +115,16 @@ class Posterior:
         return [model.simulate(length, rng=generator) for model in self._some(count, generator)]
 
     def forecast(self, data: Any, steps: int, count: int = 1000, *, rng: Seed = None, **options: Any) -> Any:
-        """(count, steps, ...) posterior predictive draws of the rows after `data`, each from another drawn model."""
-        generator = np.random.default_rng(rng)
-        futures = [
-            model.forecast(data, steps, **options).sample(1, rng=generator) for model in self._some(count, generator)
-        ]
-        if isinstance(futures[0], dict):
-            return {name: np.concatenate([future[name] for future in futures]) for name in futures[0]}
-        return np.concatenate(futures)
+        """(count, steps, ...) posterior predictive draws of the rows after `data`, each from another drawn model.
+
+        Several sequences give a list, with such draws for each.
+        """
+        generator, futures = np.random.default_rng(rng), []
+        for model in self._some(count, generator):
+            several = isinstance(ahead := model.forecast(data, steps, **options), list)
+            futures.append([own.sample(1, rng=generator) for own in (ahead if several else [ahead])])
+        joined = [_joined(own) for own in zip(*futures, strict=True)]
+        return joined if several else joined[0]
 
     def to_arviz(self) -> Any:
         """The draws for ArviZ, with states and symbols as coordinates. It needs the `arviz` extra.
@@ -156,3 +158,9 @@ class Posterior:
 
     def _repr_html_(self) -> str:
         return page_html(*self._page())
+
+
+def _joined(futures: tuple[Any, ...]) -> Any:
+    if isinstance(futures[0], dict):
+        return {name: np.concatenate([future[name] for future in futures]) for name in futures[0]}
+    return np.concatenate(futures)
