@@ -10,12 +10,14 @@ import numpy as np
 from hmmkit.core.arrays import Bools, Seed
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.emissions.base.spread import WIDEST_SCALE
+from hmmkit.learn.drift import drift_warnings
 from hmmkit.learn.em import Climb, collapsed_states
+from hmmkit.learn.ordering import in_order
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor, Step
 from hmmkit.learn.result import Fit
 from hmmkit.learn.search.flaws import rows_in_states, state_warnings
-from hmmkit.learn.search.rounds import Options, Outcome, Search
+from hmmkit.learn.search.rounds import Options, Search
 from hmmkit.models.hmm import checked_count
 
 METHODS = ("auto", "em", "direct")
@@ -83,7 +85,7 @@ def solve(problem: Problem, options: Options, rng: Seed, monitor: Monitor, with_
         # Speculative steps overflow harmlessly, and are judged by the likelihood that they give.
         with np.errstate(all="ignore"):
             outcome = Search(problem, options, rng, monitor).run()
-            model, order = _in_order(problem, outcome)
+            model, order = in_order(problem, outcome.climb.point.model)
             climb = outcome.climb
             degenerate, notes = None, None
             # With `tol=0` or `max_iter=0` the caller has asked for a number of updates, and for nothing else.
@@ -115,28 +117,12 @@ def _check_range(model: Any) -> None:
             raise DataError("the square of the fitted sd is out of range; change the data's unit")
 
 
-def _in_order(problem: Problem, outcome: Outcome) -> tuple[Any, Any]:
-    """The model with its states sorted, if nothing that the caller gave tells them apart, and the order used."""
-    model, template = outcome.climb.point.model, problem.template
-    if problem.has_states and not problem.is_complete and any(model.emission.children()):
-        from hmmkit.emissions.component_order import components_in_order
-
-        model = components_in_order(model, template)
-    if problem.is_complete or not problem.has_states or model.chain.states or problem.data.labels is not None:
-        return model, slice(None)
-    if (key := model.emission.sort_key()) is None:
-        return model, slice(None)
-    order = np.argsort(key, kind="stable")
-    if (np.diff(order) == 1).all() or template.permuted(order) != template.permuted(np.arange(len(order))):
-        return model, slice(None)
-    return model.permuted(order), order
-
-
 def _warnings(problem: Problem, climb: Climb, model: Any, degenerate: Bools | None) -> Iterator[str]:
     if not climb.converged:
         reason = f"it reached max_iter={climb.max_iter}" if not climb.can_go_on else "EM could find no way up"
         yield f"the fit has not converged: {reason}; pass its model to fit() to go on"
     if problem.has_states:
         yield from state_warnings(model, degenerate, rows_in_states(problem, model))
+        yield from drift_warnings(problem, model)
     elif hasattr(model, "cautions"):
         yield from model.cautions(problem.data)
