@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Ints
-from hmmkit.core.data.gaps import Gaps, survey, wide_gaps
+from hmmkit.core.data.gaps import FRIDAY, Gaps, survey, wide_gaps
 from hmmkit.core.data.steps import DAY, Months, Step, WorkingDays, given_step
 
 MONTH = np.timedelta64(2_629_746, "s")
@@ -60,7 +60,7 @@ class Clock:
 def find_clock(times: Any, offsets: Ints, step: Any, gaps: Gaps | None) -> Clock | None:
     """None if the times are irregular. `step` is the user's."""
     gaps = gaps or survey(times, offsets)
-    found = _found_step(times, offsets, gaps.least, gaps.greatest) if step is None else given_step(step, times)
+    found = _found_step(times, offsets, gaps) if step is None else given_step(step, times)
     if found is None:
         return None
     if step is None and times.dtype.kind == "M" and not isinstance(found, Months) and abs(found.size / DAY - 1) < 0.05:
@@ -79,10 +79,14 @@ def _sampled_rows(offsets: Ints) -> Ints:
     return gaps + (offsets[1:] - np.arange(1, len(offsets))).searchsorted(gaps, "right")
 
 
-def _found_step(times: Any, offsets: Ints, least: Any, greatest: Any) -> Step | None:
-    dated = times.dtype.kind == "M"
+def _found_step(times: Any, offsets: Ints, surveyed: Gaps) -> Step | None:
+    dated, (_, least, greatest, weekdays, suspects) = times.dtype.kind == "M", surveyed
     if least is None or (least == greatest and not (dated and least >= 26 * DAY)):
         return Step(least) if least else None
+    if weekdays is not None and least == DAY:
+        n_gaps = len(times) - len(weekdays)
+        if len(suspects) <= (1 - REGULAR_SHARE) * n_gaps and weekdays[:, FRIDAY].sum() <= n_gaps / 3:
+            return Step(least)
     rows = _sampled_rows(offsets)
     earlier, later = times[rows], times[rows + 1]
     # As plain numbers, which NumPy sorts and divides many times faster than durations.
@@ -110,6 +114,8 @@ def _months(earlier: Any, later: Any, size: Any) -> Months | None:
 
 
 def _daily_clock(times: Any, offsets: Ints, daily: Step, gaps: Gaps) -> Clock:
+    if not np.count_nonzero(gaps.weekdays[:, FRIDAY + 1 :]):
+        return Clock(times, offsets, [WorkingDays(daily.size)], suspects=gaps.suspects)
     lengths = np.diff(offsets)
     # A market's rare Saturday session does not make holes of all its other weekends.
     closed = ~WEEKS @ gaps.weekdays.T.astype(float)

@@ -7,11 +7,11 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, read_only
 from hmmkit.core.compiling import kernel
-from hmmkit.core.data.addresses import address_of, load
+from hmmkit.core.data.addresses import AHEAD, address_of, load, prefetch
 from hmmkit.core.threads import in_parallel
 
 # The cells of one thread's job, and the rows that stay in the first cache while each of their columns is copied.
-JOB_CELLS, TILE_ROWS = 2**18, 128
+JOB_CELLS, TILE_ROWS = 2**18, 32
 # The rows in each chunk of a table that is handed back in chunks.
 CHUNK_ROWS = 2**16
 
@@ -108,6 +108,8 @@ def _fill_rows(addresses: Ints, rows: Floats, begin: int, end: int) -> bool:
         low, high = np.uint64(first), np.uint64(min(first + TILE_ROWS, end))
         for column in range(width):
             address = addresses[column]
+            for row in range(first, first + TILE_ROWS, 8):
+                prefetch(address + 8 * row + AHEAD)
             for row in range(low, high):
                 cells[row * width + column] = load(address + 8 * np.int64(row), np.float64)
         for cell in range(low * width, high * width):

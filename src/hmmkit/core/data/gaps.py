@@ -6,11 +6,12 @@ import numpy as np
 
 from hmmkit.core.arrays import Ints, read_only
 from hmmkit.core.compiling import inlined, kernel
+from hmmkit.core.data.addresses import steady_bytes
 from hmmkit.core.data.copying import converted, in_blocks
 
 FRIDAY, NAT = 4, -(2**63)
-# After this many rows with no holiday, more weeks like them are worth looking for.
-STEADY_ROWS = 40
+# After a whole week with no holiday, more weeks like it are worth looking for.
+STEADY_ROWS = 7
 
 
 class Gaps(NamedTuple):
@@ -92,6 +93,16 @@ def wide_gaps(times: Any, offsets: Ints, widest: Any) -> Ints:
     return found[offsets[offsets.searchsorted(found, "right")] != found + 1]
 
 
+@inlined
+def _steady_rows(ticks: Any, row: int, last: int, back: int, rise: Any) -> int:
+    """A lower bound on how many rows after `row`, up to `last`, are each `rise` later than the one `back` before."""
+    width, address = ticks.itemsize, np.int64(ticks.ctypes.data)
+    at, size = address + (row + 1) * width, (last - row) * width
+    if width == 4:
+        return steady_bytes(at, 4 * back, size, np.int32(rise), np.int32(rise)) >> 2
+    return steady_bytes(at, 8 * back, size, np.int64(rise), np.int64(rise)) >> 3
+
+
 @kernel
 def _extremes(ticks: Any, ends: Ints, begin: int, end: int, bound: Any) -> tuple[bool, Any, Any]:
     """Whether rows `begin` to `end` lie within the bound, and the least and the greatest gap after one of them.
@@ -102,6 +113,11 @@ def _extremes(ticks: Any, ends: Ints, begin: int, end: int, bound: Any) -> tuple
     for stop in ends:
         first, last = np.uint64(begin), np.uint64(min(end, stop - 1))
         known &= -bound < ticks[last] < bound
+        if bound < np.inf and first < last:
+            gap = ticks[begin + 1] - ticks[begin]
+            known &= -bound < ticks[begin] < bound
+            low, high = min(low, gap), max(high, gap)
+            first += np.uint64(_steady_rows(ticks, begin, np.int64(last), 1, gap))
         outside = False
         for row in range(first, last):
             gap = ticks[row + np.uint64(1)] - ticks[row]
@@ -113,20 +129,6 @@ def _extremes(ticks: Any, ends: Ints, begin: int, end: int, bound: Any) -> tuple
             low, high = min(low, gap), max(high, gap)
         begin = stop
     return known, low, high
-
-
-@inlined
-def _weeks_alike(ticks: Ints, row: int, last: int, size: int, week: int) -> int:
-    """How many weeks after `row` plainly repeat the `size` rows up to it. Runs on vectors, in ever longer strides."""
-    weeks, stride = 0, 2
-    while row + size <= last:
-        stride, differs = min(stride, (last - row) // size), 0
-        for later in range(np.uint64(row + 1), np.uint64(row + 1 + stride * size)):
-            differs |= (ticks[later] - ticks[later - np.uint64(size)]) ^ week
-        if differs:
-            break
-        weeks, row, stride = weeks + stride, row + stride * size, 2 * stride
-    return weeks
 
 
 @kernel
@@ -149,7 +151,7 @@ def _weekly(ticks: Ints, ends: Ints, begin: int, end: int, day: int, counts: Int
                 if weekday == 0:
                     if row - start > STEADY_ROWS:
                         size = row - monday
-                        weeks = _weeks_alike(ticks, row, last, size, 7 * day)
+                        weeks = _steady_rows(ticks, row, last, size, 7 * day) // size
                         for open_day in range(size):
                             counts[sequence, open_day] += weeks
                         row += weeks * size

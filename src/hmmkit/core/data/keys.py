@@ -11,7 +11,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.core.data.addresses import address_of, load, word
+from hmmkit.core.data.addresses import address_of, load, steady_bytes, word
 from hmmkit.core.data.values import factorise_items
 from hmmkit.core.threads import in_parallel
 
@@ -19,7 +19,7 @@ FIXED, OFFSETS, VIEWS = range(3)
 ARROW_TEXT = {"string": (OFFSETS, 4), "large_string": (OFFSETS, 8), "string_view": (VIEWS, 16)}
 # A view holds text of up to this many bytes in itself.
 INLINE_BYTES = 12
-RUN_BLOCK, HASH_BLOCK, MOST_SKIPPED = 2**18, 2**16, 512
+RUN_BLOCK, HASH_BLOCK, MOST_SKIPPED = 2**18, 2**16, 64
 # No result depends on it, and so no data can be made to collide.
 SEED = int.from_bytes(os.urandom(7))
 MIX = 0x1E3779B97F4A7C15
@@ -144,36 +144,34 @@ def _same_middle(one: int, other: int, size: int) -> bool:
 @inlined
 def _repeats(address: int, width: int, n_rows: int) -> Any:
     """A lower bound on how many of `n_rows` rows, `width` bytes each, from `address` on, equal the row before."""
-    at, end = address, address + n_rows * width
-    while at + 32 <= end:
-        differs = 0
-        for ahead in range(0, 32, 8):
-            differs |= word(at + ahead) ^ word(at + ahead - width)
-        if differs:
-            break
-        at += 32
-    return (at - address) // width
+    done = steady_bytes(address, width, n_rows * width, np.int64(0), np.int64(0))
+    return n_rows if done == n_rows * width else done // width
+
+
+@inlined
+def _end_to_end(chunk: Chunk, cell: int, n_rows: int, size: int) -> Any:
+    """A lower bound on how many rows of text, from `cell` on, have this size and follow the one before in memory."""
+    if chunk.layout == VIEWS:
+        return steady_bytes(cell, 16, 16 * n_rows, np.int64(0), size << 32) >> 4
+    if chunk.width == 8:
+        return steady_bytes(cell + 8, 8, 8 * n_rows, size, size) >> 3
+    return steady_bytes(cell + 4, 4, 4 * n_rows, np.int32(size), np.int32(size)) >> 2
 
 
 @inlined
 def _skipped(chunk: Chunk, row: int, n_rows: int, size: int, address: int) -> Any:
     """How many rows from `row` on plainly repeat the one before, which has `size` bytes at `address`."""
-    cell = chunk.cells + row * chunk.width
+    cell, done = chunk.cells + row * chunk.width, 0
     if chunk.layout == FIXED or (chunk.layout == VIEWS and word(cell + 8) == word(cell - 8)):
         return _repeats(cell, chunk.width, n_rows)
-    n_rows, count = min(n_rows, MOST_SKIPPED), 0
-    # Rows of one size that lie end to end can be compared as if that were their width.
-    if chunk.layout == OFFSETS:
-        count = _repeats(
-            address + size, size, min(n_rows, (_offset(chunk, row + n_rows) - _offset(chunk, row)) // size)
-        )
-        uneven = 0
-        for ahead in range(row, row + count):
-            uneven |= (_offset(chunk, ahead + 1) - _offset(chunk, ahead)) ^ size
-        return 0 if uneven else count
-    while count < n_rows and word(cell) == word(cell - 16) and word(cell + 8) - word(cell - 8) == size << 32:
-        cell, count = cell + 16, count + 1
-    return _repeats(address + size, size, count) if size > INLINE_BYTES else 0
+    # Rows that lie end to end can be compared as if that were their width. Taking turns keeps both reads in flight.
+    while chunk.layout == OFFSETS or size > INLINE_BYTES:
+        count = _end_to_end(chunk, cell + done * chunk.width, min(n_rows - done, MOST_SKIPPED), size)
+        count = _repeats(address + (done + 1) * size, size, count)
+        done += count
+        if count < MOST_SKIPPED:
+            break
+    return done
 
 
 @kernel
@@ -184,7 +182,7 @@ def _find_changes(chunk: Chunk, begin: int, end: int, found: Ints) -> int:
         key = _key(chunk, row)
         if key[0] == last[0] and key[1] == last[1] and key[2] == last[2] and _same_middle(key[3], last[3], key[0]):
             run += 1
-            if run & 7 == 2 and key[0] > 0 and not chunk.valid and row + 1 < end:
+            if run & 31 == 2 and key[0] > 0 and not chunk.valid and row + 1 < end:
                 row += _skipped(chunk, row + 1, end - row - 1, key[0], key[3])
         else:
             found[count] = chunk.first_row + row

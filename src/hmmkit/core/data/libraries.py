@@ -151,7 +151,7 @@ class Pandas(Library):
     def keys(self, series: Any) -> Keys | None:
         if getattr(series.dtype, "storage", "").startswith("pyarrow"):
             return _library("pyarrow").keys(series.array.__arrow_array__())
-        return Keys.of_array(series.array.codes, plain=False) if self.is_categorical(series) else None
+        return Keys.of_array(codes := series.array.codes, codes.min() >= 0) if self.is_categorical(series) else None
 
     def items(self, series: Any, rows: Ints) -> list[Any]:
         if len(rows) < 8 and series.dtype.kind in "OM" and not self.is_categorical(series):
