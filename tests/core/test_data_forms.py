@@ -216,7 +216,6 @@ def test_large_tables_agree_with_arrays(table, monkeypatch):
     """Blocks are made small, so that every threaded copy has seams."""
     monkeypatch.setattr("hmmkit.core.data.copying.JOB_CELLS", 300)
     monkeypatch.setattr("hmmkit.core.data.libraries.JOB_CELLS", 300)
-    monkeypatch.setattr("hmmkit.core.data.copying.CHUNK_ROWS", 450)
     rng, days = np.random.default_rng(0), np.busday_offset("2020-01-01", np.arange(700))
     x = rng.poisson(3, (3, 700, 2)).astype(float)
     x[:, 1:-1][rng.random((3, 698)) < 0.04] = np.nan

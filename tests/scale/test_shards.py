@@ -8,7 +8,7 @@ import pytest
 
 import hmmkit as hk
 from hmmkit.cli import run
-from hmmkit.engine import borders
+from hmmkit.engine import transfers
 from hmmkit.files import shards
 
 NORMAL = hk.Normal([0, 2, 5], [1, 1, 2])
@@ -29,6 +29,11 @@ def table():
     times = np.concatenate([np.cumsum(1 + (rng.random(n) < 0.02)) for n in lengths])
     columns = {"id": np.repeat(list("pqrs"), lengths), "t": times, "x": x, "action": rng.choice(["a", "b"], len(x))}
     return pl.DataFrame(columns)
+
+
+@pytest.fixture(autouse=True)
+def a_shard_for_each_file(monkeypatch):
+    monkeypatch.setattr(shards, "JOINED_ROWS", 0)
 
 
 def written(table, folder, cuts=(1400, 1401, 1430, 3020, 3020, 4000)):
@@ -75,19 +80,47 @@ def test_a_state_revives_from_1e_minus_500_in_a_later_shard(tmp_path):
 
 @pytest.mark.parametrize("best", [False, True])
 def test_a_transfer_matrix_is_that_of_the_reference_engine(best, monkeypatch):
-    monkeypatch.setattr(borders, "CALL_WORK", 200)
+    monkeypatch.setattr(transfers, "CALL_WORK", 200)
     model = hk.HMM(hk.Markov([[1 - 1e-9, 1e-120, 1e-9], [1e-7, 1 - 1e-7, 1e-100], [0.01, 1e-30, 0.99]]), NORMAL)
     trellis = model.prepare(np.array([0, 1, 2, 60, np.nan, *np.linspace(-3, 6, 20), -70])).trellis(model)
-    found = borders._transfer(trellis, 1, 26, best)
-    monkeypatch.setattr(borders, "SAFE", 1)
-    wanted = borders._transfer(trellis, 1, 26, best)
-    np.testing.assert_allclose(found - found.max(), wanted - wanted.max(), rtol=1e-12, atol=1e-11)
+    spans = np.array([1, 2, 9]), np.array([26, 3, 20])
+    found = transfers.transfers(trellis, *spans, best)
+    monkeypatch.setattr(transfers, "SAFE", 1)
+    for one, other in zip(found, transfers.transfers(trellis, *spans, best), strict=True):
+        np.testing.assert_allclose(one - one.max(), other - other.max(), rtol=1e-12, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("joined_rows", [0, 9000])
+def test_a_panel_whose_members_come_and_go(name, joined_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "JOINED_ROWS", joined_rows)
+    rng = np.random.default_rng(1)
+    listed, delisted = rng.integers(-300, 500, 40).clip(0), rng.integers(520, 1000, 40)
+    t, ids = np.nonzero((listed <= np.arange(800)[:, None]) & (np.arange(800)[:, None] < delisted))
+    x = hk.HMM(hk.Markov(MIXING), NORMAL).simulate(40 * 800, rng=rng)[1].reshape(40, 800)[ids, t]
+    table = pl.DataFrame({"id": ids, "t": t, "x": x, "action": rng.choice(["a", "b"], len(x)), "w": 1 + ids % 3})
+    table = table.filter((pl.col("id") % 7 > 0) | ~pl.col("t").is_between(290, 420))
+    cuts, roles = (
+        table["t"].to_numpy().searchsorted([300, 301, 400, 700]).tolist(),
+        {"by": "id", "time": "t", "weights": "w"},
+    )
+    data = hk.read(written(table, tmp_path, cuts), **roles)
+    assert len(data.sizes) == (4 if joined_rows else 5)
+    assert_same_answers(MODELS[name], data, hk.Sequences(table, **roles))
+
+
+def test_a_model_looks_back_as_far_as_it_needs(table, tmp_path):
+    whole, template = hk.Sequences(table.fill_nan(0.0), by="id"), hk.Regression(hk.Normal(), mean="~ lag(x, 70)")
+    model = hk.fit(whole, 2, emission=template, columns="x", restarts=1, max_iter=2, tol=0, method="em").model
+    data = hk.read(written(whole.table, tmp_path), by="id")
+    assert model.loglik(data) == pytest.approx(model.loglik(whole), rel=1e-11)
 
 
 def test_a_pass_reads_each_shard_once(table, tmp_path, monkeypatch):
     reads, rows = [], shards._rows
-    monkeypatch.setattr(shards, "_rows", lambda path, *rest: reads.append(path) or rows(path, *rest))
+    monkeypatch.setattr(shards, "_rows", lambda pieces, *rest: reads.append(pieces[0]) or rows(pieces, *rest))
     data = hk.read(written(table.select("x"), tmp_path, (1100, 2200, 3300)))
+    MODELS["mixing"].prepare(data)
     reads.clear()
     MODELS["mixing"].smooth(data)
     assert len(reads) == len(set(reads)) == 4

@@ -25,6 +25,13 @@ class Edges(NamedTuple):
     probs: Floats | Term
 
 
+class Ends(NamedTuple):
+    """Weights, at most one, on the first and the last row of sequences that are stretches of longer ones."""
+
+    codes: Ints  # (S, 2): for each sequence, the row of `logs` that takes the place of the start, and that for its end
+    logs: Floats  # (M, N)
+
+
 @dataclass(eq=False)
 class Graph:
     """Never changed once made. It is not frozen only because a fit makes one at every update, and that is slower."""
@@ -33,17 +40,14 @@ class Graph:
     moves: Floats | Edges  # (N, N) with rows the state left, or a list
     column: Ints | None = None  # (N,), the emission column of each state; None when they are the same
     visible: Ints | None = None  # (C,), the user's state for each column; None when they are the same
-    # Logs of weights on the first and the last row of a lone stretch of a longer sequence. See `between`.
-    log_start: Floats | None = None
-    log_end: Floats | None = None
+    ends: Ends | None = None  # see `between`
     # Engines keep their own layouts of the graph here, so that a model pays for them once.
     layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def between(self, log_start: Floats | None, log_end: Floats | None) -> "Graph":
-        """For a trellis of one sequence, which may begin at any row. The weights, at most one, keep their logs."""
+    def between(self, ends: Ends) -> "Graph":
+        """For the CPU and reference engines. An E-step then counts first states for each row of the logs, as (M, N)."""
         stretch = copy(self)
-        start = self.start if log_start is None else np.exp(log_start)
-        stretch.__dict__.update(start=start, log_start=log_start, log_end=log_end)
+        stretch.__dict__.update(start=np.ones(self.size), ends=ends)
         return stretch
 
     @property

@@ -1,43 +1,59 @@
-"""Sequences that cross from one shard to the next.
+"""Sequences that cross from one shard to the next. All of a shard's crossings are handled together.
 
-A stretch of rows acts on messages through its transfer matrix: entry (i, k) is the log-probability of the rows and
-of ending in state k, given state i at the row before. If its rows are all alike the stretch has forgotten its past,
-and the message at the border follows from it alone. Otherwise the matrices are multiplied from shard to shard.
+If the rows of a stretch's transfer matrix are all alike, it has forgotten its past, and the message at the border
+follows from it alone. Otherwise the matrices are multiplied from shard to shard.
 """
 
-from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, add_statistics, log, read_only
-from hmmkit.core.compiling import kernel
-from hmmkit.core.errors import ImpossibleRow
-from hmmkit.core.term_values import term_sums, term_values
-from hmmkit.core.trellis import Expectation, Graph, Trellis
+from hmmkit.core.arrays import Bools, Floats, Ints, add_statistics, log
+from hmmkit.core.term_values import term_sums
+from hmmkit.core.trellis import Ends, Expectation, Trellis
 from hmmkit.engine import cpu
-from hmmkit.engine.reference.blocks import Run
-from hmmkit.engine.seams import BEST, SAFE, messages_agree
+from hmmkit.engine.seams import BEST, messages_agree
+from hmmkit.engine.transfers import arrivals, from_start, transfers
 
-FIRST_WINDOW, GROWTH = 256, 4
-# Multiplications in one call of the kernel, which Ctrl-C must wait for.
-CALL_WORK = 2**26
+# The first windows hold about this many rows in all, since fewer take no less time, and each holds at least this many.
+FIRST_ROWS, LEAST_WINDOW, GROWTH = 512, 48, 3
+# The first rows of the table of weights on ends.
+FLAT, START, N_COMMON = range(3)
+
+
+class Stretches:
+    """A shard's sequences. The first ones enter it, and count from `begins`, after rows that lead into them."""
+
+    def __init__(self, offsets: Ints, begins: Ints, leaving: Ints) -> None:
+        self.offsets, self.begins, self.leaving = offsets, begins, leaving
+
+    @cached_property
+    def apart(self) -> tuple[Ints, Ints, Ints]:
+        """With each lead as a sequence of its own: the offsets, where the real ones are, and the codes of the ends."""
+        entering, sequences = np.arange(count := len(self.begins)), np.arange(len(self.offsets) - 1)
+        offsets, real = np.insert(self.offsets, entering + 1, self.begins), sequences + np.minimum(sequences + 1, count)
+        codes = np.full((len(offsets) - 1, 2), FLAT)
+        codes[real, 0] = np.where(sequences < count, N_COMMON + sequences, START)
+        codes[real[self.leaving], 1] = N_COMMON + count + np.arange(len(self.leaving))
+        return offsets, real, codes
 
 
 class Passage(NamedTuple):
-    """What a shard's part of a sequence passes on, in logs. `matrix` is there if either message could not be found."""
+    """What a shard passes on, in logs. For sequences that remember what entered, only their matrices tell."""
 
-    forward: Floats | None
-    backward: Floats | None
-    matrix: Floats | None
+    forward: Floats  # for each that leaves
+    backward: Floats  # for each that enters
+    remembering: Ints  # positions among those that leave
+    matrices: Floats
 
 
-class Ends(NamedTuple):
-    """Log messages from other shards. None where the sequence truly begins or ends."""
+class Borders(NamedTuple):
+    """Log messages from other shards."""
 
-    before: Floats | None = None  # forward, at the row before the first
-    after: Floats | None = None  # backward, at the last row
-    last: Floats | None = None  # forward, at the last row
+    before: Floats  # forward, at the row before the first of each sequence that enters
+    last: Floats  # forward, at the last row of each that leaves
+    after: Floats  # backward, at that row
 
 
 def combined(logs: Floats, axis: int, best: bool = False) -> Floats:
@@ -45,179 +61,86 @@ def combined(logs: Floats, axis: int, best: bool = False) -> Floats:
 
 
 def normalised(logs: Floats) -> Floats:
-    total = combined(logs, 0)
-    return logs - total if total > -np.inf else logs
+    total = combined(logs, 1)[:, None]
+    return logs - np.where(total > -np.inf, total, 0.0)
 
 
-def _arrivals(graph: Graph, row: int, before: Floats) -> tuple[Floats, Floats]:
-    """The log-weight along each edge into `row`, and their sum at each state."""
-    source, target, probs = graph.edges
-    along = before[source] + log(probs if isinstance(probs, np.ndarray) else term_values(probs, np.array([row]))[0])
-    total = np.full(graph.size, -np.inf)
-    np.logaddexp.at(total, target, along)
-    return along, total
+def _forgetting(matrices: Floats) -> tuple[Bools, Floats]:
+    """Whether each matrix's possible rows are all alike, and its largest row."""
+    tops = matrices.max(2)
+    largest = matrices[np.arange(len(tops)), tops.argmax(1)]
+    return (messages_agree(matrices, largest[:, None], BEST) | (tops == -np.inf)).all(1), largest
 
 
-def _stretch(trellis: Trellis, begin: int, end: int, ends: Ends, weight: Any = None) -> Trellis:
-    """Its likelihood is that of the rows given `before`, times the mean of `after` at the last row."""
-    first = None if ends.before is None else _arrivals(trellis.graph, begin, ends.before)[1]
-    return Trellis(trellis.graph.between(first, ends.after), trellis.terms, np.array([begin, end]), weight)
-
-
-@kernel
-def _advance(messages: Floats, matrix: Floats, evidence: Floats, best: bool) -> None:
-    """Take (R, N) log messages through (n, N) log evidence, up to a constant that all of them share.
-
-    Every move must be at least SAFE. Then whatever underflows in a step is nothing beside what arrives in the next.
-    """
-    size, offsets = len(matrix), np.empty(len(messages))
-    scaled, predicted = np.empty(size), np.empty(size)
-    for r in range(len(messages)):
-        offsets[r] = max(messages[r].max(), -1e308)
-        for j in range(size):
-            messages[r, j] = np.exp(messages[r, j] - offsets[r])
-    for t in range(len(evidence)):
-        top, common = max(evidence[t].max(), -1e308), max(offsets.max(), -1e308)
-        for j in range(size):
-            scaled[j] = np.exp(evidence[t, j] - top)
-        for r in range(len(messages)):
-            predicted.fill(0.0)
-            for i in range(size):
-                message = messages[r, i]
-                for j in range(size):
-                    along = message * matrix[i, j]
-                    predicted[j] = max(predicted[j], along) if best else predicted[j] + along
-            offsets[r] -= common
-            if t == len(evidence) - 1:
-                for j in range(size):
-                    messages[r, j] = np.log(predicted[j]) + (evidence[t, j] - top) + offsets[r]
-                continue
-            total = 0.0
-            for j in range(size):
-                total += predicted[j] * scaled[j]
-            offsets[r] += np.log(total)
-            for j in range(size):
-                messages[r, j] = predicted[j] * scaled[j] / total if total else 0.0
-
-
-def _last_message(stretch: Trellis, best: bool) -> Floats:
-    """The log-probability of the rows together with each last state, by the reference engine."""
-    total, last = 0.0, stretch.graph.start
-    for _, alpha, scale in Run(stretch).forward(best):
-        total, last = total + scale.sum(), alpha[-1]
-    return last + total
-
-
-def _carried(trellis: Trellis, begin: int, end: int, befores: Floats, best: bool) -> Floats:
-    """The log messages at the last row, from each of several at the row before the first, up to a shared constant."""
-    matrix = trellis.graph.moves
-    if not isinstance(matrix, np.ndarray) or matrix.min() < SAFE:
-        return np.array([_last_message(_stretch(trellis, begin, end, Ends(before)), best) for before in befores])
-    run, messages = Run(_stretch(trellis, begin, end, Ends())), befores.copy()
-    step = max(1, CALL_WORK // (matrix.size * len(befores)))
-    for block in run.blocks():
-        evidence = run.evidence(block)
-        for first in range(0, len(evidence), step):
-            _advance(messages, read_only(matrix), evidence[first : first + step], best)
-    return messages
-
-
-def _transfer(trellis: Trellis, begin: int, end: int, best: bool) -> Floats:
-    return _carried(trellis, begin, end, log(np.eye(trellis.graph.size)), best)
-
-
-def _has_forgotten(matrix: Floats) -> bool:
-    possible = matrix[matrix.max(1) > -np.inf]
-    return bool(messages_agree(possible, possible[:1], BEST).all())
-
-
-def passage(trellis: Trellis, begin: int, end: int, enters: bool, leaves: bool, best: bool) -> Passage:
-    """Longer and longer windows are tried at each border, and the whole stretch only if none of them forgets."""
-    forward = backward = None
-    window = FIRST_WINDOW
-    while window < (end - begin) // 2:
-        if leaves and forward is None and _has_forgotten(tail := _transfer(trellis, end - window, end, best)):
-            forward = tail[tail.max(1).argmax()]
-        if enters and backward is None and _has_forgotten(head := _transfer(trellis, begin, begin + window, best)):
-            backward = combined(head, 1, best)
-        if leaves == (forward is not None) and enters == (backward is not None):
-            return Passage(forward, backward, None)
+def passage(trellis: Trellis, stretches: Stretches, best: bool, backward: bool) -> Passage:
+    """Longer and longer windows are tried at each border, and a whole stretch only if none of them forgets."""
+    leaving, n_entering, size = stretches.leaving, len(stretches.begins), trellis.graph.size
+    begins, ends = np.concatenate([stretches.begins, trellis.offsets[n_entering:-1]]), trellis.offsets[1:]
+    sent, sent_back = np.zeros((len(leaving), size)), np.zeros((n_entering, size))
+    # The messages still to be found: forward, by position among those that leave, and backward.
+    tails, heads = np.arange(len(leaving)), np.arange(n_entering * backward)
+    window, lengths = max(LEAST_WINDOW, FIRST_ROWS // max(len(tails) + len(heads), 1)), ends - begins
+    while True:
+        at_end, at_start = tails[lengths[leaving[tails]] > 2 * window], heads[lengths[heads] > 2 * window]
+        if not len(firsts := np.concatenate([ends[leaving[at_end]] - window, begins[at_start]])):
+            break
+        matrices, count = transfers(trellis, firsts, firsts + window, best), len(at_end)
+        forgot, largest = _forgetting(matrices)
+        sent[at_end], sent_back[at_start] = largest[:count], combined(matrices[count:], 2, best)
+        tails, heads = np.setdiff1d(tails, at_end[forgot[:count]]), np.setdiff1d(heads, at_start[forgot[count:]])
         window *= GROWTH
-    if not enters:
-        first = _last_message(_stretch(trellis, begin, begin + 1, Ends()), best)
-        last = first if end == begin + 1 else _carried(trellis, begin + 1, end, first[None], best)[0]
-        return Passage(last, None, None)
-    matrix = _transfer(trellis, begin, end, best)
-    return Passage(forward, combined(matrix, 1, best) if not leaves or _has_forgotten(matrix) else backward, matrix)
+    if len(opening := tails[leaving[tails] >= n_entering]):
+        sent[opening] = from_start(trellis, begins[leaving[opening]], ends[leaving[opening]], best)
+    if not len(whole := np.union1d(heads, leaving[tails[leaving[tails] < n_entering]])):
+        return Passage(sent, sent_back, whole, np.empty((0, size, size)))
+    matrices = transfers(trellis, begins[whole], ends[whole], best)
+    (forgot, largest), leaves = _forgetting(matrices), np.isin(whole, leaving)
+    sent[leaving.searchsorted(whole[leaves])], sent_back[whole] = largest[leaves], combined(matrices, 2, best)
+    return Passage(sent, sent_back, leaving.searchsorted(whole[leaves & ~forgot]), matrices[leaves & ~forgot])
 
 
 class BorderEngine:
-    """The CPU engine on one shard. Sequence s counts from row begins[s], and `ends` joins some to other shards."""
+    """The CPU engine on one shard, whose sequences `borders` join to other shards. Rows of leads hold no result."""
 
-    def __init__(self, begins: Ints, ends: dict[int, Ends]) -> None:
-        self.begins, self.ends = begins, ends
+    def __init__(self, stretches: Stretches, borders: Borders) -> None:
+        self.stretches, self.borders = stretches, borders
+        self.offsets, self.real, self.codes = stretches.apart
 
-    def _parts(self, trellis: Trellis, backward: bool) -> Iterator[tuple[Trellis, Ends]]:
-        """Each crossing sequence alone, and the runs of whole ones between them."""
-        offsets, weights, done = trellis.offsets, trellis.weights, 0
-        for sequence in [*sorted(self.ends), len(self.begins)]:
-            if done < sequence:
-                own = None if weights is None else weights[done:sequence]
-                yield trellis._replace(offsets=offsets[done : sequence + 1], weights=own), Ends()
-            if (ends := self.ends.get(sequence)) is not None:
-                ends = ends if backward else Ends(ends.before)
-                own = None if weights is None else weights[sequence : sequence + 1]
-                yield _stretch(trellis, self.begins[sequence], offsets[sequence + 1], ends, own), ends
-            done = sequence + 1
+    def _joined(self, trellis: Trellis, first: Floats | None = None) -> Trellis:
+        graph, weights = trellis.graph, np.zeros(len(self.codes))
+        first = arrivals(graph, self.stretches.begins, self.borders.before)[1] if first is None else first
+        logs = np.vstack([np.zeros(graph.size), log(graph.start), first, self.borders.after])
+        weights[self.real] = 1.0 if trellis.weights is None else trellis.weights
+        return trellis._replace(graph=graph.between(Ends(self.codes, logs)), offsets=self.offsets, weights=weights)
 
     def logliks(self, trellis: Trellis) -> Floats:
-        return np.concatenate([cpu.logliks(part) for part, _ in self._parts(trellis, False)])
-
-    def _by_row(self, query: Any, trellis: Trellis, backward: bool) -> Any:
-        # A result has room for every row up to its part's end, so the last part's can take in the others.
-        *earlier, last = (part for part, _ in self._parts(trellis, backward))
-        try:
-            out, done = query(last), 0
-        except ImpossibleRow:
-            for part in earlier:
-                query(part)  # it is the first impossible row that must be named
-            raise
-        for part in earlier:
-            begin, end = part.offsets[[0, -1]]
-            query(part, out)
-            out[done:begin], done = 0, end
-        out[done : last.offsets[0]] = 0
-        return out
+        return cpu.logliks(self._joined(trellis))[self.real]
 
     def step_logliks(self, trellis: Trellis) -> Floats:
-        return self._by_row(cpu.step_logliks, trellis, False)
+        return cpu.step_logliks(self._joined(trellis))
 
-    def filter(self, trellis: Trellis) -> Floats:
-        return self._by_row(cpu.filter, trellis, False)
+    def filter(self, trellis: Trellis, by_column: bool = False) -> Floats:
+        return cpu.filter(self._joined(trellis), by_column)
 
-    def smooth(self, trellis: Trellis) -> Floats:
-        return self._by_row(cpu.smooth, trellis, True)
+    def smooth(self, trellis: Trellis, by_column: bool = False) -> Floats:
+        return cpu.smooth(self._joined(trellis), by_column)
 
     def viterbi(self, trellis: Trellis) -> Ints:
-        return self._by_row(cpu.viterbi, trellis, True)
+        """The messages single out the states of the best path."""
+        return cpu.viterbi(self._joined(trellis))
 
     def expect(self, trellis: Trellis) -> Expectation:
-        logliks, total, graph = [], None, trellis.graph
-        for part, ends in self._parts(trellis, True):
-            own, start, moves, sums = cpu.expect(part)
-            if ends.after is not None and own[0] > -np.inf:
-                own = own - combined(ends.last + ends.after, 0)
-            if ends.before is not None:
-                # Its first state is not a start: it is shared out among the moves across the border.
-                row = int(part.offsets[0])
-                along, arriving = _arrivals(graph, row, ends.before)
-                target = graph.edges.target
-                pairs = start[target] * np.exp(along - np.where(arriving > -np.inf, arriving, 0.0)[target])
-                by_row: Any = graph.edges.probs
-                across = (
-                    term_sums(by_row, np.array([row]), pairs[None]) if graph.varies else graph.shaped_like_moves(pairs)
-                )
-                start, moves = np.zeros(graph.size), add_statistics(moves, across)
-            logliks.append(own)
-            total = add_statistics(total, (start, moves, sums))
-        return Expectation(np.concatenate(logliks), *total)  # type: ignore[misc]
+        graph, rows, (before, last, after) = trellis.graph, self.stretches.begins, self.borders
+        along, first = arrivals(graph, rows, before)
+        logliks, starts, moves, sums = cpu.expect(self._joined(trellis, first))
+        # The likelihood of a stretch came out multiplied by the mean of `after` at its last row.
+        logliks, means = logliks[self.real], combined(last + after, 1)
+        logliks[self.stretches.leaving] -= np.where(means > -np.inf, means, 0.0)
+        if len(rows):
+            # The first state of a sequence that enters is not a start: it is shared out among the moves into it.
+            target, by_row = graph.edges.target, graph.edges.probs
+            shares = np.exp(along - np.where(first > -np.inf, first, 0.0)[:, target])
+            pairs: Any = starts[N_COMMON : N_COMMON + len(rows), target] * shares
+            across = term_sums(by_row, rows, pairs) if graph.varies else graph.shaped_like_moves(pairs.sum(0))  # type: ignore[arg-type]
+            moves = add_statistics(moves, across)
+        return Expectation(logliks, starts[START], moves, sums)

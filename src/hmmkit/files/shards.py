@@ -4,20 +4,24 @@ import glob
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
 from hmmkit.core.atomic import FilePath, replacing
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.sharded import LocalStore, Sharded
-from hmmkit.core.data.shards import Roles, Shard
+from hmmkit.core.data.shards import Roles, Shard, Source
 from hmmkit.core.errors import DataError
 
-# A larger file is read as several shards.
-SHARD_ROWS, SHARD_CELLS = 2**21, 2**24
+# A larger file is read as several shards, and files that are small together as one.
+SHARD_ROWS, SHARD_CELLS, JOINED_ROWS = 2**21, 2**24, 2**21
+UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 def _natural_order(path: str) -> list[Any]:
@@ -25,37 +29,88 @@ def _natural_order(path: str) -> list[Any]:
     return [int(piece) if position % 2 else piece for position, piece in enumerate(re.split(r"(\d+)", path))]
 
 
-def _scanned(path: str) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False)
+def _scanned(path: str, keys: Iterable[str] = ()) -> pl.LazyFrame:
+    """Folders named like ticker=SPY stand for columns, of which only `keys` are wanted."""
+    scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    named = dict(folder.split("=", 1) for folder in Path(path).parent.parts if "=" in folder)
+    absent = [key for key in keys if key in named and key not in scan.collect_schema()]
+    return scan.with_columns(pl.lit(unquote(named[key])).alias(key) for key in absent) if absent else scan
 
 
-def _rows(path: str, begin: int, count: int, order: list[str], columns: list[str] | None) -> pl.DataFrame:
+def _rows(pieces: list[Source], keys: list[str], schema: dict[str, Any], columns: list[str] | None) -> pl.DataFrame:
+    """The title of each piece is a path."""
+    wanted = [pl.col(name).cast(schema[name]) for name in columns or schema]
     try:
-        return _scanned(path).select(columns or order).slice(begin, count).collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise DataError(f"cannot read {path} as Parquet: {error}") from None
+        scans = [_scanned(path, keys).select(wanted).slice(begin, count) for path, begin, count in pieces]
+        return pl.concat(scans).collect()
+    except UNREADABLE as error:
+        others = f", or one of the {len(pieces) - 1} files after it," * (len(pieces) > 1)
+        raise DataError(f"cannot read {pieces[0].title}{others} as Parquet: {error}") from None
+
+
+def _files(pattern: FilePath) -> list[str]:
+    given, matches = Path(pattern).expanduser(), list[str]()
+    within = [os.path.join(glob.escape(str(given)), inner) for inner in ("*.parquet", "*=*/**/*.parquet")]
+    for own in within if given.is_dir() else [str(given)]:
+        matches = matches or glob.glob(own, recursive=True)
+    if not matches:
+        raise DataError(f"no Parquet file matches {pattern}")
+    return sorted(map(os.path.abspath, matches), key=_natural_order)
+
+
+def _common_type(one: Any, other: Any) -> Any:
+    """None if values would change their meaning: 1 and "1" are not one id, nor 9:00 here and in UTC one time."""
+    if one == other or pl.Null in (one, other):
+        return other if one == pl.Null else one
+    if all(kind in (pl.String, pl.Categorical, pl.Enum) for kind in (one, other)):
+        return pl.String
+    if all(kind.is_numeric() for kind in (one, other)) and not all(kind.is_integer() for kind in (one, other)):
+        return pl.Float64
+    zones = {getattr(kind, "time_zone", None) for kind in (one, other)}
+    dated = all(kind in (pl.Date, pl.Datetime) for kind in (one, other)) and len(zones) == 1
+    if not (dated or all(kind.is_integer() for kind in (one, other))):
+        return None
+    return pl.concat([pl.DataFrame(schema={"": kind}) for kind in (one, other)], how="vertical_relaxed").dtypes[0]
+
+
+def _surveyed(paths: list[str], keys: list[str]) -> tuple[dict[str, int], dict[str, Any]]:
+    """The rows of each file that has any, and for each column a type that holds it in all of them."""
+    sizes, schema = dict[str, int](), dict[str, Any]()
+    for path in paths:
+        try:
+            own, n_rows = (scan := _scanned(path, keys)).collect_schema(), scan.select(pl.len()).collect().item()
+        except UNREADABLE as error:
+            raise DataError(f"only Parquet files can be read as shards, and {path} is not one: {error}") from None
+        if not n_rows:
+            continue
+        # pandas saves an index with no name as a column, but only in the files where it is not a plain range.
+        types = {name: kind for name, kind in own.items() if name in keys or not name.startswith("__index_level_")}
+        if types.keys() != (schema := schema or types).keys():
+            raise DataError(f"{path} has the columns {list(types)}, but the first file has {list(schema)}")
+        for name, kind in types.items():
+            if (common := _common_type(schema[name], kind)) is None:
+                raise DataError(f"column {name!r} is of type {kind} in {path}, but {schema[name]} in earlier files")
+            schema[name] = common
+        sizes[path] = n_rows
+    if not sizes:
+        raise DataError("the data has no rows")
+    return sizes, schema
 
 
 def read_shards(pattern: FilePath, roles: Roles, columns: list[str]) -> Sharded:
-    given = Path(pattern).expanduser()
-    matches = glob.glob(
-        os.path.join(glob.escape(str(given)), "*.parquet") if given.is_dir() else str(given), recursive=True
-    )
-    if not matches:
-        raise DataError(f"no Parquet file matches {pattern}")
-    shards, names = [], list[str]()
-    for path in map(os.path.abspath, sorted(matches, key=_natural_order)):
-        try:
-            own, n_rows = _scanned(path).collect_schema().names(), _scanned(path).select(pl.len()).collect().item()
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise DataError(f"only Parquet files can be read as shards, and {path} is not one: {error}") from None
-        if set(own) != set(names := names or own):
-            raise DataError(f"{path} has the columns {own}, but the first file has {names}")
-        count = -(-n_rows // min(SHARD_ROWS, SHARD_CELLS // len(names)))
-        for part in range(count):
-            begin, end = (n_rows * n // count for n in (part, part + 1))
-            shards.append(Shard(partial(_rows, path, begin, end - begin, names), Path(path).name, begin, roles))
-    data = Sharded.over(LocalStore(shards), names, roles)
+    sizes, schema = _surveyed(paths := _files(pattern), keys := roles.columns())
+    groups, held, most = list[list[Source]](), 0, min(SHARD_ROWS, SHARD_CELLS // len(schema))
+    for path, n_rows in sizes.items():
+        count = -(-n_rows // most)
+        for begin, end in pairwise(n_rows * part // count for part in range(count + 1)):
+            if not groups or held + end - begin > min(most, JOINED_ROWS):
+                groups, held = [*groups, []], 0
+            groups[-1].append(Source(path, begin, end - begin))
+            held += end - begin
+    root = os.path.commonpath([os.path.dirname(path) for path in paths])
+    titled = [[piece._replace(title=os.path.relpath(piece.title, root)) for piece in pieces] for pieces in groups]
+    shards = [Shard(partial(_rows, own, keys, schema), named, roles) for own, named in zip(groups, titled, strict=True)]
+    data = Sharded.over(LocalStore(shards), list(schema), roles)
     data.names = tuple(columns) or data.names
     return data
 

@@ -107,21 +107,13 @@ class HMM(Part):
         """(T, K): p(state t | rows up to t)."""
         if (laws := plain_answer(self, data, "filter")) is not None:
             return laws
-        prepared = self.prepare(data)
-        if prepared.data.in_shards:
-            return prepared.table(self, "filter")
-        return prepared.data.hand_over(
-            ask(prepared, prepared.engine.filter, prepared.trellis(self, False)), self.states
-        )
+        return paths.laws(self, self.prepare(data), "filter")
 
     def smooth(self, data: Any) -> Any:
         """(T, K): p(state t | all rows)."""
         if (laws := plain_answer(self, data, "smooth")) is not None:
             return laws
-        prepared = self.prepare(data)
-        if prepared.data.in_shards:
-            return prepared.table(self, "smooth")
-        return prepared.data.hand_over(ask(prepared, prepared.engine.smooth, prepared.trellis(self)), self.states)
+        return paths.laws(self, self.prepare(data), "smooth")
 
     def viterbi(self, data: Any) -> Any:
         """(T,): the most probable path."""

@@ -45,6 +45,14 @@ def ask(prepared: Prepared, query: Callable[..., Any], *arguments: Any) -> Any:
         raise DataError(f"{place} is impossible under the model: no state that it can be in emits it") from None
 
 
+def laws(model: "HMM", prepared: Any, query: str) -> Any:
+    """The answer to "filter" or "smooth", in the data's own form."""
+    if (data := prepared.data).in_shards:
+        return prepared.table(model, query)
+    run, trellis = getattr(prepared.engine, query), prepared.trellis(model, query == "smooth")
+    return data.wrap(ask(prepared, partial(run, by_column=True) if data.wraps_columns else run, trellis), model.states)
+
+
 def shown_path(graph: Graph, path: Ints) -> Ints:
     return path if graph.is_plain else graph.shown_as[path]
 

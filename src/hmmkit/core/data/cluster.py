@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from hmmkit.core.data.sharded import Sharded
-from hmmkit.core.data.shards import Roles, Shard
+from hmmkit.core.data.shards import Roles, Shard, Source
 from hmmkit.core.errors import DataError
 from hmmkit.core.threads import one_thread
 
@@ -24,7 +24,7 @@ class Partition:
 
 
 def _from_partition(table: Any, index: int, roles: Roles) -> Shard:
-    return Shard(Partition(table), f"partition {index}", 0, roles)
+    return Shard(Partition(table), [Source(f"partition {index}", 0, len(table))], roles)
 
 
 def _changed(shard: Shard, fields: dict[str, Any]) -> Shard:

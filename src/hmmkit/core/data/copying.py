@@ -1,6 +1,7 @@
 """Rearranging many rows on all threads: columns into rows and back, and rows into another order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,6 @@ from hmmkit.core.threads import in_parallel
 
 # The cells of one thread's job, and the rows that stay in the first cache while each of their columns is copied.
 JOB_CELLS, TILE_ROWS = 2**18, 32
-# The rows in each chunk of a table that is handed back in chunks.
-CHUNK_ROWS = 2**16
 
 
 def in_blocks(work: Callable[[int, int], Any], n_rows: int, width: int = 1) -> list[Any]:
@@ -29,6 +28,29 @@ def taken(values: Any, rows: Ints) -> Any:
     # In its default mode NumPy would write to a buffer first.
     in_blocks(lambda begin, end: values.take(rows[begin:end], 0, out[begin:end], "clip"), len(rows))
     return out
+
+
+def placed(values: Any, rows: Ints) -> Any:
+    """The array whose `rows`, which are all of them, hold these values. Its columns lie as theirs do."""
+    out = np.empty_like(values)
+    if values.size < JOB_CELLS or values.dtype.kind not in "biuf":
+        out[rows] = values
+    else:
+        for old, new in paired_strips(values, out):
+            in_blocks(partial(_put, old, new, rows), len(rows))
+    return out
+
+
+def _put(values: Any, out: Any, rows: Ints, begin: int, end: int) -> None:
+    out[rows[begin:end]] = values[begin:end]
+
+
+def paired_strips(values: Any, out: Any) -> Iterable[tuple[Any, Any]]:
+    """Flat views of both, with an item for each row: whole rows if `out` has them in one piece, and else columns."""
+    if not out.flags.c_contiguous:
+        return zip(values.T, out.T, strict=True)
+    row = f"V{out[:1].nbytes}" if out.ndim > 1 else out.dtype
+    return [tuple(np.ascontiguousarray(array).reshape(-1).view(row) for array in (values, out))]  # type: ignore[list-item]
 
 
 def converted(values: Any, dtype: Any) -> Any:
@@ -55,32 +77,11 @@ def columns_as_rows(columns: list[Any]) -> tuple[Floats, bool]:
 
 def rows_as_columns(rows: Any) -> Any:
     """(D, T) from (T, D), each column in one piece."""
-    if not _worth_a_kernel(rows):
+    if rows.size < JOB_CELLS or rows.dtype != float or rows.flags.f_contiguous or not rows.flags.c_contiguous:
         return np.ascontiguousarray(rows.T)
     rows, columns = read_only(rows), np.empty(rows.shape[::-1])
     in_blocks(lambda begin, end: _fill_columns(rows, columns, begin, end), *rows.shape)
     return columns
-
-
-def turn_in_place(rows: Any) -> list[list[tuple[int, int]]] | None:
-    """Rearrange long (T, D) floats so that each column lies in a few pieces, and give each piece's start and length.
-
-    A second array as large would take longer to get from the system than this does. None means that nothing was done.
-    """
-    if not (_worth_a_kernel(rows) and rows.flags.writeable) or len(rows) < 2 * CHUNK_ROWS:
-        return None
-
-    def turn(stretch: Floats) -> None:
-        _fill_columns(read_only(stretch.copy()), stretch.reshape(stretch.shape[::-1]), 0, len(stretch))
-
-    spans = [(begin, min(CHUNK_ROWS, len(rows) - begin)) for begin in range(0, len(rows), CHUNK_ROWS)]
-    in_parallel(turn, [rows[begin : begin + size] for begin, size in spans])
-    width = rows.shape[1]
-    return [[(begin * width + column * size, size) for begin, size in spans] for column in range(width)]
-
-
-def _worth_a_kernel(rows: Any) -> bool:
-    return bool(rows.size >= JOB_CELLS and rows.shape[1] > 1 and rows.dtype == float and rows.flags.c_contiguous)
 
 
 def copy_stretches(source: Any, starts: Ints, target: Any, places: Ints, lengths: Ints) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Ints
-from hmmkit.core.data.copying import copy_stretches, with_room_for_gaps
+from hmmkit.core.data.copying import copy_stretches, paired_strips, with_room_for_gaps
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 
@@ -20,7 +20,7 @@ class Filled(Sequences):
     _as_given: Sequences
 
     def __init__(self, given: Sequences, before: Ints, sizes: Ints) -> None:
-        lazy = ("order", "times", "_positions", "_filled")
+        lazy = ("order", "times", "_filled")
         self.__dict__.update({name: value for name, value in vars(given).items() if name not in lazy})
         added = np.concatenate([[0], np.cumsum(sizes)])
         self._as_given, self.n_rows = given, given.n_rows + int(added[-1])
@@ -51,8 +51,10 @@ class Filled(Sequences):
     def unsorted(self, values: Any) -> Any:
         if not _is_in_words(values):
             return self._as_given.unsorted(values[~self.inserted])
-        kept = np.empty((self.n_given, *values.shape[1:]), values.dtype)
-        copy_stretches(values, self._places, kept, self._starts, self._lengths)
+        shape = (self.n_given, *values.shape[1:])
+        kept = np.empty(shape, values.dtype, "F" if values.ndim == 2 and np.isfortran(values) else "C")
+        for old, new in paired_strips(values, kept):
+            copy_stretches(old, self._places, new, self._starts, self._lengths)
         return self._as_given.unsorted(kept)
 
     @cached_property

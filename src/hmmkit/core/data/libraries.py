@@ -1,15 +1,14 @@
 """The few things that are asked of pandas, Polars and Arrow, each in the way that is quickest in that library."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache, reduce
+from functools import cache
 from importlib import import_module
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from hmmkit.core.arrays import Ints
-from hmmkit.core.data.copying import JOB_CELLS, rows_as_columns, turn_in_place
+from hmmkit.core.data.copying import JOB_CELLS, rows_as_columns
 from hmmkit.core.data.gaps import Days
 from hmmkit.core.data.keys import Keys
 from hmmkit.core.joining import joined
@@ -83,11 +82,9 @@ class Library:
     def items(self, series: Any, rows: Ints) -> list[Any]:
         raise NotImplementedError
 
-    def table(self, values: Any, labels: Sequence[Hashable], like: Any, in_place: bool = False) -> Any:
-        """From (T, D) values, with the index of `like`. If it is made `in_place`, the values are lost."""
-        pieces = turn_in_place(values) if in_place else None
-        columns = map(as_column, rows_as_columns(values)) if pieces is None else self._chunked(values.ravel(), pieces)
-        return self._table(dict(zip(map(str, labels), columns, strict=True)))
+    def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
+        """From (T, D) values, with the index of `like`."""
+        return self._table(dict(zip(map(str, labels), map(as_column, rows_as_columns(values)), strict=True)))
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         raise NotImplementedError
@@ -96,10 +93,6 @@ class Library:
         raise NotImplementedError
 
     def _table(self, columns: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-    def _chunked(self, cells: Any, pieces: list[list[tuple[int, int]]]) -> Any:
-        """Columns made of pieces of one array, with no copy."""
         raise NotImplementedError
 
 
@@ -158,7 +151,7 @@ class Pandas(Library):
             return list(map(series.array.__getitem__, rows.tolist()))
         return np.asarray(series.array.take(rows).astype(object)).tolist()
 
-    def table(self, values: Any, labels: Sequence[Hashable], like: Any, in_place: bool = False) -> Any:
+    def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
         columns = self.module.Index(list(labels), tupleize_cols=False)
         return self.module.DataFrame(values, like.index, columns, copy=False)
 
@@ -227,10 +220,6 @@ class Polars(Library):
     def _table(self, columns: dict[str, Any]) -> Any:
         return self.module.DataFrame(columns)
 
-    def _chunked(self, cells: Any, pieces: list[list[tuple[int, int]]]) -> Any:
-        whole = self.module.Series(cells)
-        return [reduce(type(whole).append, starmap(whole.slice, column)) for column in pieces]
-
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self.module.Series(label, as_column(names))[codes].to_frame()
 
@@ -278,10 +267,6 @@ class Arrow(Library):
 
     def _table(self, columns: dict[str, Any]) -> Any:
         return self.module.table(columns)
-
-    def _chunked(self, cells: Any, pieces: list[list[tuple[int, int]]]) -> Any:
-        whole = self.module.array(cells)
-        return [self.module.chunked_array(list(starmap(whole.slice, column))) for column in pieces]
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self._table({label: self.module.array(as_column(names)).take(codes)})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints
-from hmmkit.core.data.copying import taken, with_room_for_gaps
+from hmmkit.core.data.copying import placed, taken, with_room_for_gaps
 from hmmkit.core.data.forms import form_of
 from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
@@ -198,13 +198,7 @@ class Sequences:
 
     def unsorted(self, values: Any) -> Any:
         """Per-row values, from sorted order to the input's, without the rows of holes."""
-        return values if self.order is None else taken(values, self._positions)
-
-    @cached_property
-    def _positions(self) -> Ints:
-        positions = np.empty(self.n_rows, np.int64)
-        positions[self.order] = np.arange(self.n_rows)
-        return positions
+        return values if self.order is None else placed(values, self.order)
 
     def wrap(self, values: Any, labels: Sequence[Hashable]) -> Any:
         """Per-row results, from sorted order to the input's order and form. `labels` name their columns."""
@@ -216,11 +210,10 @@ class Sequences:
             return self.wrap(names.take(codes), [label])
         return self.form.wrap_names(self.unsorted(codes), names, label)  # type: ignore[attr-defined]
 
-    def hand_over(self, values: Any, labels: Sequence[Hashable]) -> Any:
-        """`wrap` for a (T, D) array that nothing will read again, whose memory a table may then rearrange."""
-        if not self._wraps_a_table():
-            return self.wrap(values, labels)
-        return self.form.hand_over(self.unsorted(values), labels)  # type: ignore[attr-defined]
+    @property
+    def wraps_columns(self) -> bool:
+        """Whether `wrap` is quicker with results whose columns each lie in one piece."""
+        return self.device == "cpu" and self._wraps_a_table() and not self.form.library.has_index  # type: ignore[attr-defined]
 
     def _wraps_a_table(self) -> bool:
         return self.form.is_one_table and type(self).wrap is Sequences.wrap

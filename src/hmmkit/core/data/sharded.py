@@ -1,16 +1,19 @@
 """Data in shards, which are visited one at a time or live on other machines."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from hmmkit.core.arrays import Ints
 from hmmkit.core.data.sequences import Sequences
-from hmmkit.core.data.shards import LEAD_ROWS, PIECE, STRETCH, Contents, Roles, Shard
+from hmmkit.core.data.shards import PIECE, STRETCH, Contents, Roles, Shard
 from hmmkit.core.errors import DataError
 
 SAMPLE_ROWS = 48_000
@@ -50,12 +53,24 @@ class LocalStore:
         return pl.concat(self.gather(promises))
 
 
+class Link(NamedTuple):
+    """How a shard's sequences join those of others. With its lead in front, it has them in the order of `numbers`."""
+
+    numbers: Ints  # rising, so that those which began in an earlier shard come first
+    n_entering: int
+    leaving: Ints  # the positions of those that go on
+    later: Ints  # and the shard where each does
+    ranks: Ints  # the position of each in the shard without its lead
+
+
 class Sharded(Sequences):
     """A sequence may run through several shards, if it does so in order of time."""
 
     in_shards = True
     columns: tuple[str, ...]
     roles: Roles
+    links: list[Link]
+    _led: "tuple[int, Sharded] | None" = None
 
     def __init__(self, *_: Any, **roles: Any) -> None:
         """Python calls this after `Sequences(dask_frame)` has returned an object that `over` has already built."""
@@ -80,48 +95,69 @@ class Sharded(Sequences):
         return self
 
     def _link(self, store: Any, contents: dict[int, Contents]) -> None:
-        """Find the sequences that cross borders, and give each shard the rows that lead into it."""
-        number: dict[Hashable, int] = {}
-        latest: dict[Hashable, tuple[int, Any]] = {}
-        # For each shard, the id of each sequence that goes on, and the shard where it does.
-        onward: list[dict[Hashable, int]] = [{} for _ in contents]
-        self.numbers: list[Any] = []
-        self.earlier: list[dict[Hashable, int]] = []
-        for position, held in enumerate(contents.values()):
-            self.numbers.append(np.array([number.setdefault(id_, len(number)) for id_ in held.ids]))
-            self.earlier.append({})
-            for own, id_ in enumerate(held.ids):
-                if id_ in latest:
-                    before, ended = latest[id_]
-                    if ended is not None and held.first_times[own] < ended:
-                        raise DataError(_out_of_order(id_, self.time, ended, held.first_times[own], position))
-                    onward[before][id_], self.earlier[position][id_] = position, before
-                latest[id_] = position, None if held.last_times is None else held.last_times[own]
-        self.later, self.ids = onward, None if self.by is None else list(number)
-        lengths = np.bincount(
-            np.concatenate(self.numbers), np.concatenate([held.lengths for held in contents.values()])
-        )
+        """Number the sequences in order of first appearance, and find those that cross borders."""
+        number: dict[Hashable, int] = defaultdict(count().__next__)
+        listed, n_before = [], []
+        for held in contents.values():
+            n_before.append(len(number))
+            listed.append(np.fromiter(map(number.__getitem__, held.ids), np.int64, len(held.ids)))
+        self.ids = None if self.by is None else list(number)
+        lengths = np.bincount(np.concatenate(listed), np.concatenate([held.lengths for held in contents.values()]))
         self.offsets = np.concatenate([[0], np.cumsum(lengths.astype(np.int64))])
         self.n_rows = self.n_given = int(self.offsets[-1])
         self.sizes = [int(held.lengths.sum()) for held in contents.values()]
-        asked = {
-            p: store.submit(index, Shard.tails, frozenset(onward[p])) for p, index in enumerate(contents) if onward[p]
-        }
-        tails: dict[Hashable, pl.DataFrame] = {}
-        changes: dict[int, dict[str, Any]] = {}
-        for position, index in enumerate(contents):
-            entering = self.earlier[position]
-            lead = pl.concat([tails[id_] for id_ in entering], how="vertical_relaxed") if entering else None
-            crossing = {"entering": frozenset(entering), "leaving": frozenset(onward[position])}
-            changes[index] = {"roles": self.roles, "lead": lead, "grouping": None, **crossing}
-            held = contents[index]
-            if held.in_order and not self.time and set(entering) <= {held.ids[0]}:
-                lengths = np.concatenate([[held.lengths[0] + (0 if lead is None else len(lead))], held.lengths[1:]])
-                changes[index]["grouping"] = held.ids, lengths
-            for id_, rows in asked[position]().items() if position in asked else ():
-                rows = pl.concat([tails[id_], rows], how="vertical_relaxed") if id_ in tails else rows
-                tails[id_] = rows.tail(LEAD_ROWS)
-        self.store = store.changed(changes)
+        if self.time:
+            self._check_order(list(contents.values()), listed, n_before)
+        following, self.links = np.full(len(number), -1), []
+        for position in reversed(range(len(listed))):
+            numbers = listed[position][ranks := listed[position].argsort()]
+            leaving, n_entering = np.flatnonzero(following[numbers] >= 0), int(numbers.searchsorted(n_before[position]))
+            self.links.insert(0, Link(numbers, n_entering, leaving, following[numbers[leaving]], ranks))
+            following[numbers] = position
+        self._groupings = [(h.ids, h.lengths) if h.in_order and not self.time else None for h in contents.values()]
+        fields = [{"roles": self.roles, "grouping": grouping} for grouping in self._groupings]
+        self.store = store.changed(dict(zip(contents, fields, strict=True)))
+
+    def _check_order(self, contents: list[Contents], listed: list[Ints], n_before: list[int]) -> None:
+        ended = np.empty(len(self), np.result_type(*{held.last_times.dtype for held in contents}))
+        for held, numbers, n_earlier in zip(contents, listed, n_before, strict=True):
+            entering = np.flatnonzero(numbers < n_earlier)
+            for own in entering[held.first_times[entering] < ended[numbers[entering]]]:
+                subject = "the data" if self.by is None else f"sequence {held.ids[own]!r}"
+                raise DataError(
+                    f"{subject} goes back in {self.time!r}, from {ended[numbers[own]]} to {held.first_times[own]}, in "
+                    f"{held.title}; files are read in the order of their names, and each sequence must run forward"
+                )
+            ended[numbers] = held.last_times
+
+    def with_leads(self, depth: int) -> "Sharded":
+        """The same data, where a sequence that enters a shard brings up to `depth` earlier rows with it."""
+        if self._led is None or self._led[0] != depth:
+            led = copy(self)
+            led.store, led._led = self.store.changed(dict(enumerate(self._leads(depth)))), None
+            self._led = depth, led
+        return self._led[1]
+
+    def _leads(self, depth: int) -> Iterator[dict[str, Any]]:
+        asked = [
+            self.store.submit(index, Shard.tails, link.ranks[link.leaving], link.numbers[link.leaving], depth)
+            for index, link in enumerate(self.links)
+            if len(link.leaving)
+        ]
+        tails, waiting = self.store.gather(asked), pl.DataFrame(schema={PIECE: pl.Int64})
+        for link, grouping in zip(self.links, self._groupings, strict=True):
+            enters = waiting[PIECE].is_in(pl.Series(link.numbers[: link.n_entering]).implode())
+            lead, waiting = waiting.filter(enters).sort(PIECE, maintain_order=True), waiting.filter(~enters)
+            lengths = np.unique(lead[PIECE].to_numpy(), return_counts=True)[1]
+            if link.n_entering and grouping:
+                in_order = link.n_entering == 1 and not link.ranks[0]
+                grouping = (grouping[0], np.append(grouping[1][0] + lengths, grouping[1][1:])) if in_order else None
+            yield {"lead": lead.drop(PIECE), "lead_lengths": lengths, "leaving": link.leaving, "grouping": grouping}
+            if len(link.leaving):
+                # A stretch that is shorter than a lead passes on some of its own.
+                passing = lead.filter(pl.col(PIECE).is_in(pl.Series(link.numbers[link.leaving]).implode()))
+                rows = pl.concat([passing, next(tails)], how="diagonal_relaxed").group_by(PIECE).tail(depth)
+                waiting = pl.concat([waiting, rows], how="diagonal_relaxed")
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]} in {len(self.sizes):,} shards>"
@@ -147,7 +183,7 @@ class Sharded(Sequences):
         if not hasattr(device, "submit") or type(self.store) is not LocalStore:
             raise DataError("shards of files can be sent to a Dask Client and nowhere else; they do not run on a GPU")
         moved = copy(self)
-        moved.store = ClusterStore.of_shards(device, self.store.shards)
+        moved.store, moved._led = ClusterStore.of_shards(device, self.store.shards), None
         return moved
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
@@ -182,11 +218,3 @@ class Sharded(Sequences):
             for table in self.each(Shard.witnesses, columns)
         ]
         return self._held([*self._sampled, *rows])
-
-
-def _out_of_order(id_: Hashable, time: str | None, ended: Any, begins: Any, position: int) -> str:
-    subject = "the data" if id_ is None else f"sequence {id_!r}"
-    return (
-        f"{subject} goes back in {time!r}, from {ended} to {begins}, where shard {position} begins; "
-        "shards are read in the order of their names, and each sequence must run forward through them"
-    )

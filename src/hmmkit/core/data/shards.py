@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,6 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.data.forms import form_of
 from hmmkit.core.data.sequences import Sequences
 
-# A sequence that enters a shard brings this many earlier rows with it, for lags, changes and time gaps.
-LEAD_ROWS = 64
 STRETCH = 1000
 MOST_DISTINCT = 100_000
 PIECE = "hmmkit piece"
@@ -39,18 +38,36 @@ class Contents(NamedTuple):
     last_times: Any
     step: Any
     in_order: bool
+    title: str
+
+
+class Source(NamedTuple):
+    """Rows of a file or a partition."""
+
+    title: str
+    first_row: int
+    n_rows: int
+
+
+def _place(sources: list[Source], n_lead: int, row: int) -> str:
+    row -= n_lead
+    for source in sources:
+        if row < source.n_rows:
+            break
+        row -= source.n_rows
+    return f"row {source.first_row + row} of {source.title}" if row >= 0 else f"a row before {source.title}"
 
 
 @dataclass
 class Shard:
     read: Callable[[list[str] | None], pl.DataFrame]  # some columns, or all
-    title: str
-    first_row: int
+    sources: list[Source]
     roles: Roles
+    # Earlier rows of the sequences that enter, for lags, changes and time gaps, and how many each has.
     lead: pl.DataFrame | None = None
-    # The ids of the sequences that began in an earlier shard, and of those that go on in a later one.
-    entering: frozenset[Hashable] = frozenset()
-    leaving: frozenset[Hashable] = frozenset()
+    lead_lengths: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    # The positions of the sequences that go on in a later shard.
+    leaving: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     # The ids and lengths of its sequences, lead included, once its rows are known to be in order and to have no holes.
     grouping: tuple[list[Hashable], Ints] | None = None
     # What a model has packed, kept between passes while there is room.
@@ -68,7 +85,7 @@ class Shard:
         grouping = None if columns is None or self.roles.labels or self.roles.weights else self.grouping
         roles = [] if grouping else self.roles.columns()
         table = self.read(None if columns is None else list(dict.fromkeys([*roles, *columns])))
-        if self.lead is not None:
+        if self.lead is not None and self.n_lead:
             table = pl.concat([self.lead.select(table.columns), table], how="vertical_relaxed")
         data = self._sequences_of(table, self.n_lead, grouping)
         if not grouping and Sequences.of(data).order is None:
@@ -76,8 +93,9 @@ class Shard:
         return data
 
     def _sequences_of(self, table: pl.DataFrame, n_lead: int, grouping: Any = None) -> Sequences:
-        form, shift, title = form_of(table), self.first_row - n_lead, self.title
-        form.title, form.place = title, lambda row: f"row {row + shift} of {title}"  # type: ignore[method-assign]
+        form, first, last = form_of(table), self.sources[0].title, self.sources[-1].title
+        form.title = first if first == last else f"{first} to {last}"
+        form.place = partial(_place, self.sources, n_lead)  # type: ignore[method-assign]
         if grouping is None:
             return Sequences(form, **self.roles._asdict())
         data = Sequences(form, lengths=grouping[1])
@@ -92,14 +110,15 @@ class Shard:
         first, last = (
             (None, None) if data.times is None else (data.times[data.offsets[:-1]], data.times[data.offsets[1:] - 1])
         )
-        return Contents(data.ids or [None], np.diff(data.offsets), first, last, data.step, data.order is None)
+        lengths, in_order = np.diff(data.offsets), data.order is None
+        return Contents(data.ids or [None], lengths, first, last, data.step, in_order, data.form.title)
 
-    def tails(self, ids: frozenset[Hashable]) -> dict[Hashable, pl.DataFrame]:
+    def tails(self, sequences: Ints, numbers: Ints, depth: int) -> pl.DataFrame:
+        """The last rows of some sequences, whose `numbers` go in the column PIECE."""
         data = self.sequences()
-        spans = zip(data.ids or [None], data.offsets[:-1], data.offsets[1:], strict=True)
-        return {
-            id_: _rows(data, np.arange(max(begin, end - LEAD_ROWS), end)) for id_, begin, end in spans if id_ in ids
-        }
+        rows = data.offsets[sequences + 1, None] + np.arange(-depth, 0)
+        own = rows >= data.offsets[sequences, None]
+        return _rows(data, rows[own]).with_columns(pl.Series(PIECE, numbers.repeat(own.sum(1))))
 
     def sample(self, count: int) -> pl.DataFrame:
         """About `count` rows, as stretches numbered in the column PIECE. A short sequence is taken whole."""

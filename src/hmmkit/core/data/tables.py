@@ -81,9 +81,6 @@ class TableForm(ArrayForm):
     def wrap(self, values: Any, labels: Sequence[Hashable], offsets: Ints) -> Any:
         return self.library.table(values.reshape(len(values), -1), labels, self.native)
 
-    def hand_over(self, values: Any, labels: Sequence[Hashable]) -> Any:
-        return self.library.table(values, labels, self.native, in_place=True)
-
     def wrap_names(self, codes: Ints, names: Any, label: str) -> Any:
         return self.library.table_of_names(codes, names, label, self.native)
 

@@ -23,28 +23,28 @@ def _by_row(task: Task, out: Any, name: str, *arguments: Any) -> Any:
     return out
 
 
-def _rows(trellis: Trellis, into: Floats | None, *columns: int) -> Floats:
-    """`into` is what the same query gave for a later stretch of the same rows. It has room for these, and gets them."""
-    return np.empty((trellis.offsets.item(-1), *columns)) if into is None else into
-
-
-def step_logliks(trellis: Trellis, into: Floats | None = None) -> Floats:
-    out = _rows(trellis, into)
+def step_logliks(trellis: Trellis) -> Floats:
+    out = np.empty(trellis.offsets.item(-1))
     return _by_row(Task(trellis, queries.STEP_LIKELIHOODS, out), out, "step_logliks")
 
 
-def filter(trellis: Trellis, into: Floats | None = None) -> Floats:
-    out = _rows(trellis, into, trellis.graph.n_visible)
-    return _by_row(Task(trellis, queries.FILTER, out), out, "filter")
+def _laws(trellis: Trellis, query: queries.Query, by_column: bool, name: str) -> Floats:
+    """`by_column` lays each state's column in one piece, as a table holds it."""
+    out = np.empty((trellis.offsets.item(-1), trellis.graph.n_visible), order="F" if by_column else "C")
+    task = Task(trellis, query._replace(writes="columns"), out.T) if by_column else Task(trellis, query, out)
+    return _by_row(task, out, name)
 
 
-def smooth(trellis: Trellis, into: Floats | None = None) -> Floats:
-    out = _rows(trellis, into, trellis.graph.n_visible)
-    return _by_row(Task(trellis, queries.SMOOTH, out), out, "smooth")
+def filter(trellis: Trellis, by_column: bool = False) -> Floats:
+    return _laws(trellis, queries.FILTER, by_column, "filter")
 
 
-def viterbi(trellis: Trellis, into: Ints | None = None) -> Ints:
-    out = np.empty((1, trellis.offsets.item(-1)), np.int64) if into is None else into[None]
+def smooth(trellis: Trellis, by_column: bool = False) -> Floats:
+    return _laws(trellis, queries.SMOOTH, by_column, "smooth")
+
+
+def viterbi(trellis: Trellis) -> Ints:
+    out = np.empty((1, trellis.offsets.item(-1)), np.int64)
     return _by_row(Task(trellis, queries.VITERBI, out), out[0], "viterbi")
 
 

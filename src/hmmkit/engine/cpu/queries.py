@@ -9,13 +9,13 @@ from hmmkit.engine.cpu import terms
 from hmmkit.engine.cpu.driver import AHEAD, BACK, BLOCK, KEPT, STATE
 from hmmkit.engine.cpu.moves import PANEL, Direct, GraphForm, Panels, declared
 from hmmkit.engine.cpu.program import Builder, Program, View
-from hmmkit.engine.cpu.stages import counts, densities, evidence, lanes, paths, recursions
+from hmmkit.engine.cpu.stages import counts, densities, ends, evidence, lanes, paths, recursions
 from hmmkit.engine.cpu.stages.trial import find_best_meetings, find_meetings
 from hmmkit.engine.cpu.terms import Form
 
 
 class Query(NamedTuple):
-    writes: str = ""  # "steps", "laws", "paths", or for a trial "meetings"
+    writes: str = ""  # "steps", "laws", "columns" (laws, transposed), "paths", or for a trial "meetings"
     in_logs: bool = False
     smooths: bool = False
     draws: int = 0  # how many paths it traces
@@ -69,7 +69,7 @@ class _Assembly:
         self.logliks, self.weights, self.start = (operand(columns=1) for _ in range(3))
         width = {"steps": 1, "laws": graph.n_visible or graph.size}.get(query.writes, 0)
         self.out, self.seed = operand(np.int64 if query.writes == "paths" else float, width), operand(np.int64)
-        self.shifts, self.last_row, self.end_weights = operand(columns=1), operand(np.int64), operand()
+        self.shifts, self.end_marks, self.end_weights = operand(columns=1), operand(np.int64), operand()
         self.entering, self.leaving, *self.seams = (operand() for _ in range(6))
         self.least, self.column, self.shown_as = operand(), operand(np.int64, 1), operand(np.int64, 1)
         self.move_weights = tile(graph.n_moves, self.lasting) if graph.varies else None
@@ -104,8 +104,8 @@ class _Assembly:
         if self.graph.n_columns:
             self.add(evidence.spread, self.by_column, self.column, self.evidence)
         if self.problem.has_end:
-            stage = evidence.weigh_end_in_logs if self.query.in_logs else evidence.weigh_end
-            self.add(stage, self.lanes, self.last_row, self.end_weights, self.evidence)
+            stage = ends.weigh_in_logs if self.query.in_logs else ends.weigh
+            self.add(stage, self.lanes, self.end_marks, self.end_weights, self.evidence)
 
     def _forward(self) -> None:
         builder, query, add = self.builder, self.query, self.add
@@ -135,7 +135,7 @@ class _Assembly:
         if query.writes == "steps":
             add(recursions.step_logliks, self.scale, shift, values := builder.tile(1))
             add(counts.write_values, self.lanes, self.rows, values, self.out)
-        elif query.writes == "laws" and not query.smooths:
+        elif query.writes in ("laws", "columns") and not query.smooths:
             self._write_laws(self.alpha)
 
     def _folded(self, tile: View, groups: View, count: int) -> View:
@@ -146,7 +146,8 @@ class _Assembly:
 
     def _write_laws(self, weights: View) -> None:
         weights = self._folded(weights, self.shown_as, self.graph.n_visible)
-        self.add(counts.write_laws, self.lanes, self.rows, weights, self.out)
+        stage = counts.write_laws if self.query.writes == "laws" else counts.write_columns
+        self.add(stage, self.lanes, self.rows, weights, self.out)
 
     def _backward(self) -> None:
         builder, size, add = self.builder, self.graph.size, self.add
@@ -185,7 +186,10 @@ class _Assembly:
         builder, graph, add = self.builder, self.graph, self.add
         if self.has_seams:
             add(lanes.keep_bodies, self.lanes, self.posterior, self.message)
-        add(counts.add_first_states, self.posterior, builder.operand(columns=1))
+        if self.problem.has_end:
+            add(ends.add_first_states, self.lanes, self.end_marks, self.posterior, builder.operand())
+        else:
+            add(counts.add_first_states, self.posterior, builder.operand(columns=1))
         weights = self._folded(self.posterior, self.column, graph.n_columns)
         for term in self.terms:
             term.add_up(self.rows, weights)

@@ -85,8 +85,8 @@ def _as_probabilities(graph: Graph, values: Floats) -> tuple[Floats, Floats]:
 
 
 def _log_start(graph: Graph) -> Floats:
-    if graph.log_start is not None:
-        return graph.log_start
+    if graph.ends is not None:
+        return log(graph.start)
     if "log start" not in graph.layouts:
         graph.layouts["log start"] = log(graph.start)
     return graph.layouts["log start"]
@@ -112,13 +112,11 @@ class Task(Lowered):
         self.n_rows = n_rows = offsets.item(-1) - offsets.item(0)
         if n_rows * form.size >= LEAST_CELLS and not query.in_logs and len(terms) == 1 and type(terms[0]) is Table:
             table = self._exponentiate(graph, terms[0].values)
-        if has_end := graph.log_end is not None:
-            self.end = (
-                np.array([offsets[-1] - 1]),
-                np.array(graph.log_end if query.in_logs else np.exp(graph.log_end), float),
-            )
+        if (ends := graph.ends) is not None:
+            weights = np.ascontiguousarray(ends.logs if query.in_logs else np.exp(ends.logs), float)
+            self.end = np.column_stack([offsets[:-1], offsets[1:] - 1, ends.codes]), weights
         # A plain tuple with the fields of a Problem, which is quicker to make.
-        self.problem: Any = (query, form, forms, moves, table, has_end)
+        self.problem: Any = (query, form, forms, moves, table, ends is not None)
 
     def _exponentiate(self, graph: Graph, values: Floats) -> int:
         if len(values) * ROWS_PER_ENTRY > self.n_rows:
@@ -144,7 +142,7 @@ class Task(Lowered):
         return self._collected(form, sums) if sums else None
 
     def _blank_sums(self, form: GraphForm, lanes: int) -> list[Any]:
-        sums = [np.zeros(form.size)]
+        sums = [np.zeros(self.end[1].shape if len(self.end[1]) else form.size)]
         for term in self.terms:
             sums.append(WIRINGS[type(term)].blank(term, lanes))
         if not form.varies:

@@ -102,6 +102,18 @@ def put_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any, factor: 
 
 
 @intrinsic
+def put_column(typing: Any, columns: Any, rows: Any, column: Any, cell: Any) -> Any:
+    """columns[column, rows[lane]] = cell[lane]"""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for lane, row in enumerate(cgutils.unpack_tuple(builder, values[1])):
+            number = builder.extract_element(values[3], INTEGER(lane)) if isinstance(cell, Vector) else values[3]
+            write(builder, address(builder, columns, values[0], values[2], row), number)
+
+    return types.void(columns, rows, _INDEX, cell), emit
+
+
+@intrinsic
 def add_to_rows(typing: Any, matrix: Any, rows: Any, tile: Any, step: Any) -> Any:
     """matrix[rows[lane], :] += tile[step, :, lane], one lane after another."""
 

@@ -92,5 +92,5 @@ def expect(trellis: Trellis, sequences: Ints | None = None, path: Ints | None = 
         by_column = posterior if graph.column is None else summed_by(graph.column, posterior, graph.n_columns)
         moves = term_sums(by_row, block.rows, pairs) if graph.varies else graph.shaped_like_moves(pairs[0])
         sums = [term_sums(term, block.rows, by_column) for term in trellis.terms]
-        found = add_statistics(found, (posterior[block.first].sum(0), moves, sums))
+        found = add_statistics(found, (run.first_states(block, posterior), moves, sums))
     return Expectation(totals, *found)  # type: ignore[misc]

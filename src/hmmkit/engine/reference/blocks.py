@@ -66,16 +66,23 @@ class Run:
             total += term_values(term, block.rows)
         if self.graph.column is not None:
             total = total.take(self.graph.column, axis=1)
-        if self.graph.log_end is not None:
-            total[block.last] += self.graph.log_end
+        if (ends := self.graph.ends) is not None:
+            for side, rows in enumerate((block.first, block.last)):
+                total[rows] += ends.logs[ends.codes[self.sequences[block.sequence[rows]], side]]
         if self.path is not None:
             total[self.path[block.rows, None] != np.arange(self.graph.size)] = -np.inf
         return total
 
+    def first_states(self, block: Block, posterior: Floats) -> Floats:
+        if (ends := self.graph.ends) is None:
+            return posterior[block.first].sum(0)
+        counts = np.zeros(ends.logs.shape)
+        np.add.at(counts, ends.codes[self.sequences[block.sequence[block.first]], 0], posterior[block.first])
+        return counts
+
     def forward(self, best: bool = False, keep: Floats | None = None) -> Iterator[tuple[Block, Floats, Floats]]:
         """Each block with its log messages and log normalisers. The messages also go to keep[1:], if it is given."""
-        before, start = np.zeros(self.graph.size), self.graph.log_start
-        start = log(self.graph.start) if start is None else start
+        before, start = np.zeros(self.graph.size), log(self.graph.start)
         for block in self.blocks():
             count = len(block.rows)
             alpha = np.empty((count + 1, len(start))) if keep is None else keep[block.span.start : block.span.stop + 1]

@@ -6,7 +6,7 @@ from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.simd import every, lane_of, lane_sum, some
 from hmmkit.engine.cpu.stages.lanes import HIGH, LOW, in_body
 from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like, run
-from hmmkit.engine.cpu.transposes import indices, put_rows
+from hmmkit.engine.cpu.transposes import indices, put_column, put_rows
 
 # The messages of this many targets stay in the cache while every source passes over them.
 TARGET_BLOCK = 32
@@ -98,7 +98,7 @@ def fold(states: Tile, column: Sized, columns: Tile) -> None:
             columns[t, column[j, 0]] += states[t, j]
 
 
-def _writer(normalise: bool) -> Any:
+def _writer(normalise: bool, turned: bool = False) -> Any:
     def write(lanes: Tile, rows: Sized, tile: Sized, out: Sized) -> None:
         for t in range(len(tile)):
             for lane in range(0, tile.lanes, HALF):
@@ -107,16 +107,23 @@ def _writer(normalise: bool) -> Any:
                 for j in range(1, tile.columns):
                     total += cells[t, j]
                 inverse, inside = 1.0 / total, in_body(own, step)
+                if every(inside) and turned:
+                    for j in range(tile.columns):
+                        put_column(out, indices(half(rows, lane), t, 0), j, cells[t, j] * inverse)
+                    continue
                 if every(inside):
                     put_rows(out, indices(half(rows, lane), t, 0), cells, t, inverse)
                     continue
                 for n in range(cells.lanes if some(inside) else 0):
                     for j in range(tile.columns if own[0, LOW, n] <= step < own[0, HIGH, n] else 0):
-                        out[rows[t, 0, lane + n], j] = cells[t, j, n] * lane_of(inverse, n)
+                        row = rows[t, 0, lane + n]
+                        out[(j, row) if turned else (row, j)] = cells[t, j, n] * lane_of(inverse, n)
 
-    write.__qualname__ += f"_{normalise}"
+    write.__qualname__ += f"_{normalise}_{turned}"
     return write
 
 
 # Each writes the cells of the lanes' bodies to their rows of `out`: weights as a law, or one column as it is.
 write_laws, write_values = _writer(True), _writer(False)
+# Laws likewise, to an `out` that holds each state's column in one piece.
+write_columns = _writer(True, True)

@@ -1,11 +1,8 @@
 """The stages that turn the terms' values into the states' evidence, and into the weights of moves that vary."""
 
-from typing import Any
-
 import numpy as np
 
 from hmmkit.engine.cpu.simd import log, where
-from hmmkit.engine.cpu.stages.lanes import FIRST, STEPS, number
 from hmmkit.engine.cpu.tiles import Sized, Tile
 from hmmkit.engine.seams import TINY
 
@@ -38,20 +35,3 @@ def spread(columns: Tile, column: Sized, states: Tile) -> None:
     for t in range(len(states)):
         for j in range(states.columns):
             states[t, j] = columns[t, column[j, 0]]
-
-
-def _closer(logs: bool) -> Any:
-    def close(lanes: Tile, last_row: Tile, weights: Tile, evidence: Tile) -> None:
-        for lane in range(evidence.lanes):
-            step = last_row[0, 0] - number(lanes, FIRST, lane)
-            t = step - evidence.first
-            for j in range(evidence.columns if 0 <= t < len(evidence) and step < lanes[0, STEPS, lane] else 0):
-                value = evidence[t, j, lane]
-                evidence[t, j, lane] = value + weights[j, 0] if logs else value * weights[j, 0]
-
-    close.__qualname__ += f"_{logs}"
-    return close
-
-
-# Each weighs the evidence of one row, where a stretch of a longer sequence ends.
-weigh_end, weigh_end_in_logs = _closer(False), _closer(True)
