@@ -111,9 +111,10 @@ def entry_names(model: Part, path: Path) -> list[str]:
 
 
 def is_padding(model: Part, owner: Part, name: str) -> Any:
-    """Flat: the entries of a linear system that are held at zero. They are many, and only fill out its matrices."""
+    """Flat: the zeros that only fill out an array: a linear system's, and the log-odds of staying against staying."""
     entries = flat_entries(value := getattr(owner, name))
-    if isinstance(model, HMM) or not isinstance(value, np.ndarray):
+    fills = not isinstance(model, HMM | Chain) or (isinstance(owner, Chain) and name == "coefficients")
+    if not fills or not isinstance(value, np.ndarray):
         return np.zeros(len(entries), bool)
     return owner.constraint(name).held(value.shape).ravel() & (entries == 0)
 

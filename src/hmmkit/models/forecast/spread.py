@@ -1,7 +1,6 @@
 """The variance of a row in each state, where a formula gives it."""
 
 from collections.abc import Callable
-from math import gamma
 from statistics import NormalDist
 from typing import Any
 
@@ -46,6 +45,13 @@ def _of_components(own: Mixture) -> Floats:
     return _of_mixture(own.weights, [family.average() for family in own.families], variances)
 
 
+def _of_weibull(own: Weibull) -> Floats:
+    from scipy.special import gammaln
+
+    with np.errstate(over="ignore"):
+        return own.average() ** 2 * np.expm1(np.maximum(gammaln(1 + 2 / own.shape) - 2 * gammaln(1 + 1 / own.shape), 0))
+
+
 _FORMULAS: dict[type, Callable[[Any], Floats]] = {
     Normal: lambda own: own.sd**2,
     MultiNormal: lambda own: own.cov.diagonal(0, 1, 2),
@@ -53,7 +59,7 @@ _FORMULAS: dict[type, Callable[[Any], Floats]] = {
     Gamma: lambda own: own.sd**2,
     Exponential: lambda own: own.rate**-2.0,
     LogNormal: lambda own: own.average() ** 2 * np.expm1(own.log_sd**2),
-    Weibull: lambda own: np.maximum(own.scale**2 * np.vectorize(gamma)(1 + 2 / own.shape) - own.average() ** 2, 0),
+    Weibull: _of_weibull,
     Beta: lambda own: own.mean * (1 - own.mean) / (own.concentration + 1),
     Poisson: lambda own: own.rate,
     NegativeBinomial: lambda own: own.mean + own.mean**2 / own.size,
