@@ -85,3 +85,25 @@ def test_a_posterior_forecasts_each_of_several_sequences():
     data = [model.emission.draw(np.full(60, state), np.random.default_rng(0)) for state in (0, 1)]
     low, high = hk.sample_posterior(data, model, draws=200, chains=1).forecast(data, 2, 30, rng=0)
     assert low.shape == high.shape == (30, 2) and np.median(low) < 5 < 40 < np.median(high)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo", "America/New_York"])
+def test_a_daily_forecast_keeps_local_dates(zone):
+    returns = pd.Series(0.0, pd.bdate_range("2024-02-01", "2024-03-29", tz=zone))
+    times = hk.HMM(CHAIN, hk.Normal(0, [1, 2])).forecast(returns, 2).times
+    np.testing.assert_array_equal(times, np.array(["2024-04-01", "2024-04-02"], "M8[D]"))
+
+
+def test_a_parameter_needs_its_column_only_if_it_is_ambiguous():
+    model = hk.HMM(CHAIN, {"a": hk.Normal([0, 5], 1), "b": hk.Normal([0, 5], 1), "n": hk.Poisson([1, 5])})
+    fit = hk.fit(model.simulate(100, rng=0).observations, model)
+    np.testing.assert_array_equal(fit.stat("rate"), fit.stat("n.rate"))
+    with pytest.raises(hk.ModelError, match=r"a\.mean"):
+        fit.stat("mean")
+
+
+def test_a_summary_lists_only_the_odds_of_leaving():
+    truth = hk.HMM(hk.InputDriven([[[0, 0], [-2, 1]], [[-1, -1], [0, 0]]], "~ x"), {"y": hk.Poisson([1, 8])})
+    table = truth.simulate(pd.DataFrame({"x": np.linspace(-1, 1, 200)}), rng=0).observations
+    names = [row.parameter for row in hk.fit(table, truth).summary().rows if "coefficients" in row.parameter]
+    assert names == [f"coefficients[{move}, {term}]" for move in ("0, 1", "1, 0") for term in ("Intercept", "x")]

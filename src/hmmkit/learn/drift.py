@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from hmmkit.core.arrays import Floats
 from hmmkit.core.data.columns import Columns
+from hmmkit.core.data.sequences import Sequences
 from hmmkit.emissions.by_column import ByColumn
+from hmmkit.emissions.multinormal import MultiNormal
 from hmmkit.emissions.normal import Normal
 from hmmkit.learn.problem import Problem
+from hmmkit.learn.search.flaws import rows_in_states
 
 MOST_ROWS, LEAST_MOVES = 100_000, 50
 # Half the mean squared move, as a share of the states' variance. It is 1 for independent rows.
@@ -17,28 +21,38 @@ DRIFTING = 0.1
 
 def drift_warnings(problem: Problem, model: Any) -> Iterator[str]:
     """Only of Normal columns whose family was chosen for the caller."""
-    data, emission = problem.data, model.emission
+    data = problem.data
     if problem.choice is None or data.in_shards or data.device != "cpu" or data.labels is not None:
         return
-    families = dict(emission.items()) if isinstance(emission, ByColumn) else {}
-    found = [
-        name
-        for name in problem.choice.reasons
-        if type(own := families.get(name, emission)) is Normal and _drifts(problem, name, own)
-    ]
-    if found:
-        named = "the values drift" if data.names is None else f"column {found[0]!r} drifts"
-        cure = "their changes or returns" if data.names is None else f"columns='change({found[0]})' or log_return"
-        yield (
-            f"{named}{f', as do {len(found) - 1} more' * (len(found) > 1 and data.names is not None)}: a row differs "
-            f"from the last by far less than a state's spread, so the states are only ranges of the level. Model "
-            f"{cure}, or an Autoregression; to keep the level, give emission=Normal()"
-        )
+    variances = dict(_variances(model.emission, tuple(problem.choice.reasons)))
+    moves = {name: _half_squared_move(data, name) for name in variances}
+    suspects = [name for name, own in variances.items() if 0 < moves[name] < DRIFTING * own.max()]
+    if not suspects:
+        return
+    rows = rows_in_states(problem, model)
+    usual = {name: own.min() if rows is None else rows @ own / rows.sum() for name, own in variances.items()}
+    if not (found := [name for name in suspects if moves[name] < DRIFTING * usual[name]]):
+        return
+    named, cure = "the values drift", "their changes or returns"
+    if data.names is not None:
+        named = f"column {found[0]!r} drifts" + f", as do {len(found) - 1} more" * (len(found) > 1)
+        cure = f"columns='change({found[0]})' or 'log_return({found[0]})'"
+    yield (
+        f"{named}: a row differs from the last by far less than a state's spread, so the states are only ranges of "
+        f"the level. Model {cure}, or give an Autoregression; to keep the level, give emission=Normal()"
+    )
 
 
-def _drifts(problem: Problem, name: Any, family: Normal) -> bool:
-    data, sd = problem.data, family.sd if family.sd.ndim == 1 else family.sd[:, name]
+def _variances(emission: Any, names: tuple[Any, ...]) -> Iterator[tuple[Any, Floats]]:
+    """Each Normal column's name, and its variance in each state."""
+    for key, family in emission.items() if isinstance(emission, ByColumn) else [(names, emission)]:
+        if type(family) in (Normal, MultiNormal):
+            own = family.sd**2 if type(family) is Normal else family.cov.diagonal(0, 1, 2)
+            yield from zip(key if isinstance(key, tuple) else (key,), own.reshape(len(own), -1).T, strict=False)
+
+
+def _half_squared_move(data: Sequences, name: Any) -> float:
     moves = np.diff(Columns(data, (name,)).numbers()[:MOST_ROWS, 0])
     moves[(starts := data.offsets[1:-1])[starts <= len(moves)] - 1] = np.nan
-    moves = moves[~np.isnan(moves)] / sd.min()
-    return len(moves) >= LEAST_MOVES and bool(0 < (moves**2).mean() / 2 < DRIFTING)
+    moves = moves[~np.isnan(moves)]
+    return float((moves**2).mean() / 2) if len(moves) >= LEAST_MOVES else np.inf

@@ -23,6 +23,9 @@ def as_function(quantity: Any, model: Any) -> Callable[[Any], Any]:
     from hmmkit.models.display import parameter_name
 
     paths = {parameter_name(model, path): path for path, _, _ in model.parameters() if model.at(path) is not None}
+    owned = [name for name in paths if f".{name}".endswith(f".{quantity}")]
+    if len(owned) == 1:  # a column's name may be left off where no other has such a parameter
+        quantity = owned[0]
     if not isinstance(quantity, str) or quantity not in paths:
         raise ModelError(f"give a function of the model, or one of {list(paths)!r:.300}, not {quantity!r:.80}")
     return lambda other: dense(other.at(paths[quantity]))

@@ -1,11 +1,13 @@
 """The rows that a forecast runs through: the end of each sequence, then blank rows with covariates."""
 
+import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hmmkit.core.arrays import Ints
+from hmmkit.core.data.dates import on_one_clock
 from hmmkit.core.data.forms import ArrayForm, form_of
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, ModelError
@@ -49,7 +51,9 @@ def index_dates(data: Sequences) -> Any:
     index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
     if getattr(getattr(index, "dtype", None), "kind", "") != "M":
         return None
-    dates = data.sorted(np.asarray(index.values))
+    index = sys.modules["pandas"].DatetimeIndex(index)  # it may be backed by Arrow
+    wall = index.tz_localize(None).to_numpy()
+    dates = data.sorted(wall if index.tz is None else on_one_clock(wall, index.tz_convert(None).to_numpy()))
     return dates if (dates[1:] > dates[:-1]).all() else None
 
 
