@@ -15,6 +15,8 @@ from hmmkit.learn.problem import Problem
 from hmmkit.learn.search.flaws import rows_in_states
 
 MOST_ROWS, LEAST_MOVES = 100_000, 50
+# Short sequences, such as spoken words, glide from state to state without wandering anywhere.
+LEAST_LENGTH = 100
 # Half the mean squared move, as a share of the states' variance. It is 1 for independent rows.
 DRIFTING = 0.1
 
@@ -23,6 +25,8 @@ def drift_warnings(problem: Problem, model: Any) -> Iterator[str]:
     """Only of Normal columns whose family was chosen for the caller."""
     data = problem.data
     if problem.choice is None or data.in_shards or data.device != "cpu" or data.labels is not None:
+        return
+    if data.n_rows < LEAST_LENGTH * len(data):
         return
     variances = dict(_variances(model.emission, tuple(problem.choice.reasons)))
     moves = {name: _half_squared_move(data, name) for name in variances}
@@ -38,16 +42,17 @@ def drift_warnings(problem: Problem, model: Any) -> Iterator[str]:
         named = f"column {found[0]!r} drifts" + f", as do {len(found) - 1} more" * (len(found) > 1)
         cure = f"columns='change({found[0]})' or 'log_return({found[0]})'"
     yield (
-        f"{named}: a row differs from the last by far less than a state's spread, so the states are only ranges of "
+        f"{named}: a row differs from the last by far less than a state's spread, so states are spent on ranges of "
         f"the level. Model {cure}, or give an Autoregression; to keep the level, give emission=Normal()"
     )
 
 
 def _variances(emission: Any, names: tuple[Any, ...]) -> Iterator[tuple[Any, Floats]]:
     """Each Normal column's name, and its variance in each state."""
+    family: Any
     for key, family in emission.items() if isinstance(emission, ByColumn) else [(names, emission)]:
-        if type(family) in (Normal, MultiNormal):
-            own = family.sd**2 if type(family) is Normal else family.cov.diagonal(0, 1, 2)
+        if isinstance(family, Normal | MultiNormal):
+            own = family.sd**2 if isinstance(family, Normal) else family.cov.diagonal(0, 1, 2)
             yield from zip(key if isinstance(key, tuple) else (key,), own.reshape(len(own), -1).T, strict=False)
 
 

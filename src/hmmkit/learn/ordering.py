@@ -41,7 +41,7 @@ def _key(emission: Any) -> Floats | None:
 
 def _spread(emission: Any) -> Floats | None:
     """Of the first column, for the families whose spread is free of their location."""
-    first = emission.families[0] if isinstance(emission, ByColumn) else emission
+    first: Any = emission.families[0] if isinstance(emission, ByColumn) else emission
     kind = type(first).__name__
     if kind == "Regression":
         return None if {"sd", "scale"} & {own.parameter for own in first.predictors} else _spread(first.family)
