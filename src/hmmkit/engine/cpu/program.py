@@ -18,7 +18,7 @@ from hmmkit.engine.cpu.tiles import RUN, Sized, TileType
 # Up to this many states, stages are compiled for the number.
 FEW = 4
 # A block of the widest tile aims at the first size, so that several stay in the cache, and stops at the second.
-BLOCK_BYTES, BLOCK_LIMIT = 2**15, 2**22
+BLOCK_BYTES, BLOCK_LIMIT = 2**16, 2**22
 # Tiles start at different cache lines of a page: a load waits for a store with the same low address bits.
 _STAGGER = 11 * 8
 
@@ -67,7 +67,8 @@ class Builder:
         # Sums are held in registers through a block, so a short one would cost more.
         step, fewest = 8 * lanes * widest, 16 if sums_up else 4
         self.life_for_sums = KEPT if sums_up else BLOCK
-        wanted = max(min(BLOCK_BYTES // step, 64 * LANES // lanes), fewest * LANES // lanes)
+        # They also pass over it once for each state, so it must be smaller.
+        wanted = max(min((BLOCK_BYTES >> sums_up) // step, 128 * LANES // lanes), fewest * LANES // lanes)
         self.width, self.block = lanes, max(min(wanted, BLOCK_LIMIT // step), 1)
         self._tiles = [[OPERAND, 0, 0, 0, N_FIELDS, N_FIELDS, lanes]]
         self._stages: list[list[int]] = []

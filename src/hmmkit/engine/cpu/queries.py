@@ -69,6 +69,7 @@ class _Assembly:
         self.logliks, self.weights, self.start = (operand(columns=1) for _ in range(3))
         width = {"steps": 1, "laws": graph.n_visible or graph.size}.get(query.writes, 0)
         self.out, self.seed = operand(np.int64 if query.writes == "paths" else float, width), operand(np.int64)
+        self.may_be_lean = operand(np.int64)
         self.shifts, self.end_marks, self.end_weights = operand(columns=1), operand(np.int64), operand()
         self.entering, self.leaving, *self.seams = (operand() for _ in range(6))
         self.least, self.column, self.shown_as = operand(), operand(np.int64, 1), operand(np.int64, 1)
@@ -117,8 +118,10 @@ class _Assembly:
         if self.has_seams:
             add(lanes.enter_given, self.lanes, self.entering, self.evidence)
         messages = self.evidence, self.alpha, self.scale
-        recursion = recursions.forward_best if query.in_logs else recursions.forward
-        add(recursion, self.lanes, self.moves, self.start, *messages, self.arrivals)
+        if query.in_logs:
+            add(recursions.forward_best, self.lanes, self.moves, self.start, *messages, self.arrivals)
+        else:
+            add(recursions.forward, self.lanes, self.moves, self.start, *messages, self.arrivals, self.may_be_lean)
         if query.writes == "meetings":
             pair = (builder.tile(self.graph.size, STATE, lanes=1) for _ in range(2))
             add(find_best_meetings if query.in_logs else find_meetings, self.alpha, *pair, self.out)
@@ -131,7 +134,7 @@ class _Assembly:
         if self.graph.guarded:
             doubt = builder.tile(self.graph.size, STATE)
             add(recursions.bound_losses, self.lanes, self.moves, *messages, doubt, self.arrivals, account)
-        add(recursions.add_logliks, self.lanes, self.scale, shift, self.least, account, self.logliks)
+        add(recursions.add_logliks, self.lanes, self.scale, shift, self.least, self.may_be_lean, account, self.logliks)
         if query.writes == "steps":
             add(recursions.step_logliks, self.scale, shift, values := builder.tile(1))
             add(counts.write_values, self.lanes, self.rows, values, self.out)

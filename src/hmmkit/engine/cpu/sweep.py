@@ -16,7 +16,7 @@ from hmmkit.engine.cpu.costs import Costs, costs_of
 from hmmkit.engine.cpu.cutting import cut
 from hmmkit.engine.cpu.packing import PLAN_TIME, Job, in_turn
 from hmmkit.engine.cpu.queries import Query
-from hmmkit.engine.cpu.tasks import NO_SEAMS, NOTHING, Seams, Task
+from hmmkit.engine.cpu.tasks import LEAN, NO_NUMBERS, NO_SEAMS, NOTHING, Seams, Task
 from hmmkit.engine.fallback import untrusted
 from hmmkit.engine.seams import BACKWARD, BEST, FORWARD, broken_seams
 
@@ -36,9 +36,13 @@ def swept(task: Task) -> tuple[Floats, Statistics]:
         if task.trellis.weights is not None and task.query.sums_up:
             task.weights = np.ascontiguousarray(task.trellis.weights, float)
         sums = task.run(in_turn(offsets.tobytes()))
-        if sums is None or untrusted(logliks) is None:
+        if untrusted(logliks) is None:
             return logliks, sums
+        task.may_be_lean = NO_NUMBERS
     sweep = Sweep(task, costs)
+    if task.may_be_lean is LEAN and untrusted(sweep.logliks) is not None:
+        task.may_be_lean = NO_NUMBERS
+        sweep = Sweep(task, costs)
     return sweep.logliks, sweep.sums
 
 

@@ -17,6 +17,7 @@ from hmmkit.engine.cpu.workspace import run_program
 from hmmkit.engine.seams import SAFE, TINY
 
 NOTHING, NO_NUMBERS = np.empty((0, 0)), np.zeros(1, np.int64)
+LEAN = np.ones(1, np.int64)
 _LEAST = {False: np.array([SAFE]), True: np.array([TINY])}
 # With fewer cells of evidence, or fewer rows for each of a table's, exponentiating it beforehand is no saving.
 LEAST_CELLS, ROWS_PER_ENTRY = 4000, 2
@@ -115,6 +116,7 @@ class Task(Lowered):
         if (ends := graph.ends) is not None:
             weights = np.ascontiguousarray(ends.logs if query.in_logs else np.exp(ends.logs), float)
             self.end = np.column_stack([offsets[:-1], offsets[1:] - 1, ends.codes]), weights
+        self.may_be_lean = NO_NUMBERS if form.guarded or query.in_logs or query.writes == "steps" else LEAN
         # A plain tuple with the fields of a Problem, which is quicker to make.
         self.problem: Any = (query, form, forms, moves, table, ends is not None)
 
@@ -132,7 +134,18 @@ class Task(Lowered):
         if (moves := graph.layouts.get((query, lanes))) is None:
             moves = graph.layouts[query, lanes] = _graph_arrays(graph, form, query, lanes)
         out = self.out if query.writes else NOTHING
-        common = (self.logliks, self.weights, self.start, out, self.seed, self.shifts, *self.end, *seams, *moves)
+        common = (
+            self.logliks,
+            self.weights,
+            self.start,
+            out,
+            self.seed,
+            self.may_be_lean,
+            self.shifts,
+            *self.end,
+            *seams,
+            *moves,
+        )
         sums = self._blank_sums(form, lanes) if query.sums_up else ()
         for table, span in calls:
             if self.computed:

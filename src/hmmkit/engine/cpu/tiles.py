@@ -58,6 +58,9 @@ class _TileModel(models.StructModel):
         return cgutils.alloca_once_value(builder, value)
 
     def from_argument(self, builder: Any, value: Any) -> Any:
+        # LLVM otherwise spills vectors wherever the stack lies, and one that straddles a page can triple a loop's time.
+        builder.function.attributes.alignstack = 64
+        builder.function.attributes.add("nounwind")  # llvmlite prints the alignment only beside a named attribute
         return builder.load(value, typ=self.get_value_type())
 
 

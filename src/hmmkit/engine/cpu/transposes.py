@@ -29,6 +29,18 @@ def indices(typing: Any, tile: Any, step: Any, column: Any) -> Any:
 
 
 @intrinsic
+def advanced(typing: Any, rows: Any, count: Any) -> Any:
+    """Each lane's row, `count` rows on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.pack_array(
+            builder, [builder.add(row, values[1]) for row in cgutils.unpack_tuple(builder, values[0])]
+        )
+
+    return rows(rows, _INDEX), emit
+
+
+@intrinsic
 def looked_up(typing: Any, codes: Any, rows: Any, apart: Any) -> Any:
     """codes[row] + lane * apart, for each lane's row."""
 

@@ -10,7 +10,7 @@ from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.simd import dot, every, fused, lane_sum, where
 from hmmkit.engine.cpu.stages.lanes import LISTED
 from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like
-from hmmkit.engine.cpu.transposes import add_to_rows, indices, looked_up, take_rows
+from hmmkit.engine.cpu.transposes import add_to_rows, advanced, indices, looked_up, take_rows
 
 
 def unpack(rows: Sized, x: Sized, values: Sized) -> None:
@@ -41,8 +41,14 @@ def complete(values: Tile, t: int) -> Any:
 
 def fill_table(rows: Sized, codes: Sized, table: Sized, tile: Sized) -> None:
     for lane in range(0, rows.lanes, HALF):
+        own, last = half(rows, lane), len(rows) - 1
+        if every(own[last, 0] - own[0, 0] == last):
+            first = indices(own, 0, 0)
+            for t in range(len(rows)):
+                take_rows(table, looked_up(codes, advanced(first, t), 0), half(tile, lane), t)
+            continue
         for t in range(len(rows)):
-            take_rows(table, looked_up(codes, indices(half(rows, lane), t, 0), 0), half(tile, lane), t)
+            take_rows(table, looked_up(codes, indices(own, t, 0), 0), half(tile, lane), t)
 
 
 def sum_table(rows: Sized, codes: Sized, table: Tile, weights: Sized, out: Sized) -> None:

@@ -43,7 +43,16 @@ def _step_back(moves: Any, alpha: Tile, t: int, path: Tile, draw: int, points: T
 def _dense_step_back(moves, alpha, t, path, draw, points, weights, best):  # type: ignore[no-untyped-def]
     for lane in range(0, alpha.lanes, HALF):
         own, into = half(path, lane), half(weights, lane)
-        take_rows(moves.matrix, indices(own, t + 1, draw), into, 0)
+        if alpha.columns < 4 and alpha.lanes > 1:
+            # Fetching rows by number would make each step wait for the one after it to reach memory.
+            after = own[t + 1, draw]
+            for i in range(alpha.columns):
+                weight = like(into, moves.matrix[0, i])
+                for j in range(1, alpha.columns):
+                    weight = where(after == j, moves.matrix[j, i], weight)
+                into[0, i] = weight
+        else:
+            take_rows(moves.matrix, indices(own, t + 1, draw), into, 0)
         own[t, draw] = _choose(into, half(alpha, lane), t, half(points, lane)[t, 0], best)
 
 

@@ -3,6 +3,9 @@
 e is the evidence, at most 1; u is the forward message, and c its sum. Each step is scaled by r, the power of two that
 brings the c before it into [1, 2), which costs no division and no rounding. So u = (u before @ A) * e * r, and
 beta before = A @ w, where the backward message w is e * r * beta.
+
+Most steps may instead be lean: they are not scaled, and their c is recorded as one. No step makes u grow, so the c that
+ends a stretch of them shows whether any came near underflow.
 """
 
 from typing import Any
@@ -19,6 +22,8 @@ from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY
 
 _LN2 = float(np.log(2))
 AMPLE = 1e-100
+# Of this many steps, all but two may be lean.
+STRETCH = 16
 # The columns of a group's account: its log-likelihood so far but for powers of two, and those.
 LOGS, TWOS, N_ACCOUNTS = range(3)
 
@@ -47,8 +52,27 @@ def exponentiate(evidence: Tile, shift: Sized) -> None:
             cells[t, j] = exp(cells[t, j] - shift[t, 0])
 
 
+@inlined
+def _lean_steps(lanes: Tile, scale: Tile, may_be_lean: Tile) -> tuple[int, int]:
+    """The ends of a block, and of every lane's body, need their c."""
+    low, high = inner_steps(lanes, scale)
+    return max(low, 0) + 1, min(high, len(scale)) - 1 if may_be_lean[0, 0] else 0
+
+
+@inlined
+def _is_lean(t: int, steps: tuple[int, int]) -> bool:
+    return steps[0] <= t < steps[1] and (t + 1) & (STRETCH - 1) > 1
+
+
 def forward(
-    lanes: Tile, moves: Sized, start: Sized, evidence: Sized, alpha: Sized, scale: Sized, arrivals: Tile
+    lanes: Tile,
+    moves: Sized,
+    start: Sized,
+    evidence: Sized,
+    alpha: Sized,
+    scale: Sized,
+    arrivals: Tile,
+    may_be_lean: Tile,
 ) -> None:
     """Fill u and c. A lane that does not open a sequence starts from a flat guess."""
     if not alpha.first:
@@ -57,8 +81,16 @@ def forward(
             alpha[0, j] = _kept(evidence[0, j] * where(lanes[0, OPENS] > 0.0, start[j, 0], 1.0))
             whole += alpha[0, j]
         scale[0, 0] = whole
+    lean = _lean_steps(lanes, scale, may_be_lean)
     for t in range(0 if alpha.first else 1, len(alpha)):
         product(moves, alpha, t - 1, t, arrivals, False)
+        if _is_lean(t, lean):
+            for lane in range(0, alpha.lanes, HALF):
+                u, e = half(alpha, lane), half(evidence, lane)
+                for j in range(u.columns):
+                    u[t, j] = _kept(arriving(moves, u, t - 1, j, half(arrivals, lane), False, False) * e[t, j])
+            scale[t - 1, 0] = scale[t, 0] = 1.0
+            continue
         for lane in range(0, alpha.lanes, HALF):
             u, e, c = half(alpha, lane), half(evidence, lane), half(scale, lane)
             r, total = rescaler(maximum(c[t - 1, 0], TINY)), like(u, -0.0)
@@ -69,7 +101,9 @@ def forward(
             c[t, 0] = total
 
 
-def add_logliks(lanes: Tile, scale: Sized, shift: Tile, least: Tile, account: Tile, logliks: Tile) -> None:
+def add_logliks(
+    lanes: Tile, scale: Sized, shift: Tile, least: Tile, may_be_lean: Tile, account: Tile, logliks: Tile
+) -> None:
     """The steps' likelihoods, c / (r * c before), cancel down to the body's powers of two and its two ends.
 
     A piece with a c under `least` reports NaN. `shift` has no columns if the evidence was not shifted.
@@ -77,9 +111,11 @@ def add_logliks(lanes: Tile, scale: Sized, shift: Tile, least: Tile, account: Ti
     low, high = inner_steps(lanes, scale)
     lowest, doublings, logs = like(scale, 1.0), like(scale, 0.0), like(scale, 0.0)
     inner = range(max(low, 0), min(high - 1, len(scale)))
+    lean = _lean_steps(lanes, scale, may_be_lean)
     for t in inner:
-        lowest = minimum(lowest, scale[t, 0])
-        doublings += twos(scale[t, 0])
+        if not _is_lean(t, lean):
+            lowest = minimum(lowest, scale[t, 0])
+            doublings += twos(scale[t, 0])
     for t in inner if shift.columns else range(0):
         logs += shift[t, 0]
     for t in range(len(scale) if low > 0 or high <= len(scale) else 0):
