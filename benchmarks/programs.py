@@ -7,13 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scipy.linalg import block_diag
 from timing import print_table, seconds
 
 import hmmkit as hk
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from joint_normal import manoeuvring_target, random_system, switching_posterior
+from joint_normal import manoeuvring_target, random_system, structural, switching_posterior
 
 SEEN = ("umbrella", "umbrella", "umbrella", "umbrella", "no umbrella") * 3
 HEADER = ["Job", "hmmkit, ms", "Peer, ms", "Ratio"]
@@ -96,13 +95,6 @@ def kalman_rows(name, model, length, gaps):
     np.testing.assert_allclose(model.loglik(y), peer.loglike(), rtol=1e-9)
     yield compared(f"{name}: loglik", seconds(lambda: model.loglik(y)), seconds(peer.loglike, warm=False))
     yield compared(f"{name}: smooth", seconds(lambda: model.smooth(y)), smoothing)
-
-
-def structural(seasons=12):
-    """A trend and a season. Their noise is small, so the filter forgets slowly."""
-    transition = block_diag([[1, 1], [0, 1]], np.vstack([-np.ones(seasons - 1), np.eye(seasons - 2, seasons - 1)]))
-    noise = [0.1, 1e-4, 0.01] + [0] * (seasons - 2)
-    return hk.LinearGaussian(transition, noise, [1, 0, 1] + [0] * (seasons - 2), 1, 0, 1e4)
 
 
 def kalman(gaps=0.0):

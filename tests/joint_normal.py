@@ -81,3 +81,10 @@ def manoeuvring_target(calm=0.01, turning=4.0, noise=1.0, stay=(0.97, 0.9), **op
         for size in (calm, turning)
     ]
     return hk.SwitchingLinear(hk.Markov([[stay[0], 1 - stay[0]], [1 - stay[1], stay[1]]]), systems, **options)
+
+
+def structural(seasons=12, noise=(0.1, 1e-4, 0.01), start_cov=1e4):
+    """A trend and a season. Their noise is small, so the filter forgets slowly."""
+    transition = block_diag([[1, 1], [0, 1]], np.vstack([-np.ones(seasons - 1), np.eye(seasons - 2, seasons - 1)]))
+    rest = [0] * (seasons - 2)
+    return hk.LinearGaussian(transition, [*noise, *rest], [1, 0, 1, *rest], 1, 0, start_cov)

@@ -8,6 +8,7 @@ from joint_normal import random_system
 from numpy.testing import assert_allclose
 
 import hmmkit as hk
+from hmmkit.models.kalman import running
 
 exact = np.vectorize(Decimal, otypes=[object])
 RANDOM = random_system(np.random.default_rng(0), 4, 2)
@@ -45,14 +46,53 @@ def textbook(model, y):
     return loglik, *(np.array(each[::-1], float) for each in zip(*found, strict=True))
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_digits_are_kept(name):
-    model, rng = MODELS[name], np.random.default_rng(1)
-    y = rng.normal(size=(40, len(model.observation)))
-    y[rng.random(y.shape) < 0.25] = np.nan
+def check(model, y):
     with localcontext(prec=150):
         loglik, mean, cov = textbook(model, y)
     found, sd = model.smooth(y), np.sqrt(cov.diagonal(0, 1, 2))
     assert model.loglik(y) == pytest.approx(loglik, rel=1e-12)
     assert_allclose((found.mean - mean) / sd, 0, atol=1e-10)
     assert_allclose((found.cov - cov) / sd[:, None] / sd[:, :, None], 0, atol=1e-10)
+
+
+@pytest.fixture
+def tails(monkeypatch):
+    """Has the plain recursions tried on any sequence, and lists whether they served."""
+    served, attempt = [], running.Query._with_tail
+    monkeypatch.setattr(running, "LONG", 0)
+    monkeypatch.setattr(running, "LEAST_HEAD", 8)
+    monkeypatch.setattr(running, "suits_plain", lambda model: True)
+    monkeypatch.setattr(running.Query, "_with_tail", lambda *given: served.append(attempt(*given)) or served[-1])
+    return served
+
+
+def with_gaps(model, length):
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=(length, len(model.observation)))
+    y[rng.random(y.shape) < 0.25] = np.nan
+    return y
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_digits_are_kept(name):
+    check(MODELS[name], with_gaps(MODELS[name], 40))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_plain_tail_keeps_them_too(name, tails):
+    check(MODELS[name], with_gaps(MODELS[name], 80))
+    assert tails == [True, True] or name not in ("diffuse seasons", "mixed units")
+
+
+@pytest.mark.parametrize("seen", [[1, 0], [1, 1]], ids=["a state", "a sum"])
+def test_a_precise_value_late_in_the_tail(seen, tails):
+    model = hk.LinearGaussian(1, [0, 1e-12], [[1, -1], seen], [1, 1e-10], 0, 1)
+    y = with_gaps(model, 100)
+    y[:, 1], y[80:83, 1] = np.nan, 0.0
+    check(model, y)
+    assert tails == [False, False]
+
+
+def test_a_smoother_that_learns_far_more_than_the_filter_knew(tails):
+    model = hk.LinearGaussian([[1, 1], [0, 1]], [0, 1e-13], [1, 0], 1)
+    check(model, with_gaps(model, 1000))

@@ -1,12 +1,12 @@
-"""Lanes, pieces and threads against one lane in order, which test_kalman checks against the joint normal."""
+"""Lanes, pieces, tails and threads against square roots in order, which test_kalman checks against the joint normal."""
 
 import numpy as np
 import pytest
-from joint_normal import random_system
+from joint_normal import random_system, structural
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hmmkit as hk
-from hmmkit.models.kalman import running, sweep
+from hmmkit.models.kalman import running, sweep, tail
 
 RNG = np.random.default_rng(0)
 MODELS = {
@@ -16,6 +16,7 @@ MODELS = {
     "inputs": random_system(RNG, 2, 1, inputs=0, transition_input=[1, -1], observation_input=2),
     "far from zero": hk.LinearGaussian([[1, 1], [0, 1]], [1, 0.1], [1, 0], 1, start_mean=[1e5, 0], start_cov=1e6),
     "no noise in the values": hk.LinearGaussian([[0.5, 0], [1, 0]], [1, 0], [1, 0.6], 0, start_cov=1),
+    "17 wide": structural(15),
     "never forgets": hk.LinearGaussian([0.5, 1], [1, 0], [1, 1], 1),
     "a known constant": hk.LinearGaussian([[0.5, 1], [0, 1]], [1, 0], [1, 0], 1, [0, 3], [1, 0]),
 }
@@ -37,14 +38,21 @@ def answers(model, data):
 
 @pytest.mark.parametrize("lengths", [[5000], [3500, 1, 1400, 99], [*range(1, 100), 50]], ids=["one", "ragged", "short"])
 @pytest.mark.parametrize("name", MODELS)
-def test_pieces_change_nothing(name, lengths, monkeypatch):
+@pytest.mark.parametrize("lanes", [True, False], ids=["lanes", "tails"])
+def test_pieces_and_tails_change_nothing(lanes, name, lengths, monkeypatch):
     model, rng = MODELS[name], np.random.default_rng(1)
     data = hk.Sequences(
         rows_for(model, 5000, rng, 300 * (len(lengths) < 9)), lengths=lengths, weights=rng.random(len(lengths))
     )
     monkeypatch.setattr(running, "LARGE", np.inf)
+    monkeypatch.setattr(running, "LONG", np.inf)
     truth = answers(model, data)
-    monkeypatch.setattr(running, "LARGE", 0)
+    monkeypatch.setattr(running, "LARGE", 0 if lanes else np.inf)
+    monkeypatch.setattr(running, "LONG", 0)
+    monkeypatch.setattr(running, "QUICK_ROWS", 0)
+    monkeypatch.setattr(running, "QUICK_STATES", np.inf)
+    monkeypatch.setattr(running, "suits_plain", lambda model: model.observation_cov.any())
+    monkeypatch.setattr(tail, "BLOCK_BYTES", 2**19)
     monkeypatch.setattr(running, "TILE_WORK", 1e5)
     monkeypatch.setattr(sweep, "FIRST_BYTES", 2**16)
     found = answers(model, data)

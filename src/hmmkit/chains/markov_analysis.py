@@ -120,11 +120,19 @@ class Analysis(LoweredChain):
             raise ModelError(f"a chain of {self.n_states} states has {self.n_states - 1} timescales, not {count}")
         return self.lag * spectra.timescales(self._matrix, count)
 
+    def _leaving(self) -> Floats:
+        source, target = positions(self._matrix)
+        return np.bincount(source, flat(self._matrix) * (source != target))
+
+    @property
+    def mean_stays(self) -> Floats:
+        """(K,): the mean length of a visit, lag / (1 - P(i, i)), in rows. Infinite for a state that is never left."""
+        return ratio(self.lag, self._leaving(), np.inf)
+
     @property
     def lifetimes(self) -> Floats:
-        """(K,): -lag / log P(i, i), in rows. Infinite for a state that is never left."""
-        (source, target), staying = positions(self._matrix), self._matrix.diagonal()
-        leaving = np.bincount(source, flat(self._matrix) * (source != target))
+        """(K,): -lag / log P(i, i), in rows, as kinetics defines it. About half a step shorter than `mean_stays`."""
+        leaving, staying = self._leaving(), self._matrix.diagonal()
         return ratio(self.lag, -np.where(leaving < 0.5, np.log1p(-leaving.clip(0, 0.5)), log(staying)), np.inf)
 
     def passage_times(self, target: Any) -> Floats:

@@ -4,6 +4,8 @@ An array's dtype says which, so one kernel source serves both. A run is RUN neig
 padded to whole runs, so no loop has a remainder. Nothing here checks bounds.
 """
 
+from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,25 +18,29 @@ from numba.np.arrayobj import populate_array
 from hmmkit.core.arrays import Floats
 from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, Vector, maximum, shuffled, widened
+from hmmkit.engine.cpu.transposes import transposed
 
 LANES = RUN = 4
+STRETCH = 4 * RUN
 CELL = np.dtype([("lanes", float, (LANES,))])
 Cells = Any
 _INDEX = types.intp
 
 
-def wide(size: int) -> int:
-    return -(-size // RUN) * RUN
+def wide(size: int, unit: int = RUN) -> int:
+    return -(-size // unit) * unit
+
+
+def aligned(*shape: int, make: Callable[[int], Floats] = np.zeros) -> Floats:
+    """A vector that straddles two cache lines takes twice as long to load."""
+    spare = make(prod(shape) + RUN)
+    skip = -spare.ctypes.data // 8 % RUN
+    return spare[skip : skip - RUN].reshape(shape)
 
 
 def zeros(*shape: int, lanes: int = 1) -> Cells:
     shape = (*shape[:-1], wide(shape[-1]))
-    if lanes == 1:
-        return np.zeros(shape)
-    # A cell that straddles two cache lines takes twice as long to load.
-    spare = np.zeros(LANES * (int(np.prod(shape)) + 1))
-    skip = -spare.ctypes.data // 8 % LANES
-    return spare[skip : len(spare) + skip - LANES].view(CELL).reshape(shape)
+    return np.zeros(shape) if lanes == 1 else aligned(*shape, LANES).view(CELL).reshape(shape)
 
 
 def padded(matrix: Floats, lanes: int = 1) -> Cells:
@@ -85,6 +91,28 @@ def _accessors(count: int) -> tuple[Any, Any]:
 # Each takes (matrix, row, column). A number that is stored fills every lane.
 cell, set_cell = _accessors(1)
 run, set_run = _accessors(RUN)
+stretch, set_stretch = _accessors(STRETCH)
+
+
+@intrinsic
+def flip(typing: Any, matrix: Any, row: Any, column: Any, out: Any, mirror: Any) -> Any:
+    """Put the square of RUN by RUN numbers that begins here in its place in the transpose.
+
+    With `mirror`, its own lower triangle takes the place of the transpose's.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def runs(kind: Any, array: Any, top: Any, left: Any) -> list[Any]:
+            places = ((array, builder.add(top, INTEGER(down)), left) for down in range(RUN))
+            return [_address(context, builder, kind, place, vector) for place in places]
+
+        vector = ir.VectorType(DOUBLE, RUN)
+        rows = [builder.load(place, align=8, typ=vector) for place in runs(matrix, *values[:3])]
+        for i, (value, place) in enumerate(zip(transposed(builder, rows), runs(out, *values[3:0:-1]), strict=True)):
+            mirrored = shuffled(builder, rows[i], value, [j + RUN * (j > i) for j in range(RUN)])
+            builder.store(builder.select(values[4], mirrored, value), place, align=8)
+
+    return types.void(matrix, _INDEX, _INDEX, out, types.boolean), emit
 
 
 @intrinsic

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Bools, Floats, Statistics
+from hmmkit.core.arrays import Floats, Statistics
 from hmmkit.models.continuous.data import Observed, Reading, firsts, summed
 from hmmkit.models.kalman.equations import MOVES, START, VALUES, Sums, plus_corner, regressors
 from hmmkit.models.kalman.running import Query
@@ -17,14 +17,14 @@ class LinearReading(Reading):
     def expect(self, model: Any) -> tuple[float, Statistics]:
         weights = self.row_weights()
         pinned = any(model.diffuse) and any(each.free(model)[:, : model.n_states].any() for each in (MOVES, VALUES))
-        found, stats = _statistics(model, self.observed, weights, pinned)
+        found, stats = _statistics(model, self.observed, weights, errors=pinned)
         if pinned:
-            stats = self._given_spent(model, np.isinf(found.errors), weights, stats)
+            stats = self._given_spent(model, found, weights, stats)
         return summed(self.data, found.logliks), stats
 
-    def _given_spent(self, model: Any, spent: Bools, weights: Floats, stats: list[Sums]) -> list[Sums]:
+    def _given_spent(self, model: Any, found: Query, weights: Floats, stats: list[Sums]) -> list[Sums]:
         """The likelihood is conditional on the values that pin down a diffuse start, so take away their own slopes."""
-        offsets = self.data.offsets
+        offsets, spent = self.data.offsets, np.isinf(found.errors)
         ends = np.maximum.reduceat(np.where(spent.any(1), np.arange(len(spent)) + 1, 0), offsets[:-1])
         lengths = np.maximum(ends - offsets[:-1], 1)
         edges = np.concatenate([[0], np.cumsum(lengths)])
@@ -32,14 +32,14 @@ class LinearReading(Reading):
         early = Observed(
             np.where(spent[rows], self.observed.y[rows], np.nan), self.observed.inputs[rows], firsts(edges)
         )
-        pairs = zip(stats, _statistics(model, early, weights[rows])[1], strict=True)
+        pairs = zip(stats, _statistics(model, early, weights[rows], lanes=found.lanes)[1], strict=True)
         return [whole._replace(slope=whole.slope - own.slope) for whole, own in pairs]
 
 
-def _statistics(model: Any, observed: Observed, weights: Floats, errors: bool = False) -> tuple[Query, list[Sums]]:
+def _statistics(model: Any, observed: Observed, weights: Floats, **options: Any) -> tuple[Query, list[Sums]]:
     p, both = len(model.observation), np.empty((len(weights), 2))
     both[:, 0], both[:, 1] = weights, weights * ~observed.first[1:]
-    query = Query(model, observed, smoothed=True, means=True, errors=errors, weights=both)
+    query = Query(model, observed, smoothed=True, means=True, weights=both, **options)
     covs, curves, steins, value_stein = query.sums
     # A shift of the predicted state moves the predicted values too.
     shown = np.hstack([model.observation.T, np.eye(model.n_states)])

@@ -55,6 +55,7 @@ class Tile(NamedTuple):
     slots: Ints  # (steps,). This and the next have one entry for all unless there is to be a backward pass.
     track: Cells  # (steps, 2, joint): a row that ends in the filtered mean, and one with the standardised errors
     carries_on: bool  # whether the first step follows the last of the tile before
+    followed: bool  # whether a backward pass begins from what later rows have left in its arrays
 
 
 class Found(NamedTuple):
@@ -212,10 +213,12 @@ def smooth(
         group, position, slot = tile.pieces[number], t - tile.starts[number], tile.slots[t]
         step, track = plan.steps[slot], tile.track[t]
         factor = factor_of(system, step)
-        wanted = False
+        wanted = reported = False
         for lane in range(lanes_of(rows)):
             wanted |= group[lane, BEGIN] + position + 1 >= group[lane, OWN_BEGIN]
-            if t + 1 == tile.starts[number + 1] or group[lane, BEGIN] + position + 1 == group[lane, STOP]:
+            reported |= group[lane, BEGIN] + position < group[lane, OWN_END]
+            last = t + 1 == tile.starts[number + 1] and not tile.followed
+            if last or group[lane, BEGIN] + position + 1 == group[lane, STOP]:
                 settled = -1
                 for i in range(n):
                     place(rows, 0, i, lane, 0.0)
@@ -226,12 +229,19 @@ def smooth(
             continue
         if slot != settled:
             back = part(step, p, joint, n, n)
-            product(half, factor.T, sources, LEFT_LOWER, 1.0)
-            product(cov, half, factor, SYMMETRIC | RIGHT_UPPER, 1.0)
+            if reported:
+                product(half, factor.T, sources, LEFT_LOWER, 1.0)
+                product(cov, half, factor, SYMMETRIC | RIGHT_UPPER, 1.0)
             product(half, sources, back, PLAIN, 1.0)
-            assign(new, plan.spread[slot])
+            if pick(step, p + n + PEAK, 2, 0):
+                # The spread is the identity less what the new sources explain.
+                assign(new, part(system.sources[0], 0, joint, n, n))
+                product(new, part(step, 0, joint, p, n).T, part(step, 0, joint, p, n), SYMMETRIC | ADDED, -1.0)
+                add(half, -1.0, back)
+            else:
+                assign(new, plan.spread[slot])
             product(new, back.T, half, SYMMETRIC | ADDED, 1.0)
-            settled = slot if position and tile.slots[t - 1] == slot and same(sources, new) else -1
+            settled = slot if reported and position and tile.slots[t - 1] == slot and same(sources, new) else -1
             assign(sources, new)
         row_product(rows, 1, rows, factor)
         for i in range(n):

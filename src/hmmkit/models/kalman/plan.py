@@ -70,7 +70,7 @@ class Plan(NamedTuple):
     """Slot 0 holds the start. A step is a triangle: the loadings of the p + n new sources on the system's columns."""
 
     steps: Cells  # (slots, p + n + 3, width)
-    spread: Cells  # (slots, n, n): the old sources' covariance given the new. No slots without a backward pass.
+    spread: Cells  # (slots, n, n): the old sources' covariance given the new, for a backward pass. Not if tame.
     follow: Ints  # (slots, 2): the next slot for a whole row, and for the last row with gaps that came next; or -1
     cursor: Ints
 
@@ -179,10 +179,14 @@ def _is_tame(system: System, loadings: Cells, step: Cells) -> bool:
 
 @inlined
 def _factorise(system: System, j: int, at: int, step: Cells) -> None:
-    """Leave in step[j] what `_eliminate` would."""
-    for c in range(at & -RUN, step.shape[1], RUN):
+    """Leave in step[j] what `_eliminate` would. An even column does most of the next one's work too."""
+    first, width = at & -RUN, step.shape[1] - (at & -RUN)
+    if at % 2 == 0:
+        earlier = part(step, 0, first, j, width)
+        product(part(step, j, first, 2, width), part(step, 0, at, j, 2).T, earlier, ADDED, -1.0)
+    for c in range(first, step.shape[1], RUN):
         total = run(step, j, c) + run(system.noise, j, c)
-        for i in range(j):
+        for i in range(max(j - at % 2, 0), j):
             total -= run(step, i, c) * across(cell(step, i, at))
         set_run(step, j, c, total)
 
@@ -237,11 +241,8 @@ def _fill(system: System, plan: Plan, work: Work, old: int, new: int, gaps: int)
                 set_run(work.shares, j % 2, c, products * across(0.0 - inverse))
             set_run(step, j, c, products * across(scale))
     set_cell(step, size + PEAK, 0, peak)
-    if backward and tame:
-        explained = part(step, 0, joint, size, width - joint)
-        assign(plan.spread[new], part(system.sources[0], 0, joint, n, n))
-        product(plan.spread[new], explained.T, explained, SYMMETRIC | ADDED, -1.0)
-    elif backward:
+    place(step, size + PEAK, 2, 0, tame)
+    if backward and not tame:
         left = part(array, 0, joint, height, width - joint)
         for i in range(height if careful else 0):
             for k in range(n):

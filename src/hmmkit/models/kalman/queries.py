@@ -35,7 +35,7 @@ def mark_unknown(covs: Floats, unknown: Bools) -> None:
 
 def deviations(query: Query, count: int, rng: np.random.Generator) -> Floats:
     """(T, count, n) draws from the smoothed law, less its mean."""
-    sweep = Sweep(system_of(query.model, 1, True), len(query.logliks))
+    sweep = Sweep(system_of(query.model, 1, True)._replace(can_be_tame=False), len(query.logliks))
     sweep.filter(query.observed, whole(query.offsets)[:, None], Found(query.logliks[:, None], *[NOTHING] * 4))
     return sweep.deviations(query.observed.first[1:], count, rng)
 

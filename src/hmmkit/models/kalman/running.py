@@ -1,4 +1,4 @@
-"""One query over all the data: in one lane if it is small, and otherwise in pieces, on lanes and threads."""
+"""One query over all the data: in pieces, on lanes and threads, or in order if it is small, sparse or never forgets."""
 
 from functools import reduce
 from itertools import pairwise
@@ -12,11 +12,17 @@ from hmmkit.models.continuous.data import Observed
 from hmmkit.models.kalman.cells import LANES
 from hmmkit.models.kalman.passes import BEGIN, END, NUMBER, OWN_BEGIN, OWN_END, STOP, Found
 from hmmkit.models.kalman.pieces import Judge, cut, in_groups, overlapping, whole
-from hmmkit.models.kalman.sweep import NOTHING, Sweep, step_bytes
+from hmmkit.models.kalman.sweep import NOTHING, Later, Sweep, step_bytes
 from hmmkit.models.kalman.system import System, system_of
+from hmmkit.models.kalman.tail import DoubtError, Tail, plain_of, suits_plain
 
 # Rows times (n + p + 4)^2 from which lanes repay their set-up.
 LARGE = 400_000
+# A sequence's rows times (n + p + 4)^3 from which the plain recursions repay theirs.
+LONG = 1_200_000
+# Up to this many rows, or from this many states, they beat lanes too.
+QUICK_ROWS, QUICK_STATES = 5000, 5
+LEAST_HEAD = 40
 # A tile is about this much work, in steps times (n + p + 4)^3, and is kept for a backward pass in about these bytes.
 TILE_WORK, TILE_BYTES = 1.5e7, 2**24
 
@@ -25,7 +31,7 @@ class Query:
     """Give `means` or `covs` for those of each row, filtered or `smoothed`, and `weights` for an E-step.
 
     `errors` and `ends`, the filter at each sequence's last row, are as in `Found`. With `flat`, covariances are those
-    of what is still diffuse.
+    of what is still diffuse. Given an earlier query's `lanes`, small data spares compiling a second set of kernels.
     """
 
     def __init__(
@@ -40,6 +46,7 @@ class Query:
         ends: bool = False,
         weights: Floats = NOTHING,
         flat: bool = False,
+        lanes: int = 1,
     ) -> None:
         self.model, self.observed, self.smoothed, self.weights, self.flat = model, observed, smoothed, weights, flat
         (size, p), n = observed.y.shape, model.n_states
@@ -48,10 +55,57 @@ class Query:
         #: The derivative in each row's predicted values and states.
         self.slopes = np.empty((len(weights), p + n))
         self.offsets, self.size = observed.first.nonzero()[0], n + p + 4
-        if size * self.size**2 < LARGE or flat or not self._in_lanes():
-            seams = self._make_room(2 * (len(self.offsets) - 1) * ends)
-            self.sums = self._take(Sweep(system_of(model, 1, smoothed, flat), size), whole(self.offsets)[:, None])
-            self.ends = seams[0][1::2]
+        self.plain = size * self.size**3 >= LONG and not flat and suits_plain(model)
+        plain_wins = self.plain and len(self.offsets) <= 3 and (size <= QUICK_ROWS or n >= QUICK_STATES)
+        self.lanes = LANES if size * self.size**2 >= LARGE and not (flat or plain_wins) else lanes
+        if not (self.lanes > 1 and self._in_lanes(anyway=lanes > 1)):
+            self._in_order()
+
+    def _in_order(self) -> None:
+        pieces, sums = whole(self.offsets), list[Any]()
+        self.ends = self._make_room(2 * len(pieces) * self.wants_ends)[0][1::2]
+        if self.plain:
+            left = pieces[:, END] - pieces[:, BEGIN] < LONG / self.size**3
+            for each in (~left).nonzero()[0]:
+                left[each] = not self._with_tail(pieces[each], sums)
+            pieces = pieces[left]
+        if len(pieces):
+            sweep = Sweep(system_of(self.model, 1, self.smoothed, self.flat), len(self.logliks))
+            sums.append(self._take(sweep, pieces[:, None]))
+        self.sums = reduce(add_statistics, sums)
+
+    def _with_tail(self, sequence: Ints, sums: list[Any]) -> bool:
+        """Whether a head could be found that leaves the rest to the plain recursions. If so, this adds to `sums`."""
+        # A head runs in whichever kernels are compiled already.
+        system = system_of(self.model, self.lanes, self.smoothed)
+        (begin, end), head, model = sequence[[BEGIN, END]].tolist(), sequence.copy(), plain_of(self.model, system)
+        # With gaps it takes a few cycles to see every season.
+        cycles = 3 if np.isnan(self.observed.y[begin : begin + 2 * system.n].sum()) else 1.5
+        length = max(int(cycles * system.n), LEAST_HEAD)
+        for _ in range(3):
+            if 2 * length > end - begin:
+                break
+            head[OWN_END] = head[END] = begin + length
+            sweep = Sweep(system, length)
+            sweep.filter(
+                self.observed,
+                in_groups(head[None]) if self.lanes > 1 else head[None, None],
+                self.filtered,
+                self.weights,
+            )
+            try:
+                if (latest := sweep.latest()) is None:
+                    raise DoubtError(begin + length)
+                tail = Tail(model, range(begin + length, end), *latest)
+                last = tail.filter(self.observed, self.filtered, self.smoothed)
+                found = self._go_back(sweep, tail.smooth(self.states, self.slopes) if self.smoothed else None)
+            except DoubtError as doubt:
+                length = max(3 * length, 3 * (doubt.row - begin) // 2)
+                continue
+            self.ends[sequence[NUMBER] : sequence[NUMBER] + 1] = last
+            sums.append(found and add_statistics(found, tail.statistics(self.weights[begin, 0])))
+            return True
+        return False
 
     def _make_room(self, n_seams: int) -> list[Floats]:
         """Say where each pass is to put what it finds. Returns their seams."""
@@ -64,7 +118,7 @@ class Query:
         self.scores = Found(NOTHING, NOTHING, self.slopes, NOTHING, seams[2])
         return seams[: 1 + self.smoothed + bool(len(self.weights))]
 
-    def _in_lanes(self) -> bool:
+    def _in_lanes(self, anyway: bool) -> bool:
         """Whether that was worth doing, and has been done."""
         lengths, pieces = np.diff(self.offsets), whole(self.offsets)
         system, total = system_of(self.model, LANES, self.smoothed), len(self.logliks)
@@ -76,7 +130,7 @@ class Query:
             count = 2 * LANES * -(-total // (2 * LANES * length))
             if self._run(system, cut(self.offsets, max(-(-total // count), overlap)), overlap):
                 return True
-        return 2 * np.sort(lengths)[::-LANES].sum() < total and self._run(system, pieces, None)
+        return (anyway or 2 * np.sort(lengths)[::-LANES].sum() < total) and self._run(system, pieces, None)
 
     def _tile_steps(self, system: System) -> int:
         return int(min(TILE_WORK / self.size**3, TILE_BYTES / step_bytes(system) if self.smoothed else np.inf)) + 1
@@ -140,8 +194,11 @@ class Query:
 
     def _take(self, sweep: Sweep, groups: Ints) -> Any:
         sweep.filter(self.observed, groups, self.filtered, self.weights)
-        covs = sweep.smooth(self.states) if self.smoothed else None
-        return [covs, *sweep.score(self.scores)] if len(self.weights) else None
+        return self._go_back(sweep)
+
+    def _go_back(self, sweep: Sweep, later: Later | None = None) -> Any:
+        covs = sweep.smooth(self.states, later) if self.smoothed else None
+        return [covs, *sweep.score(self.scores, later)] if len(self.weights) else None
 
     @np.errstate(all="ignore")
     def _disagreeing(self, pieces: Ints, seams: list[Floats]) -> Any:

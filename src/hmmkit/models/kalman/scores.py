@@ -79,7 +79,7 @@ def score(
             number -= 1
         group, position, slot = tile.pieces[number], t - tile.starts[number], tile.slots[t]
         step, track = plan.steps[slot], tile.track[t]
-        if t + 1 == tile.starts[number + 1]:
+        if t + 1 == tile.starts[number + 1] and not tile.followed:
             clear(work.table)
             clear(slopes)
             previous = -1

@@ -68,12 +68,12 @@ def product(out: Cells, left: Cells, right: Cells, form: int, weight: float) -> 
     """out = left @ right, or with ADDED out += weight * left @ right.
 
     `out` and `right` set the sizes, so `left` may have rows and columns to spare. Two rows at a time keep the
-    multipliers busy.
+    multipliers busy, and a run of columns at a time stays in the cache.
     """
-    for i in range(0, len(out), 2):
-        j = min(i + 1, len(out) - 1)
-        diagonal = i + out.shape[1] - len(out) if form & OUT_UPPER else 0
-        for c in range(diagonal & -RUN, j + 1 if form & SYMMETRIC else out.shape[1], RUN):
+    shift = out.shape[1] - len(out)
+    for c in range(0, out.shape[1], RUN):
+        for i in range(c if form & SYMMETRIC else 0, c + RUN - shift if form & OUT_UPPER else len(out), 2):
+            j = min(i + 1, len(out) - 1)
             end = j + 1 if form & LEFT_LOWER else min(c + RUN, len(right)) if form & RIGHT_UPPER else len(right)
             upper = lower = blank(out)
             for k in range(i if form & LEFT_UPPER else 0, end):
@@ -81,7 +81,7 @@ def product(out: Cells, left: Cells, right: Cells, form: int, weight: float) -> 
                 lower += run(right, k, c) * across(cell(left, j, k))
             if form & ADDED:
                 upper, lower = run(out, i, c) + upper * weight, run(out, j, c) + lower * weight
-            set_run(out, j, c, blank(out) if form & OUT_UPPER and diagonal + 1 == c + RUN else lower)
+            set_run(out, j, c, blank(out) if form & OUT_UPPER and i + shift + 1 == c + RUN else lower)
             set_run(out, i, c, upper)
     for i in range(len(out) if form & SYMMETRIC else 0):
         for j in range(i):

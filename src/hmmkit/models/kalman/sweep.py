@@ -1,7 +1,7 @@
 """Running the kernels over one tile at a time, in blocks short enough to interrupt."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from hmmkit.models.kalman.cells import numbers, zeros
 from hmmkit.models.kalman.passes import BEGIN, END, Found, Tile
 from hmmkit.models.kalman.plan import CURRENT, N_SLOTS, Plan, empty_plan, workspace
 from hmmkit.models.kalman.small import lower_factor
-from hmmkit.models.kalman.system import System
+from hmmkit.models.kalman.system import FLAT, ROLE, System
 
 NOTHING = np.empty((0, 2))
-# The bytes of a plan that is not kept, which are used again and again, and the first bytes of one that is.
-RING_BYTES, FIRST_BYTES = 2**19, 2**25
+# The bytes of a plan that is not kept, which are used again and again, and the first two sizes of one that is.
+RING_BYTES, FIRST_BYTES, SECOND_BYTES = 2**19, 2**21, 2**28
 
 
 def block_rows(n: int, p: int, share: int = 1) -> int:
@@ -25,6 +25,16 @@ def block_rows(n: int, p: int, share: int = 1) -> int:
 
 def step_bytes(system: System) -> int:
     return (system.p + 2 * system.n + 5) * system.sources[0, 0].nbytes
+
+
+class Later(NamedTuple):
+    """What the rows after a tile say about its first lane."""
+
+    mean: Floats  # (n,): that of the last sources
+    cov: Floats  # (n, n)
+    slope: Floats  # (p + n,): the next row's r, and then the first two parts of its table, as in `scores`
+    curve: Floats
+    response: Floats
 
 
 class Sweep:
@@ -52,12 +62,14 @@ class Sweep:
         if self.backward and 4 * self.plan.cursor[N_SLOTS] > size:
             self._forget(1)
         rows = read_only(observed.y), read_only(observed.inputs), read_only(weights)
-        tile = self.tile = Tile(*rows, pieces, starts, np.empty(len(self.track), np.int64), self.track, carries_on)
+        slots = np.empty(len(self.track), np.int64)
+        tile = self.tile = Tile(*rows, pieces, starts, slots, self.track, carries_on, False)
         while t < size:
             end = min(t + self.block, size)
             t = passes.forward(self.system, self.plan, self.work, tile, found, self.squares, t, end)
             if t < end:
-                self.plan = self._larger(min(size - t, 8 * len(self.plan.steps)))
+                most = max(8 * len(self.plan.steps), SECOND_BYTES // step_bytes(self.system))
+                self.plan = self._larger(min(size - t + size // 4, most))
 
     def _forget(self, kept: int) -> None:
         self.plan.follow[:kept], self.plan.cursor[N_SLOTS] = -1, kept
@@ -72,6 +84,12 @@ class Sweep:
         """All that the next row needs."""
         return self.plan.steps[self.plan.cursor[CURRENT]].copy(), self.work.given.copy()
 
+    def latest(self) -> tuple[Floats, Floats] | None:
+        """The mean and the factor that the first lane has reached. None while some state is diffuse."""
+        n, p = self.system.n, self.system.p
+        step = numbers(self.plan.steps)[self.plan.cursor[CURRENT], p:, self.joint - n : self.joint, 0]
+        return None if step[n + ROLE].max() >= FLAT else (numbers(self.work.given)[0, :n, 0], step[:n])
+
     def restore(self, saved: tuple[Any, ...]) -> None:
         self.plan.steps[1], self.work.given[:] = saved
         self.plan.cursor[CURRENT] = 1
@@ -81,21 +99,27 @@ class Sweep:
         size, block = int(self.tile.starts[-1]), block or self.block
         return ((begin, min(begin + block, size)) for begin in reversed(range(0, size, block)))
 
-    def smooth(self, found: Found) -> Floats:
+    def smooth(self, found: Found, later: Later | None = None) -> Floats:
         """Returns (2, n, n): the covariances, summed under each of the weights."""
         n, rows = self.system.n, self._zeros(3, self.system.n + 2)
         numbers(self.squares)[4:] = 0
+        if later:
+            numbers(rows)[0, :n, 0], numbers(self.squares)[0, :, :n, 0] = later.mean, later.cov
+            self.tile = self.tile._replace(followed=True)
         for span in self._backwards():
             passes.smooth(self.system, self.plan, self.tile, found, self.squares, rows, *span)
         return numbers(self.squares)[4:, :, :n].sum(-1)
 
-    def score(self, found: Found) -> list[Floats]:
+    def score(self, found: Found, later: Later | None = None) -> list[Floats]:
         """The sums that `scores` defines: N for first rows and for others, and the moves' and values' Stein terms."""
         n, p, joint, padded = self.system.n, self.system.p, self.joint, self.squares.shape[2]
         table, stein = (p + n, joint + 2 * padded), (p + n, n)
         shapes = table, (n, joint + n), (2, n, n), stein, (3, p + n)
         work = scores.Scratch(*(self._zeros(*shape) for shape in shapes))
         sums = scores.Sums(self._zeros(2, *table), self._zeros(*stein))
+        if later:
+            numbers(work.slopes)[0, : p + n, 0] = later.slope
+            numbers(work.table)[:, joint - p - n : joint + n, 0] = np.hstack([later.curve, later.response])
         for span in self._backwards():
             scores.score(self.system, self.plan, self.tile, found, work, sums, *span)
         tables, steins = (numbers(each).sum(-1) for each in sums)

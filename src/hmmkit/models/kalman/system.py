@@ -17,8 +17,8 @@ from hmmkit.models.kalman.small import lower_factor
 
 # What a column does. A FLAT value pins down a flat source, a FLAT state is one, and an IMPLIED value has no noise left.
 MISSING, SEEN, FLAT, IMPLIED = 0.0, 1.0, 2.0, 3.0
-# The last rows of a step. Each column has the inverse of its sd and its role; then come the log of the density's peak
-# and the number of steps since one had gaps.
+# The last rows of a step. Each column has the inverse of its sd and its role; then come the log of the density's peak,
+# the number of steps since one had gaps, and whether this one was tame.
 INVERSE, ROLE, PEAK = 0, 1, 2
 # What is left of a source this many times wider than the values' noise may be nothing but rounding.
 WIDE = 1e5
