@@ -2,6 +2,7 @@
 
 python benchmarks/scale.py files FOLDER [ROWS]   write 200 million rows there, then fit and decode them within 2 GB
 python benchmarks/scale.py rate                  EM and decoding on 20 million rows, from shards and in memory
+python benchmarks/scale.py panel                 likewise for 1,000 interleaved ids, in a file for each month
 python benchmarks/scale.py cluster               one worker and two, and the traffic of an update
 """
 
@@ -11,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +25,7 @@ from hmmkit.files import shards
 TRUTH = hk.HMM(hk.Markov(0.85 * np.eye(3) + 0.05), hk.Normal([0, 2, 5], [1, 1, 2]))
 MODEL = hk.HMM(TRUTH.chain, TRUTH.emission, "x")
 FILE_ROWS = 2_000_000
+RATES = ["Sequences", "Job", "In memory, s", "From shards, s", "Reading Parquet, s", "Share of the rate"]
 CAP = 2 * 10**9
 
 
@@ -61,9 +62,10 @@ def files(folder, n_rows="200000000"):
     assert pl.scan_parquet(folder / "labelled").select(pl.len()).collect().item() == int(n_rows)
 
 
-def _rates(folder):
+def _rates(folder, **roles):
     """The median of three runs from shards, each less its own time in reading Parquet."""
-    whole = hk.Sequences(pl.read_parquet(sorted(folder.iterdir())).rechunk(), by="id")
+    table = pl.read_parquet(sorted(folder.iterdir())).rechunk()
+    whole = hk.Sequences(table, by="id", **roles)
     read_rows, reading = shards._rows, []
 
     def timed_rows(*arguments):
@@ -77,7 +79,7 @@ def _rates(folder):
         return seconds(lambda: call(data), 1e-9, warm=False) - sum(reading), sum(reading)
 
     with mock.patch.object(shards, "_rows", timed_rows):
-        data = hk.read(folder, by="id")
+        data = hk.read(folder, by="id", **roles)
     calls = {
         "five EM updates": (lambda data: hk.fit(data, MODEL, method="em", max_iter=5, tol=0), lambda fit: fit.loglik),
         "viterbi": (MODEL.viterbi, lambda table: table["state"].mean()),
@@ -85,7 +87,8 @@ def _rates(folder):
     }
     for name, (call, summary) in calls.items():
         assert abs(summary(call(data)) / summary(call(whole)) - 1) < 1e-10
-        in_memory = seconds(partial(call, whole), 1, warm=False)
+        # A panel in memory must be sorted too, though only once for a fit.
+        in_memory = seconds(lambda c=call: c(hk.Sequences(table, by="id", **roles) if roles else whole), 1, warm=False)
         work, read = sorted(from_shards(call) for _ in range(3))[1]
         yield [f"{len(whole):,}", name, in_memory, work, read, in_memory / work]
 
@@ -98,7 +101,18 @@ def rate():
                 ids = (number * FILE_ROWS + np.arange(FILE_ROWS)) // length
                 simulated(number).with_columns(id=ids).write_parquet(Path(folder, f"part-{number}.parquet"))
             rows += _rates(Path(folder))
-    print_table(["Sequences", "Job", "In memory, s", "From shards, s", "Reading Parquet, s", "Share of the rate"], rows)
+    print_table(RATES, rows)
+
+
+def panel(n_months="480"):
+    n_ids, n_days = 1000, 21 * int(n_months)
+    x = TRUTH.simulate(n_ids * n_days, rng=0)[1].reshape(n_ids, n_days).T
+    days, ids = np.busday_offset("1980-01-01", np.arange(n_days)), pl.Series([f"T{n}" for n in range(n_ids)])
+    table = pl.DataFrame({"day": days.repeat(n_ids), "id": ids[np.tile(np.arange(n_ids), n_days)], "x": x.ravel()})
+    with tempfile.TemporaryDirectory() as folder:
+        for number, month in enumerate(table.iter_slices(21 * n_ids)):
+            month.write_parquet(Path(folder, f"month-{number:04}.parquet"))
+        print_table(RATES, _rates(Path(folder), time="day"))
 
 
 def _partition(number, n_rows):
@@ -131,4 +145,4 @@ def cluster():
 
 
 if __name__ == "__main__":
-    {"files": files, "rate": rate, "cluster": cluster}[sys.argv[1]](*sys.argv[2:])
+    {"files": files, "rate": rate, "panel": panel, "cluster": cluster}[sys.argv[1]](*sys.argv[2:])

@@ -34,6 +34,7 @@ def table():
 @pytest.fixture(autouse=True)
 def a_shard_for_each_file(monkeypatch):
     monkeypatch.setattr(shards, "JOINED_ROWS", 0)
+    monkeypatch.setattr(shards, "HELD_CELLS", 0)
 
 
 def written(table, folder, cuts=(1400, 1401, 1430, 3020, 3020, 4000)):
@@ -124,6 +125,16 @@ def test_a_pass_reads_each_shard_once(table, tmp_path, monkeypatch):
     reads.clear()
     MODELS["mixing"].smooth(data)
     assert len(reads) == len(set(reads)) == 4
+
+
+def test_a_fit_reads_little_data_once(table, tmp_path, monkeypatch):
+    reads, rows = [], shards._rows
+    monkeypatch.setattr(shards, "HELD_CELLS", len(table))
+    monkeypatch.setattr(shards, "_rows", lambda pieces, *rest: reads.append(pieces[0]) or rows(pieces, *rest))
+    MODELS["mixing"].prepare(data := hk.read(written(table.select("x"), tmp_path, (1100, 2200, 3300))))
+    reads.clear()
+    hk.fit(data, MODELS["mixing"], method="em", max_iter=3, tol=0)
+    assert len(reads) == 4
 
 
 def test_the_first_impossible_row_is_named(tmp_path):

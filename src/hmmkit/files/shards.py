@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import polars as pl
@@ -21,6 +21,10 @@ from hmmkit.core.errors import DataError
 
 # A larger file is read as several shards, and files that are small together as one.
 SHARD_ROWS, SHARD_CELLS, JOINED_ROWS = 2**21, 2**24, 2**21
+# Data of up to this many cells stays packed through a fit. More is read again at every pass.
+HELD_CELLS = 2**25
+# A path, with the first row and the number of rows to take, or None for all.
+Piece: TypeAlias = tuple[str, tuple[int, int] | None]
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
@@ -37,15 +41,15 @@ def _scanned(path: str, keys: Iterable[str] = ()) -> pl.LazyFrame:
     return scan.with_columns(pl.lit(unquote(named[key])).alias(key) for key in absent) if absent else scan
 
 
-def _rows(pieces: list[Source], keys: list[str], schema: dict[str, Any], columns: list[str] | None) -> pl.DataFrame:
-    """The title of each piece is a path."""
+def _rows(pieces: list[Piece], keys: list[str], schema: dict[str, Any], columns: list[str] | None) -> pl.DataFrame:
     wanted = [pl.col(name).cast(schema[name]) for name in columns or schema]
     try:
-        scans = [_scanned(path, keys).select(wanted).slice(begin, count) for path, begin, count in pieces]
-        return pl.concat(scans).collect()
+        # A slice makes Polars read small files five times as slowly, even if it takes all their rows.
+        scans = [_scanned(path, keys) if span is None else _scanned(path, keys).slice(*span) for path, span in pieces]
+        return pl.concat(scan.select(wanted) for scan in scans).collect()
     except UNREADABLE as error:
         others = f", or one of the {len(pieces) - 1} files after it," * (len(pieces) > 1)
-        raise DataError(f"cannot read {pieces[0].title}{others} as Parquet: {error}") from None
+        raise DataError(f"cannot read {pieces[0][0]}{others} as Parquet: {error}") from None
 
 
 def _files(pattern: FilePath) -> list[str]:
@@ -99,18 +103,19 @@ def _surveyed(paths: list[str], keys: list[str]) -> tuple[dict[str, int], dict[s
 
 def read_shards(pattern: FilePath, roles: Roles, columns: list[str]) -> Sharded:
     sizes, schema = _surveyed(paths := _files(pattern), keys := roles.columns())
-    groups, held, most = list[list[Source]](), 0, min(SHARD_ROWS, SHARD_CELLS // len(schema))
+    root, most = os.path.commonpath(list(map(os.path.dirname, paths))), min(SHARD_ROWS, SHARD_CELLS // len(schema))
+    shards, held = list[Shard](), 0
     for path, n_rows in sizes.items():
         count = -(-n_rows // most)
         for begin, end in pairwise(n_rows * part // count for part in range(count + 1)):
-            if not groups or held + end - begin > min(most, JOINED_ROWS):
-                groups, held = [*groups, []], 0
-            groups[-1].append(Source(path, begin, end - begin))
+            if not shards or held + end - begin > min(most, JOINED_ROWS):
+                pieces, held = list[Piece](), 0
+                shards.append(Shard(partial(_rows, pieces, keys, schema), [], roles))
+            pieces.append((path, None if count == 1 else (begin, end - begin)))
+            shards[-1].sources.append(Source(os.path.relpath(path, root), begin, end - begin))
             held += end - begin
-    root = os.path.commonpath([os.path.dirname(path) for path in paths])
-    titled = [[piece._replace(title=os.path.relpath(piece.title, root)) for piece in pieces] for pieces in groups]
-    shards = [Shard(partial(_rows, own, keys, schema), named, roles) for own, named in zip(groups, titled, strict=True)]
-    data = Sharded.over(LocalStore(shards), list(schema), roles)
+    room = len(shards) if sum(sizes.values()) * len(schema) <= HELD_CELLS else 2
+    data = Sharded.over(LocalStore(shards, room), list(schema), roles)
     data.names = tuple(columns) or data.names
     return data
 

@@ -65,6 +65,8 @@ def find_clock(times: Any, offsets: Ints, step: Any, gaps: Gaps | None) -> Clock
         return None
     if step is None and times.dtype.kind == "M" and not isinstance(found, Months) and abs(found.size / DAY - 1) < 0.05:
         return _daily_clock(times, offsets, found, survey(times, offsets, True) if gaps.weekdays is None else gaps)
+    if found == WorkingDays(DAY) and gaps.suspects is not None:
+        return Clock(times, offsets, [found], suspects=gaps.suspects)
     whole = gaps.greatest is None or gaps.greatest <= found.surely_one()
     return Clock(times, offsets, [found], suspects=np.zeros(0, np.int64) if whole else None)
 

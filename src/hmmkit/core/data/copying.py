@@ -15,8 +15,9 @@ from hmmkit.core.threads import in_parallel
 JOB_CELLS, TILE_ROWS = 2**18, 32
 
 
-def in_blocks(work: Callable[[int, int], Any], n_rows: int, width: int = 1) -> list[Any]:
-    size = max(JOB_CELLS // width, TILE_ROWS)
+def in_blocks(work: Callable[[int, int], Any], n_rows: int, width: float = 1) -> list[Any]:
+    """A row takes as long as copying `width` cells."""
+    size = max(int(JOB_CELLS / width), TILE_ROWS)
     return in_parallel(lambda begin: work(begin, min(begin + size, n_rows)), range(0, n_rows, size))
 
 

@@ -1,5 +1,6 @@
 """Passes over the gaps between the times of each sequence. `offsets` cut the times into sequences."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,19 +51,21 @@ def _ticks(times: Any) -> Any:
     return read_only(times) if times.dtype.kind == "f" else read_only(times.view(np.int64), np.int64)
 
 
-def _gap_type(times: Any) -> Any:
-    return np.dtype(times.dtype.str.replace("M", "m"))
+@cache
+def _gap_type(dtype: Any) -> Any:
+    return np.dtype(dtype.str.replace("M", "m"))
 
 
-def _day(times: Any) -> int:
-    return int(np.timedelta64(1, "D").astype(_gap_type(times)).view(np.int64))
+@cache
+def _day(dtype: Any) -> int:
+    return int(np.timedelta64(1, "D").astype(_gap_type(dtype)).view(np.int64))
 
 
 def survey(times: Any, offsets: Ints, weekly: bool = False) -> Gaps:
     """A survey is `weekly` if that is asked for, or if the first gaps suggest that it will be."""
     ticks, offsets = _ticks(times), read_only(offsets, np.int64)
-    if times.dtype.kind == "M" and (weekly or np.count_nonzero(np.diff(ticks[:12]) == _day(times)) > 5):
-        day, weekdays = _day(times), np.zeros((len(offsets) - 1, 7), np.int64)
+    if times.dtype.kind == "M" and (weekly or np.count_nonzero(ticks[1:12] - ticks[:12][:-1] == _day(times.dtype)) > 5):
+        day, weekdays = _day(times.dtype), np.zeros((len(offsets) - 1, 7), np.int64)
     else:
         day, weekdays = 0, None
     bound = np.inf if times.dtype.kind == "f" else -NAT - 1
@@ -75,8 +78,10 @@ def survey(times: Any, offsets: Ints, weekly: bool = False) -> Gaps:
         *extremes, n_found = _weekly(ticks, offsets[first : last + 1], begin, end, day, counts, found)
         return *extremes, (first - 1, counts), found[:n_found].copy()
 
-    known, lows, highs, *more = zip(*in_blocks(search, len(ticks)), strict=True)
-    extremes = np.array([min(lows), max(highs)]).view(_gap_type(times)) if len(times) >= len(offsets) else (None, None)
+    known, lows, highs, *more = zip(*in_blocks(search, len(ticks), 0.5), strict=True)
+    extremes = (
+        np.array([min(lows), max(highs)]).view(_gap_type(times.dtype)) if len(times) >= len(offsets) else (None, None)
+    )
     if weekdays is None:
         return Gaps(all(known), *extremes)
     for first, counts in more[0]:
@@ -86,7 +91,7 @@ def survey(times: Any, offsets: Ints, weekly: bool = False) -> Gaps:
 
 def wide_gaps(times: Any, offsets: Ints, widest: Any) -> Ints:
     """The rows that are followed by a gap of more than `widest`."""
-    ticks, limit = _ticks(times), widest if times.dtype.kind in "if" else widest / np.ones((), _gap_type(times))
+    ticks, limit = _ticks(times), widest if times.dtype.kind in "if" else widest / np.ones((), _gap_type(times.dtype))
     found = np.concatenate(
         in_blocks(lambda begin, end: begin + np.flatnonzero(np.diff(ticks[begin : end + 1]) > limit), len(times))
     )

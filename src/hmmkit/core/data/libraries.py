@@ -1,7 +1,7 @@
 """The few things that are asked of pandas, Polars and Arrow, each in the way that is quickest in that library."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -152,8 +152,7 @@ class Pandas(Library):
         return np.asarray(series.array.take(rows).astype(object)).tolist()
 
     def table(self, values: Any, labels: Sequence[Hashable], like: Any) -> Any:
-        columns = self.module.Index(list(labels), tupleize_cols=False)
-        return self.module.DataFrame(values, like.index, columns, copy=False)
+        return self.module.DataFrame(values, like.index, _column_index(*labels).copy(), copy=False)
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self.module.DataFrame({label: self.module.Series(names).array.take(codes)}, like.index, copy=False)
@@ -163,6 +162,12 @@ class Pandas(Library):
         for name, values in columns.items():
             wider[name] = _listed(values)
         return wider
+
+
+@lru_cache(8, typed=True)
+def _column_index(*labels: Hashable) -> Any:
+    """To make one takes pandas longer than the rest of a table does."""
+    return import_module("pandas").Index(list(labels), tupleize_cols=False)
 
 
 def _one_level(columns: Any) -> list[str]:
@@ -200,7 +205,13 @@ class Polars(Library):
 
     def days(self, series: Any) -> Days | None:
         whole = len(series) >= JOB_CELLS and type(series.dtype) is self.module.Date and not series.null_count()
-        return Days(self.array(series.to_physical())) if whole else None
+        if not whole:
+            return None
+        from nanoarrow import c_array_stream
+
+        # Polars takes as long to show dates as integers as a survey of a million takes.
+        pieces = [np.frombuffer(a.view().buffer(1), np.int32)[a.offset :][: len(a)] for a in c_array_stream(series)]
+        return Days(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
 
     def is_categorical(self, series: Any) -> bool:
         return type(series.dtype) in (self.module.Categorical, self.module.Enum)
@@ -218,7 +229,8 @@ class Polars(Library):
         return series[rows].to_list()
 
     def _table(self, columns: dict[str, Any]) -> Any:
-        return self.module.DataFrame(columns)
+        series = [self.module.Series(name, values) for name, values in columns.items()]
+        return series[0].to_frame() if len(series) == 1 else self.module.DataFrame(series)
 
     def table_of_names(self, codes: Ints, names: Any, label: str, like: Any) -> Any:
         return self.module.Series(label, as_column(names))[codes].to_frame()

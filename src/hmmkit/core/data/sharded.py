@@ -24,17 +24,17 @@ NEEDS_MEMORY = (
 
 
 class LocalStore:
-    """Shards in this process. A call runs when its result is wanted, and only two shards at a time stay packed."""
+    """Shards in this process. A call runs when its result is wanted, and only `room` shards at a time stay packed."""
 
-    def __init__(self, shards: Sequence[Any]) -> None:
-        self.shards, self._held = list(shards), list[int]()
+    def __init__(self, shards: Sequence[Any], room: int) -> None:
+        self.shards, self.room, self._held = list(shards), room, list[int]()
 
     def _call(self, function: Callable[..., Any], index: int, *arguments: Any) -> Any:
         # A pass looks one shard ahead before it works on each, so a neighbour is worth more than the last one used.
         held = sorted({*self._held, index}, key=lambda other: (abs(other - index), -other))
-        for other in held[2:]:
+        for other in held[self.room :]:
             self.shards[other].packed = {}
-        self._held = held[:2]
+        self._held = held[: self.room]
         return function(self.shards[index], *arguments)
 
     def submit(self, index: int, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
@@ -46,7 +46,8 @@ class LocalStore:
 
     def changed(self, changes: dict[int, dict[str, Any]]) -> "LocalStore":
         """A store of just these shards, with new values in some of their fields."""
-        return LocalStore([replace(self.shards[index], **fields, packed={}) for index, fields in changes.items()])
+        shards = [replace(self.shards[index], **fields, packed={}) for index, fields in changes.items()]
+        return LocalStore(shards, self.room)
 
     def joined(self, promises: Iterable[Callable[[], Any]]) -> Any:
         """One table from a table for each shard."""
