@@ -126,6 +126,7 @@ def test_rare_moves_keep_their_digits():
     chain = hk.Markov([[1, 1e-20], [3e-20, 1]])
     assert chain.stationary == pytest.approx([0.75, 0.25])
     assert chain.lifetimes == pytest.approx([1e20, 1e20 / 3])
+    assert hk.Markov([[0.75, 0.25], [0, 1]], lag=2).mean_stays.tolist() == [8, np.inf]
     assert chain.mean_passage_time(0, 1) == pytest.approx(1e20)
     assert hk.Markov([[0.9, 0.1], [0.3, 0.7]]).n_step(10**18) == pytest.approx(np.array([[0.75, 0.25]] * 2))
 

@@ -1,4 +1,4 @@
-"""The textbook recursions, on covariances rather than their roots. A season's cost O(n^2) a row.
+"""The textbook recursions, on covariances rather than their roots. For a season they cost O(n^2) a row.
 
 They subtract, so each pass watches what that costs, and stops at a row where over a factor of TAME is at stake.
 
@@ -37,8 +37,7 @@ class Plain(NamedTuple):
     squares: Floats  # (n + 1, width): those of the weights on the states, and the noise's variances
     onward: Sparse  # from one row's vector to the next's
     back: Sparse  # its transpose
-    copied: Sparse  # for each state, one that holds an exact copy of it at the next row
-    fresh: Sparse  # rows of the identity, for the states with no such copy
+    fresh: Sparse  # rows of the identity for the states, but for a season's or a lag's, which move one place along
     constants: Floats  # (3, p + n, width): zero, the noise's covariance, and the identity
     p: int
 
@@ -219,18 +218,21 @@ def forward(model: Plain, block: Block, found: Found, spare: Floats, rows: Float
 
 @inlined
 def _smoothed_cov(model: Plain, step: Floats, p: int, curve: Floats, cov: Floats, spare: Floats) -> None:
-    """step + step @ curve @ step, from the next row's `cov` for the states that it copies, as a season's or a lag's."""
+    """step + step @ curve @ step, in place of the next row's `cov`, which has most of it one place along."""
     zero, size, count = model.constants[0], len(step), len(model.fresh.used)
-    if count < size - p:
-        _carry(cov, zero, zero, model.copied, cov, spare)
+    for i in range(p, size - 1):
+        for c in range(0, size - 1, STRETCH):
+            set_stretch(cov, i, c, stretch(cov, i + 1, c + 1))
     rows, halves = part(spare[0], 0, 0, count, step.shape[1]), part(spare[1], 0, 0, count, size)
     _plus_sparse(rows, zero, model.fresh, step)
     _plus_dense(halves, zero, rows, curve, p)
     _plus_dense(rows, rows, halves, step, p)
     for i in range(count):
+        state = model.fresh.used[i, 1]
+        for c in range(0, size, STRETCH):
+            set_stretch(cov, state, c, stretch(rows, i, c))
         for k in range(p, size):
-            place(cov, model.fresh.used[i, 1], k, 0, pick(rows, i, k, 0))
-            place(cov, k, model.fresh.used[i, 1], 0, pick(rows, i, k, 0))
+            place(cov, k, state, 0, pick(rows, i, k, 0))
 
 
 @inlined

@@ -49,16 +49,16 @@ def plain_of(model: Any, system: System) -> Plain:
 def _built(system: System) -> Plain:
     n, p, (_, n_given, joint) = system.n, system.p, system.of_state.shape
     size, columns = p + n, slice(joint - p - n, joint)
-    tables = aligned(8, max(size, n_given), wide(size, STRETCH))
-    of_state, squares, onward, back, copied, _, noise, identity = tables[:, :, :size]
+    tables = aligned(7, max(size, n_given), wide(size, STRETCH))
+    of_state, squares, onward, back, _, noise, identity = tables[:, :, :size]
     of_state[:n_given] = numbers(system.of_state)[0, :, columns, 0]
     noise[:size] = numbers(system.noise)[:size, columns, 0]
     squares[:n], squares[n] = of_state[:n] ** 2, noise.diagonal()
     back[p:size], onward[:size, p:], identity[:size] = of_state[:n], of_state[:n].T, np.eye(size)
-    copies = (back[:size] == 1) & ((back != 0).sum(0) == 1) & (noise.diagonal() == 0)
-    copied[:size] = copies & (copies.cumsum(1) == 1)
-    moves = *tables[2:5, :size], tables[-1, p:size][~copies[p:].any(1)]
-    return Plain._make([tables[0, :n_given], tables[1, : n + 1], *map(_sparse, moves), tables[5:], p])
+    bare = ((back != 0).sum(0) == 1) & (noise.diagonal() == 0)
+    moves_along = np.append((back.diagonal(1) == 1) & bare[1:], False)
+    sparse = map(_sparse, (*tables[2:4, :size], tables[-1, p:size][~moves_along[p:]]))
+    return Plain._make([tables[0, :n_given], tables[1, : n + 1], *sparse, tables[4:], p])
 
 
 class Tail:
@@ -96,8 +96,8 @@ class Tail:
     def smooth(self, found: Found, slopes: Floats) -> Later:
         (size, width), states = self.shape, self.states
         (tables, self.sums), vectors = aligned(2, 4, width, width), aligned(3, width)
-        copied = self.model.copied.matrix[states, states]
-        tables[COV, states, states] = copied.T @ self.cov @ copied
+        # What a row after the last would hold of it.
+        tables[COV, states, states][1:, 1:] = self.cov[:-1, :-1]
         while self.blocks:
             rows, block = self.blocks.pop()
             outputs = _within(found, rows), slopes[rows]
