@@ -1,17 +1,13 @@
-"""Chains whose stays have a law of their own.
-
-The graph's states are (age, lane, state), and the oldest age loops on itself. Under a stationary start the first stay
-has a lane to itself, in which age counts from the first row and the hazard is that of a stay already under way. So no
-past is left unseen, and each of the user's paths is exactly one path of the graph.
-"""
+"""Chains whose stays have a law of their own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from hmmkit.chains.age_graph import Cut, age_graph
 from hmmkit.chains.lowered import (
     LoweredChain,
     check_edges,
@@ -38,16 +34,9 @@ from hmmkit.core.parameters.constraints import Marked
 from hmmkit.core.parameters.domains import Simplex
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Emission
-from hmmkit.core.trellis import Edges, Graph
+from hmmkit.core.trellis import Graph
 from hmmkit.kinetics.stationary import some_stationary_law, stationary_law
 from hmmkit.kinetics.stationary_start import start_potential
-
-
-class Cut(NamedTuple):
-    """Count `ages` ages. Older stays are "kept" at the last hazard, "dropped", or "favoured" with an upper bound."""
-
-    ages: int
-    tail: str = "kept"
 
 
 def _as_stay(stay: Any, transitions: Any) -> Any:
@@ -165,35 +154,40 @@ class SemiMarkov(LoweredChain):
         copy.__dict__["start"] = read_only(start)
         return copy
 
-    def _ages_needed(self, log_tail: float, most: int) -> int:
-        """How many ages, up to `most`, leave older stays a log-probability below `log_tail` in every state."""
+    def _ages_needed(self, log_tail: float, most: int) -> Ints:
+        """(K,): how many ages, up to `most`, leave older stays a log-probability below `log_tail`."""
         ages = 64
         while ages < most and self._law(ages).reach[ages].max() > log_tail:
             ages *= 2
-        return max(1, min(most, int((self._law(ages).reach[:ages].max(1) > log_tail).sum())))
+        return np.maximum(1, np.minimum(most, (self._law(ages).reach[:ages] > log_tail).sum(0)))
 
     def first_cut(self, longest: int) -> Cut:
         """Where `models.cut` begins, for sequences of at most `longest` rows."""
         if not isinstance(self.stay, StayTable):
             # Data seldom spares a cut that the usual stay outlasts.
-            longest = min(longest, max(64, self._ages_needed(-2, 1024)))
+            longest = min(longest, max(64, int(self._ages_needed(-2, 1024).max())))
         return Cut(self._ages_needed(-37, longest))
 
-    def is_exact_at(self, cut: Cut, longest: int) -> bool:
-        return cut.ages >= longest or bool(self._law(cut.ages).reach[cut.ages].max() == -np.inf)
+    def outlasting(self, cut: Cut, longest: int) -> Bools:
+        """(K,): the states whose stays can outlast the cut."""
+        reach = self._law(int(cut.ages.max())).reach[cut.ages, np.arange(self.n_states)]
+        return (cut.ages < longest) & (reach > -np.inf)
 
-    def longest_stay(self, path: Ints, offsets: Ints) -> int:
-        """The longest run in a path of the user's states, other than in those that are never left."""
+    def longest_stays(self, path: Ints, offsets: Ints) -> Ints:
+        """(K,): the longest run of each of the user's states in a path."""
         changes = np.append(True, path[1:] != path[:-1])
         changes[offsets[:-1]] = True
-        begins = np.flatnonzero(changes)
-        return int(np.diff(begins, append=len(path))[~self._absorbing[path[begins]]].max(initial=1))
+        begins, longest = np.flatnonzero(changes), np.zeros(self.n_states, np.int64)
+        np.maximum.at(longest, path[begins], np.diff(begins, append=len(path)))
+        return longest
 
     @cached_property
     def _graph_for_any_data(self) -> Graph:
-        if (ages := self._ages_needed(-37, MAX_AGES)) == MAX_AGES and self._law(ages).reach[ages].max() > -20:
+        if (ages := int(self._ages_needed(-37, MAX_AGES).max())) == MAX_AGES and self._law(ages).reach[
+            ages
+        ].max() > -20:
             raise ModelError(f"stays can last more than {MAX_AGES:,} rows, which is the limit")
-        ages = max(ages, self._ages_needed(-230, 4096))
+        ages = max(ages, int(self._ages_needed(-230, 4096).max()))
         graph, reach = self.graph(Cut(ages)), self._law(2 * ages).reach[ages - 1 : 2 * ages]
         # Keeping the last hazard is exact where no stay goes on, or where the hazard has stopped changing.
         hazards = np.diff(np.maximum(reach[:, reach[1] > -np.inf], -1e300), axis=0)
@@ -205,35 +199,24 @@ class SemiMarkov(LoweredChain):
         """Without a cut, one deep enough for streams and simulation, which cannot look at their data first."""
         if prepared is None:
             return self._graph_for_any_data
-        ages, size, (left, entered) = prepared.ages, self.n_states, np.nonzero(self.transitions)
-        law = self._law(ages)
-        lanes = [(law.end, law.reach), *([(law.reach, law.remaining)] if self.stationary_start else [])]
-        check_edges(ages * len(lanes) * (size + len(left)), f"a chain of {size} states with stays of {ages:,} rows")
-        end, reach = (np.stack(pair, 1) for pair in zip(*lanes, strict=True))
-        alive = reach[:-1] > -np.inf
-        base = np.where(alive, reach[:-1], 0)
-        leave, last = np.where(alive, np.exp(end[:-1] - base), 1)[:ages], np.exp(reach[1:] - base)
-        if prepared.tail == "favoured":
-            leave[-1], last[ages - 1] = 1, last[ages - 1 :].max(0)
-        last = last[:ages]
-        last[-1] *= prepared.tail != "dropped"
-        state = np.arange(leave.size).reshape(leave.shape)
-        source = np.concatenate([state.ravel(), state[:, :, left].ravel()])
-        target = np.concatenate([state[1:].ravel(), state[-1].ravel(), np.tile(entered, ages * len(lanes))])
-        probs = np.concatenate([last.ravel(), (leave[:, :, left] * self.transitions[left, entered]).ravel()])
-        start = np.zeros(leave.shape)
-        start[0, -1] = self.start
-        return Graph(start.ravel(), Edges(source, target, probs), state.ravel() % size)
+        law = self._law(int(np.max(prepared.ages)))
+        return age_graph(law, self.transitions, self.start, self.stationary_start, prepared)
 
-    def stays_by_age(self, start: Floats, moves: Floats) -> Floats:
-        """From a graph's expected counts, how many stays reach each age. Age 0 counts only those at first rows."""
-        width = (1 + self.stationary_start) * self.n_states
-        return np.append(start.sum(), moves[: len(start) - width].reshape(-1, width).sum(1))
+    def _by_age(self, cut: Cut | None, start: Floats, moves: Floats) -> tuple[Floats, Floats, Floats]:
+        """A graph's counts of first states, of staying and of each way to leave, as (ages, lanes, ...) arrays."""
+        n_lanes, left = 1 + self.stationary_start, np.nonzero(self.transitions)[0]
+        counted = (cut or Cut(len(start) // n_lanes // self.n_states)).counted(n_lanes, self.n_states)
+        first, lasted, switched = np.zeros(counted.shape), np.zeros(counted.shape), np.zeros(counted[:, :, left].shape)
+        first[counted], lasted[counted], switched[counted[:, :, left]] = start, moves[: len(start)], moves[len(start) :]
+        return first[0], lasted, switched
 
-    def statistics(self, prepared: Any, start: Floats, moves: Statistics) -> Statistics:
-        shape, (left, entered) = (-1, 1 + self.stationary_start, self.n_states), np.nonzero(self.transitions)
-        first, lasted = start.reshape(shape)[0], moves[: len(start)].reshape(shape)
-        switched = moves[len(start) :].reshape(*lasted.shape[:2], len(left))
+    def ages_reached(self, cut: Cut, start: Floats, moves: Floats, negligible: float) -> Ints:
+        """(K,), from a graph's expected counts: how many ages more than a negligible number of stays reach."""
+        lasted = self._by_age(cut, start, moves)[1].sum(1)
+        return 1 + (lasted > negligible).sum(0)
+
+    def statistics(self, prepared: Cut | None, start: Floats, moves: Statistics) -> Statistics:
+        (first, lasted, switched), (left, entered) = self._by_age(prepared, start, moves), np.nonzero(self.transitions)
         transitions = np.zeros(self.transitions.shape)
         transitions[left, entered] = switched.sum((0, 1))
         ended = switched @ np.eye(self.n_states)[left]

@@ -32,6 +32,21 @@ class Ends(NamedTuple):
     logs: Floats  # (M, N)
 
 
+class Tracks(NamedTuple):
+    """A second account of a graph whose states are the ages of stays, for an engine that can make use of it.
+
+    Track m has column m % C. A state moves on along its track, the last to itself, or leaves for one of the first C
+    states. The edges are all N of the first kind and then the second. Counts of the second need only be right when
+    summed for each source, and for each pair of columns.
+    """
+
+    bounds: Ints  # track m is positions bounds[m] to bounds[m + 1]; there are C tracks, or 2 C
+    states: Ints  # (N,), by position
+    weights: Floats  # (N, 2), by position: of moving on, and of leaving
+    transitions: Floats  # (C, C): the share of leaving that goes to each state
+    spread: float  # the log of a bound on how much likelier any later rows are from one state than from another
+
+
 @dataclass(eq=False)
 class Graph:
     """Never changed once made. It is not frozen only because a fit makes one at every update, and that is slower."""
@@ -41,6 +56,7 @@ class Graph:
     column: Ints | None = None  # (N,), the emission column of each state; None when they are the same
     visible: Ints | None = None  # (C,), the user's state for each column; None when they are the same
     ends: Ends | None = None  # see `between`
+    tracks: Tracks | None = None  # never with `ends`
     # Engines keep their own layouts of the graph here, so that a model pays for them once.
     layouts: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints
+from hmmkit.core.arrays import Bools, Floats, Ints
 from hmmkit.core.errors import DataError
 from hmmkit.core.trellis import Expectation, Graph, Trellis
 
@@ -26,12 +26,13 @@ def has_cut(chain: Any) -> bool:
     return hasattr(chain, "first_cut")
 
 
-def _deeper(chain: Any, cut: Any, longest: int) -> Any:
-    deeper = cut._replace(ages=min(2 * cut.ages, longest))
-    if deeper.ages * chain.n_states * longest > MAX_CELLS:
+def _deeper(cut: Any, states: Bools, longest: int) -> Any:
+    deeper = cut._replace(ages=np.minimum(cut.ages * (1 + states), longest))
+    if int(deeper.ages.sum()) * longest > MAX_CELLS:
         raise DataError(
-            f"the data calls for a stay of more than {cut.ages:,} rows in a sequence of {longest:,}, which is past the "
-            f"limit of {MAX_CELLS:,} for rows x states x longest stay; thin the rows, or use a Markov chain"
+            f"the data calls for a stay of more than {cut.ages[states].max():,} rows in a sequence of {longest:,}, "
+            f"which is past the limit of {MAX_CELLS:,} for rows x states x longest stay; thin the rows, or use a "
+            "Markov chain"
         )
     return deeper
 
@@ -48,42 +49,46 @@ def _agree(lower: Floats, upper: Floats, offsets: Ints) -> bool:
     return bool(running.max() < TOLERANCE + 1e-15 * np.diff(offsets).max())
 
 
-def exact_graph(chain: Any, prepared: "Prepared", lowered: Callable[[Graph], Trellis]) -> Graph:
-    """The chain's graph for this data. `lowered` adds the evidence to a graph."""
+def settled(chain: Any, prepared: "Prepared", lowered: Callable[[Graph], Trellis]) -> Any:
+    """What the chain makes its graph for this data from. `lowered` adds the evidence to a graph."""
     if prepared.for_chain is not None or not has_cut(chain):
-        return chain.graph(prepared.for_chain)
+        return prepared.for_chain
     offsets = prepared.data.offsets
     cut = chain.first_cut(longest := int(np.diff(offsets).max()))
-    while not chain.is_exact_at(cut, longest):
+    while (doubtful := chain.outlasting(cut, longest)).any():
         bounds = (lowered(chain.graph(cut._replace(tail=tail))) for tail in ("dropped", "favoured"))
         if _agree(*map(prepared.engine.step_logliks, bounds), offsets):  # type: ignore[call-arg]
             break
-        cut = _deeper(chain, cut, longest)
-    return chain.graph(cut)
+        cut = _deeper(cut, doubtful, longest)
+    return cut
 
 
-def exact_expectation(chain: Any, prepared: "Prepared", expect: Callable[[Graph], Expectation]) -> Expectation:
-    """One E-step on the upper bound is enough, if it shows that next to no stay reached the cut."""
+def exact_expectation(
+    chain: Any, prepared: "Prepared", expect: Callable[[Graph], Expectation]
+) -> tuple[Expectation, Any]:
+    """With what its graph was made from. One E-step on the upper bound will do, if next to no stay reached the cut."""
     if prepared.for_chain is not None or not has_cut(chain):
-        return expect(chain.graph(prepared.for_chain))
+        return expect(chain.graph(prepared.for_chain)), prepared.for_chain
     data = prepared.data
     cut = chain.first_cut(longest := int(np.diff(data.offsets).max()))
     # A fit asks again and again about the same data, and needs much the same cut each time.
-    if (ages := prepared.ages_needed) and not chain.is_exact_at(cut, longest):
-        cut = cut._replace(ages=min(ages, longest))
+    if np.shape(prepared.ages_needed) == cut.ages.shape:
+        cut = cut._replace(ages=np.where(chain.outlasting(cut, longest), prepared.ages_needed, cut.ages))
     lightest = 1.0 if data.weights is None else data.weights[data.weights > 0].min(initial=np.inf)
-    negligible = (TOLERANCE / 100 + 1e-16 * data.n_rows) * lightest
-    while not (exact := chain.is_exact_at(cut, longest)):
-        found = expect(chain.graph(cut._replace(tail="favoured")))
-        stays = chain.stays_by_age(found.start, found.moves)
-        if stays[-1] <= negligible:
-            break
-        cut = _deeper(chain, cut, longest)
-    if exact:
+    negligible = (TOLERANCE / 100 + 1e-16 * data.n_rows) * lightest / chain.n_states
+    while True:
+        doubtful = chain.outlasting(cut, longest)
+        cut = cut._replace(tail="favoured" if doubtful.any() else "kept")
         found = expect(chain.graph(cut))
-        stays = chain.stays_by_age(found.start, found.moves)
-    prepared.ages_needed = int(1.2 * (stays > negligible).sum()) + 4
-    return found
+        reached = chain.ages_reached(cut, found.start, found.moves, negligible)
+        if not (doubtful := doubtful & (reached >= cut.ages)).any():
+            break
+        cut = _deeper(cut, doubtful, longest)
+    wanted = np.minimum((1.1 * reached).astype(int) + 4, longest)
+    # An engine plans anew for each size of graph, so a cut that still serves well is kept.
+    serves = (cut.ages >= np.minimum(reached + 2, longest)).all() and cut.ages.sum() <= 1.1 * wanted.sum()
+    prepared.ages_needed = cut.ages if serves else wanted
+    return found, cut
 
 
 def exact_best(
@@ -95,9 +100,11 @@ def exact_best(
     trial = copy(prepared)
     cut = chain.first_cut(longest := int(np.diff(offsets).max()))
     while True:
-        exact = chain.is_exact_at(cut, longest)
-        trial.for_chain = cut if exact else cut._replace(tail="favoured")
+        doubtful = chain.outlasting(cut, longest)
+        trial.for_chain = cut._replace(tail="favoured") if doubtful.any() else cut
         paths, result = search(trial)
-        if exact or all(chain.longest_stay(path, offsets) < cut.ages for path in paths):
+        if doubtful.any():
+            doubtful &= np.any([chain.longest_stays(path, offsets) >= cut.ages for path in paths], 0)
+        if not doubtful.any():
             return result
-        cut = _deeper(chain, cut, longest)
+        cut = _deeper(cut, doubtful, longest)

@@ -14,7 +14,7 @@ from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.terms import Table, Term
 from hmmkit.core.trellis import Expectation, Graph, Trellis
 from hmmkit.engine import engine_on
-from hmmkit.models.cut import exact_expectation, exact_graph
+from hmmkit.models.cut import exact_expectation, settled
 from hmmkit.models.labelled import counted
 from hmmkit.models.memory import folded, widened, with_histories
 
@@ -54,7 +54,7 @@ class Prepared:
 
     labels: Ints | None = None
     _all_labelled = False
-    ages_needed = 0  # by the last E-step of a semi-Markov chain
+    ages_needed: Any = 0  # by the last E-step of a semi-Markov chain
 
     def __init__(self, data: Sequences, chain: Chain, emission: Emission, names: tuple[str, ...] | None) -> None:
         self.data = data
@@ -71,10 +71,10 @@ class Prepared:
     def trellis(self, model: "HMM", ending: bool = True) -> Trellis:
         """Without `ending`, a constraint on the final state is left out, as a filter must."""
         terms = model.emission.terms(self.for_emission)
-        return self._lowered(model, self._graph(model, terms, ending), terms, ending)
+        return self._lowered(model, model.chain.graph(self._for_graph(model, terms, ending)), terms, ending)
 
-    def _graph(self, model: "HMM", terms: list[Term], ending: bool) -> Graph:
-        return exact_graph(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
+    def _for_graph(self, model: "HMM", terms: list[Term], ending: bool) -> Any:
+        return settled(model.chain, self, lambda graph: self._lowered(model, graph, terms, ending))
 
     def _lowered(self, model: "HMM", graph: Graph, terms: list[Term], ending: bool) -> Trellis:
         if self.memory:
@@ -147,8 +147,11 @@ class Prepared:
             return folded(found, graph, terms, self.memory) if self.memory else found
 
         # One drawn path cannot show that a semi-Markov cut is deep enough, so for a draw it is settled beforehand.
-        found = exact_expectation(model.chain, self, run) if seed is None else run(self._graph(model, terms, True))
+        if seed is None:
+            found, for_graph = exact_expectation(model.chain, self, run)
+        else:
+            found = run(model.chain.graph(for_graph := self._for_graph(model, terms, True)))
         return self.total(found.logliks), {
-            "chain": model.chain.statistics(self.for_chain, found.start, found.moves),
+            "chain": model.chain.statistics(for_graph, found.start, found.moves),
             "emission": model.emission.statistics(self.for_emission, found.sums[: len(terms)]),
         }

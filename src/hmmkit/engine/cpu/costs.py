@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hmmkit.engine.cpu.moves import Direct, Panels
+from hmmkit.engine.cpu.program import BLOCK_LIMIT
 from hmmkit.engine.cpu.queries import IN_LOGS, Problem
 from hmmkit.engine.cpu.simd import LANES
 from hmmkit.engine.cpu.terms import ComputedWiring, MixedWiring, cost_of
@@ -41,10 +42,11 @@ def _count(forms: Any, kind: type) -> int:
 
 @lru_cache(maxsize=512)
 def costs_of(problem: Any) -> Costs:
-    query, graph, terms, moves, table, _ = Problem(*problem)
+    query, graph, terms, moves, table, _ = problem = Problem(*problem)
     size, columns, dense = graph.size, graph.n_columns or graph.size, graph.storage(LANES) in (Direct, Panels)
     # In cycles for four rows.
     recursion = (size * size / 2 if dense else graph.n_moves + 2 * size) + 2 * size
+    recursion = 2 * size if problem.is_aged and not graph.guarded else recursion
     passes = 1 + 0.6 * query.in_logs + graph.guarded + query.smooths + 0.7 * query.sums_up
     evidence = columns * (cost_of(terms) + 10 * (table == IN_LOGS and not query.in_logs))
     evidence = (evidence + graph.n_moves * cost_of(moves)) * (1 + 0.7 * query.sums_up)
@@ -57,5 +59,7 @@ def costs_of(problem: Any) -> Costs:
         del widths[NARROW]
     listed = (_count(terms, ComputedWiring) * columns + _count(moves, ComputedWiring) * graph.n_moves) * 2
     kept = size + graph.n_moves * graph.varies if query.smooths or query.draws else 0
+    # Those stages keep one message for each block, which has four steps or more unless that is too large.
+    kept //= min(4, BLOCK_LIMIT // (8 * LANES * size) or 1) if problem.is_aged else 1
     kept += (1 + columns * (table == IN_LOGS)) * query.smooths + query.sums_up * columns * _count(terms, MixedWiring)
     return Costs(tuple(widths), tuple(widths.values()), kept + listed, listed, graph.n_moves if query.sums_up else 0)

@@ -64,6 +64,7 @@ class GraphForm(NamedTuple):
     guarded: bool = False  # whether some move is too unlikely for underflow to be harmless
     n_columns: int = 0  # zero if every state has its own
     n_visible: int = 0  # zero if the graph's states are the user's
+    has_tracks: bool = False
 
     def storage(self, lanes: int) -> type:
         """A matrix that is mostly zeros is treated as a list, sooner where a list too can fill the vectors."""

@@ -9,9 +9,10 @@ from hmmkit.engine.cpu import terms
 from hmmkit.engine.cpu.driver import AHEAD, BACK, BLOCK, KEPT, STATE
 from hmmkit.engine.cpu.moves import PANEL, Direct, GraphForm, Panels, declared
 from hmmkit.engine.cpu.program import Builder, Program, View
-from hmmkit.engine.cpu.stages import counts, densities, ends, evidence, lanes, paths, recursions
+from hmmkit.engine.cpu.stages import aged, counts, densities, ends, evidence, lanes, paths, recursions
 from hmmkit.engine.cpu.stages.trial import find_best_meetings, find_meetings
 from hmmkit.engine.cpu.terms import Form
+from hmmkit.engine.cpu.tiles import RUN
 
 
 class Query(NamedTuple):
@@ -39,10 +40,16 @@ class Problem(NamedTuple):
     table: int
     has_end: bool
 
+    @property
+    def is_aged(self) -> bool:
+        """Whether the stages for `Tracks` answer it."""
+        return self.graph.has_tracks and not (self.query.in_logs or self.query.draws)
+
 
 @lru_cache(maxsize=512)
 def program_for(problem: Problem, width: int, has_seams: bool) -> Program:
-    return _Assembly(Problem(*problem), width, has_seams).builder.program()
+    problem = Problem(*problem)
+    return (_AgedAssembly if problem.is_aged else _Assembly)(problem, width, has_seams).builder.program()
 
 
 class _Assembly:
@@ -51,7 +58,7 @@ class _Assembly:
         self.problem, self.has_seams, self.storage = problem, has_seams, graph.storage(width)
         widest = max(graph.size, graph.n_moves * graph.varies, query.draws)
         builder = self.builder = Builder(width, widest, query.sums_up)
-        self.lasting = KEPT if query.smooths or query.draws else BLOCK
+        self.lasting = KEPT if (query.smooths or query.draws) and not problem.is_aged else BLOCK
         self.lanes, self.add = builder.lanes, builder.add
         self._declare()
         self._forward()
@@ -73,16 +80,20 @@ class _Assembly:
         self.shifts, self.end_marks, self.end_weights = operand(columns=1), operand(np.int64), operand()
         self.entering, self.leaving, *self.seams = (operand() for _ in range(6))
         self.least, self.column, self.shown_as = operand(), operand(np.int64, 1), operand(np.int64, 1)
-        self.move_weights = tile(graph.n_moves, self.lasting) if graph.varies else None
-        self.moves = declared(builder, self.storage, graph.size, query.in_logs, self.move_weights)
-        if query.smooths or query.draws:
-            storage = Direct if query.draws and self.storage is Panels else self.storage
-            self.moves_back = declared(builder, storage, graph.size, query.in_logs, self.move_weights)
+        self._declare_moves()
         self.terms, self.move_terms = terms.wired(builder, self.problem.terms), terms.wired(builder, self.problem.moves)
         self.rows, self.spare = tile(1, dtype=np.int64), tile(1, STATE)
         self.alpha = tile(graph.size, KEPT if self.lasting == KEPT else AHEAD)
         self.scale = tile(1, KEPT if query.smooths else AHEAD)
         self.arrivals = tile(0 if self.storage is Direct else graph.size + PANEL, STATE)
+
+    def _declare_moves(self) -> None:
+        builder, query, graph = self.builder, self.query, self.graph
+        self.move_weights = builder.tile(graph.n_moves, self.lasting) if graph.varies else None
+        self.moves = declared(builder, self.storage, graph.size, query.in_logs, self.move_weights)
+        if self.lasting == KEPT:
+            storage = Direct if query.draws and self.storage is Panels else self.storage
+            self.moves_back = declared(builder, storage, graph.size, query.in_logs, self.move_weights)
 
     def _fill_evidence(self) -> View:
         """Returns the shifts."""
@@ -115,13 +126,8 @@ class _Assembly:
             terms.fill(builder, self.move_terms, self.rows, self.move_weights)
             if query.in_logs:
                 add(evidence.take_logs, self.move_weights)
-        if self.has_seams:
-            add(lanes.enter_given, self.lanes, self.entering, self.evidence)
         messages = self.evidence, self.alpha, self.scale
-        if query.in_logs:
-            add(recursions.forward_best, self.lanes, self.moves, self.start, *messages, self.arrivals)
-        else:
-            add(recursions.forward, self.lanes, self.moves, self.start, *messages, self.arrivals, self.may_be_lean)
+        self._recur()
         if query.writes == "meetings":
             pair = (builder.tile(self.graph.size, STATE, lanes=1) for _ in range(2))
             add(find_best_meetings if query.in_logs else find_meetings, self.alpha, *pair, self.out)
@@ -141,14 +147,24 @@ class _Assembly:
         elif query.writes in ("laws", "columns") and not query.smooths:
             self._write_laws(self.alpha)
 
+    def _recur(self) -> None:
+        query, add = self.query, self.add
+        if self.has_seams:
+            add(lanes.enter_given, self.lanes, self.entering, self.evidence)
+        messages = self.evidence, self.alpha, self.scale
+        if query.in_logs:
+            add(recursions.forward_best, self.lanes, self.moves, self.start, *messages, self.arrivals)
+        else:
+            add(recursions.forward, self.lanes, self.moves, self.start, *messages, self.arrivals, self.may_be_lean)
+
     def _folded(self, tile: View, groups: View, count: int) -> View:
         if not count:
             return tile
         self.add(counts.fold, tile, groups, sums := self.builder.tile(count))
         return sums
 
-    def _write_laws(self, weights: View) -> None:
-        weights = self._folded(weights, self.shown_as, self.graph.n_visible)
+    def _write_laws(self, weights: View, folded: bool = False) -> None:
+        weights = self._folded(weights, self.shown_as, 0 if folded else self.graph.n_visible)
         stage = counts.write_laws if self.query.writes == "laws" else counts.write_columns
         self.add(stage, self.lanes, self.rows, weights, self.out)
 
@@ -207,3 +223,47 @@ class _Assembly:
             add(stage, self.alpha, self.message, builder.operand())
         else:
             add(counts.add_edge_products, self.moves, self.alpha, self.message, builder.operand(columns=1))
+
+
+class _AgedAssembly(_Assembly):
+    """For a graph with `Tracks`. Only the bound on underflow needs its edges, and evidence for each state."""
+
+    def _declare_moves(self) -> None:
+        super()._declare_moves()
+        builder, operand = self.builder, self.builder.operand
+        self.tracks = aged.Aged(operand(np.int64, 1), operand(np.int64, 1), operand(columns=2), operand())
+        self.exits = builder.tile(self.graph.n_columns, STATE)
+        self.saved = builder.tile(-(-self.graph.size // builder.block) * self.query.smooths, KEPT)
+
+    def _finish_evidence(self) -> None:
+        if self.graph.guarded:
+            super()._finish_evidence()
+
+    def _recur(self, again: bool = False) -> None:
+        if self.query.smooths:
+            self.add(*((aged.restore, self.saved, self.alpha) if again else (aged.save, self.alpha, self.saved)))
+        messages = self.by_column, self.alpha, self.scale
+        self.add(aged.forward, self.lanes, self.tracks, self.start, self.entering, *messages, self.exits)
+
+    def _backward(self) -> None:
+        tile, size, columns, add = self.builder.tile, self.graph.size, self.graph.n_columns, self.add
+        self.posterior, self.shares, ending = tile(size), tile(columns), tile(size, STATE)
+        self.totals = tile(size + columns * columns, STATE, lanes=RUN)
+        add(lanes.fill_rows, self.lanes, self.rows)
+        if self.problem.table != IN_LOGS:
+            self.terms[0].fill(self.rows, self.by_column)
+        self._recur(again=True)
+        messages, carried = (self.alpha, self.scale), (tile(size, STATE), tile(columns, STATE))
+        add(recursions.find_endings, self.lanes, self.weights, self.leaving, *messages, ending, self.spare)
+        filled = self.posterior, self.shares, self.totals
+        add(aged.backward, self.lanes, self.tracks, ending, self.by_column, *messages, *carried, *filled)
+        if self.has_seams:
+            add(lanes.record_backward_seams, self.lanes, self.posterior, *self.seams[2:])
+        if self.query.writes:
+            self._write_laws(self.shares, folded=True)
+
+    def _count(self) -> None:
+        self.add(counts.add_first_states, self.posterior, self.builder.operand(columns=1))
+        for term in self.terms:
+            term.add_up(self.rows, self.shares)
+        self.add(aged.add_totals, self.totals, self.builder.operand())

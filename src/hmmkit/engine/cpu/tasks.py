@@ -1,5 +1,6 @@
 """A query on one trellis: the arrays for its program, and running that on a job. `sweep` decides which jobs."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from hmmkit.core.terms import Table
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.cpu.moves import Direct, GraphForm, Panels, Sparse, laid_out
 from hmmkit.engine.cpu.packing import Job, listed_rows
-from hmmkit.engine.cpu.queries import AS_PROBABILITIES, IN_LOGS, SHIFTED, Query, program_for
+from hmmkit.engine.cpu.queries import AS_PROBABILITIES, IN_LOGS, SHIFTED, Problem, Query, program_for
 from hmmkit.engine.cpu.simd import exp
+from hmmkit.engine.cpu.stages.aged import edge_totals
 from hmmkit.engine.cpu.terms import WIRINGS, ComputedWiring, Lowered, collected
 from hmmkit.engine.cpu.workspace import run_program
 from hmmkit.engine.seams import SAFE, TINY
@@ -47,14 +49,18 @@ def _form_of(graph: Graph) -> GraphForm:
     if graph.column is None and graph.visible is None:
         return GraphForm(size, n_moves, listed, listed and graph.varies, guarded)
     n_columns = 0 if graph.column is None else graph.n_columns
-    return GraphForm(size, n_moves, listed, graph.varies, guarded, n_columns, graph.n_visible)
+    # With the spread of the futures so bounded, underflow is as harmless as it is under moves that are all likely.
+    guarded &= graph.tracks is None or graph.tracks.spread > -math.log(SAFE)
+    return GraphForm(size, n_moves, listed, graph.varies, guarded, n_columns, graph.n_visible, graph.tracks is not None)
 
 
-def _graph_arrays(graph: Graph, form: GraphForm, query: Query, lanes: int) -> tuple[Any, ...]:
-    storage = form.storage(lanes)
+def _graph_arrays(graph: Graph, problem: Problem, lanes: int) -> tuple[Any, ...]:
+    query, form, storage = problem.query, problem.graph, problem.graph.storage(lanes)
     column = NO_NUMBERS if graph.column is None else np.ascontiguousarray(graph.column, np.int64)
     shown_as = np.ascontiguousarray(graph.shown_as, np.int64) if form.n_visible else NO_NUMBERS
     moves = back = laid_out(graph, storage, lanes, False, query.in_logs)
+    if graph.tracks and problem.is_aged:
+        return _LEAST[form.guarded], column, shown_as, *moves, *map(np.ascontiguousarray, graph.tracks[:4])
     if query.smooths and storage is not Direct:
         back = laid_out(graph, storage, lanes, True, False)
     elif query.draws and storage in (Direct, Panels):
@@ -116,7 +122,8 @@ class Task(Lowered):
         if (ends := graph.ends) is not None:
             weights = np.ascontiguousarray(ends.logs if query.in_logs else np.exp(ends.logs), float)
             self.end = np.column_stack([offsets[:-1], offsets[1:] - 1, ends.codes]), weights
-        self.may_be_lean = NO_NUMBERS if form.guarded or query.in_logs or query.writes == "steps" else LEAN
+        scaled = form.guarded or form.has_tracks or query.in_logs or query.writes == "steps"
+        self.may_be_lean = NO_NUMBERS if scaled else LEAN
         # A plain tuple with the fields of a Problem, which is quicker to make.
         self.problem: Any = (query, form, forms, moves, table, ends is not None)
 
@@ -132,7 +139,7 @@ class Task(Lowered):
         graph, (lanes, calls) = self.trellis.graph, job
         program = program_for(problem, lanes, seams is not NO_SEAMS)
         if (moves := graph.layouts.get((query, lanes))) is None:
-            moves = graph.layouts[query, lanes] = _graph_arrays(graph, form, query, lanes)
+            moves = graph.layouts[query, lanes] = _graph_arrays(graph, Problem(*problem), lanes)
         out = self.out if query.writes else NOTHING
         common = (
             self.logliks,
@@ -158,7 +165,9 @@ class Task(Lowered):
         sums = [np.zeros(self.end[1].shape if len(self.end[1]) else form.size)]
         for term in self.terms:
             sums.append(WIRINGS[type(term)].blank(term, lanes))
-        if not form.varies:
+        if form.has_tracks and self.query.smooths:
+            sums.append(np.zeros((2, form.size + form.n_columns**2)))
+        elif not form.varies:
             sums.append(np.zeros(form.n_moves if form.storage(lanes) is Sparse else (form.size, form.size)))
         return sums
 
@@ -167,6 +176,8 @@ class Task(Lowered):
         first, by_term = next(rest), collected(self.trellis.terms, rest)
         if form.varies:
             return first, collected([graph.edges.probs], rest)[0], by_term  # type: ignore[list-item]
+        if form.has_tracks and self.query.smooths:
+            return first, edge_totals(graph, sums[-1]), by_term
         return first, sums[-1] if sums[-1].ndim == 2 else graph.shaped_like_moves(sums[-1]), by_term
 
     def _run_with_numpy(self, program: Any, table: Floats, span: int, common: tuple[Any, ...], sums: Any) -> None:

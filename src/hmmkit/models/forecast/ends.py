@@ -46,11 +46,14 @@ def _from_entries(trellis: Trellis, ends: Ints) -> Floats:
     split = Graph(graph.start, graph.moves, graph.shown_as + size * (np.arange(graph.size) >= size))
     shown = Trellis(split, [widened(term, split.n_columns) for term in trellis.terms], trellis.offsets)
     begun, gains, (source, target, probs) = engine.filter(shown), engine.step_logliks(shown), graph.edges
-    laws = np.zeros((len(ends), graph.size))
+    # Each state has its own number of ages here, and they all have the same number in a stream.
+    laws, places = np.zeros((len(ends), graph.size)), graph.layouts["places"]
     for law, begin, end in zip(laws, trellis.offsets, ends, strict=False):
-        rows = np.arange(max(begin, end - graph.size // size), end)
+        rows = np.arange(max(begin, end - 1 - places[-1] // size), end)
         weights = np.exp(sum(term_values(term, rows) for term in trellis.terms) - gains[rows, None])
         for row, weight in zip(rows, weights, strict=True):
             law[:] = np.bincount(target, law[source] * np.asarray(probs), graph.size) * weight[graph.shown_as]
             law[:size] = begun[row, :size]
-    return laws
+    whole = np.zeros((len(ends), places[-1] + 1))
+    whole[:, places] = laws
+    return whole

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hmmkit.chains.semi_markov import Cut
+from hmmkit.chains.age_graph import Cut
 from hmmkit.chains.stays import MAX_AGES
 from hmmkit.core.errors import DataError
 from hmmkit.core.trellis import Graph
