@@ -119,4 +119,6 @@ def _calls(pieces: Floats, costs: "Costs", lanes: int) -> list[tuple[Floats, int
         before -= np.repeat(before[bounds[:-1], :1], np.diff(bounds), axis=0)
         fields[field.LISTED] = np.where(fields[field.STEPS], before - fields[field.FIRST], 0)
     table = np.ascontiguousarray(fields.transpose(1, 0, 2))
-    return [(table[begin:end], int(spans[begin])) for begin, end in pairwise(bounds)]
+    # The longest calls go first, so that the threads end together.
+    parts = sorted(pairwise(bounds), key=lambda part: -spans[part[0] : part[1]].sum())
+    return [(table[begin:end], int(spans[begin])) for begin, end in parts]

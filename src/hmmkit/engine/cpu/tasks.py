@@ -141,18 +141,8 @@ class Task(Lowered):
         if (moves := graph.layouts.get((query, lanes))) is None:
             moves = graph.layouts[query, lanes] = _graph_arrays(graph, Problem(*problem), lanes)
         out = self.out if query.writes else NOTHING
-        common = (
-            self.logliks,
-            self.weights,
-            self.start,
-            out,
-            self.seed,
-            self.may_be_lean,
-            self.shifts,
-            *self.end,
-            *seams,
-            *moves,
-        )
+        settings = self.seed, self.may_be_lean, self.shifts
+        common = (self.logliks, self.weights, self.start, out, *settings, *self.end, *seams, *moves)
         sums = self._blank_sums(form, lanes) if query.sums_up else ()
         for table, span in calls:
             if self.computed:
