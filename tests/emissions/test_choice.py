@@ -125,3 +125,23 @@ def test_angles_in_degrees_are_never_modelled_as_a_line():
     assert "degrees" in choose_emission(data).left_out["heading"]
     with pytest.raises(hk.DataError, match="radians"):
         choose_emission(data, ("heading",))
+
+
+def test_whole_numbers_that_never_repeat_are_no_id():
+    volume = np.random.default_rng(0).lognormal(18, 0.3, 600).astype(int)
+    assert not chosen(pl.DataFrame({"level": X, "Volume": volume})).left_out
+
+
+def test_columns_that_move_together_within_a_state_are_pointed_out():
+    noise = np.random.default_rng(1).normal(size=600)
+    assert "MultiNormal" in chosen(pl.DataFrame({"a": X, "b": X + noise})).reasons["a"]
+    assert "MultiNormal" not in chosen(pl.DataFrame({"a": X, "b": 5 * Z + noise})).reasons["a"]
+
+
+def test_a_labelled_open_vocabulary_takes_new_words_but_not_unsplit_text():
+    sentences = [["the", f"noun{n % 150}", "barks"] for n in range(200)]
+    tagger = hk.fit(hk.Sequences(sentences, labels=[["det", "noun", "verb"]] * 200)).model
+    assert list(tagger.viterbi(["the", "new dog", "barks"])) == ["det", "noun", "verb"]
+    for text in ("the dog barks", ["the dog barks", "a cat"]):
+        with pytest.raises(hk.DataError, match="list of words"):
+            tagger.viterbi(text)

@@ -18,6 +18,7 @@ from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
+from hmmkit.core.hints import with_hints
 from hmmkit.core.parameters.domains import NonNegative, Simplex
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Computed, Series, Table, Term
@@ -30,6 +31,7 @@ MAX_STATES = 256
 SERIES_JUMPS = 64
 
 
+@with_hints({"transitions": "use transitions_over(gap), or rates"})
 @dataclass(frozen=True, init=False)
 class ContinuousTime(LoweredChain):
     """`rates[i, j]` is the rate of jumping from state i to state j. A number of states makes a template.

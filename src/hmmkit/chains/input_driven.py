@@ -17,6 +17,7 @@ from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import ModelError
 from hmmkit.core.formula.design import Formula
+from hmmkit.core.hints import with_hints
 from hmmkit.core.parameters.domains import Real, Simplex
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.term_values import term_values
@@ -51,6 +52,7 @@ class Covariates:
         return Extent(*np.array([(column.min(), column.max()) for column in self.design.T]).T)
 
 
+@with_hints({"transitions stationary": "the moves depend on covariates, so use {}_at(table)"})
 @dataclass(frozen=True, init=False)
 class InputDriven(LoweredChain):
     """The log-odds of moving from state i to state j, against staying, are `coefficients[i, j]` times the design.

@@ -40,9 +40,11 @@ def term_values(term: Term, rows: Ints) -> Floats:
         case Mixed():
             return np.logaddexp.reduce(_branch_values(term, rows))
         case Logit(features, coefficients, bounds):
-            logits, lengths = coefficients @ features[rows].T, np.diff(bounds)
-            odds = np.exp(logits - np.maximum.reduceat(logits, bounds[:-1]).repeat(lengths, 0))
-            return (odds / np.add.reduceat(odds, bounds[:-1]).repeat(lengths, 0)).T
+            probs = coefficients @ features.take(rows, 0).T
+            for low, high in pairwise(np.unique(bounds)):
+                odds = np.exp(probs[low:high] - probs[low:high].max(0))
+                probs[low:high] = odds / odds.sum(0)
+            return probs.T
         case Series():
             return _poisson(term, rows) @ term.coefficients.T
         case Computed(function):
@@ -97,8 +99,11 @@ def _logit_sums(term: Logit, rows: Ints, weights: Floats) -> Floats:
 
 def _poisson(term: Series, rows: Ints) -> Floats:
     """(n, J)"""
-    mean = term.pace * term.x[rows]
-    return np.hstack([np.exp(-mean), mean / np.arange(1, term.coefficients.shape[1])]).cumprod(1)
+    mean, chances = term.pace * term.x[rows, 0], np.empty((term.coefficients.shape[1], len(rows)))
+    chances[0] = np.exp(-mean)
+    for j in range(1, len(chances)):
+        np.multiply(chances[j - 1], mean / j, out=chances[j])
+    return chances.T
 
 
 def _branch_values(term: Mixed, rows: Ints) -> Floats:

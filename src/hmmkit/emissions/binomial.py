@@ -16,7 +16,7 @@ from hmmkit.core.terms import Table, Term
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.quadrature import bisected
 from hmmkit.emissions.base.scalar import Scalar, same_shapes
-from hmmkit.emissions.base.stirling import split_logpdf
+from hmmkit.emissions.base.stirling import beta_tail, split_logpdf
 from hmmkit.emissions.base.support import Support, Tabulated, tabulated_counts
 from hmmkit.emissions.base.ties import best_ratio
 
@@ -165,9 +165,7 @@ class Binomial(WithTrials, _Successes):
         return rng.binomial(trials, self.p[states])
 
     def cdf(self, x: Floats) -> Floats:
-        from scipy.special import betaincc
-
-        inside = betaincc(np.floor(x) + 1, self._count - np.floor(x), self.p)
+        inside = beta_tail(np.floor(x) + 1, self._count - np.floor(x), self.p)
         return np.where(np.less(x, 0), 0.0, np.where(np.greater_equal(x, self._count), 1.0, inside))
 
     def average(self) -> Floats:

@@ -27,6 +27,7 @@ from hmmkit.emissions.zero_inflated import ZeroInflated
 
 # Numbers with more distinct values than this are symbols only if their frequencies are jagged.
 MOST_SYMBOLS = 32
+MOST_COMPARED = 64
 ANGLE_WORDS = {"angle", "angles", "turn", "turning", "heading", "bearing", "direction", "azimuth"}
 _DEGREES = "holds angles in degrees; convert it to radians"
 # The families that need no setting, by module.
@@ -93,6 +94,7 @@ def choose_emission(data: Sequences, names: tuple[Any, ...] | None = None, exclu
             chosen[changes] = Normal(), "the returns of a price, whose level only wanders"
         else:
             chosen[key] = _family(key, column, columns)
+    _note_correlation(data, chosen)
     if not chosen:
         verdicts = "".join(f"; {key!r} {why}" for key, why in left_out.items())
         raise DataError(f"no column is left to model{verdicts}. Name the columns to model")
@@ -101,6 +103,20 @@ def choose_emission(data: Sequences, names: tuple[Any, ...] | None = None, exclu
 
 def _reasons(chosen: dict[Any, tuple[Emission, str]]) -> dict[Any, str]:
     return {key: why for key, (_, why) in chosen.items()}
+
+
+def _note_correlation(data: Sequences, chosen: dict[Any, tuple[Emission, str]]) -> None:
+    """Columns are independent given the state, so states would be spent on any that move together within one."""
+    keys = [key for key, (family, _) in chosen.items() if type(family) is Normal][:MOST_COMPARED]
+    if len(keys) < 2 or data.n_rows <= 50 or data.device != "cpu":
+        return
+    # Neighbours mostly share a state, and signs are not swayed by the large steps where they do not.
+    signs = np.sign(np.nan_to_num(np.diff(Columns(data, tuple(keys)).numbers()[:10_000], axis=0)))
+    agreement = np.triu(np.abs(signs.T @ signs), 1) / len(signs)
+    if agreement.max() > 0.25 + 3 / np.sqrt(len(signs)):
+        one, other = (keys[n] for n in np.unravel_index(agreement.argmax(), agreement.shape))
+        note = f"; taken as independent of {other!r}, though they move together, as MultiNormal() would allow"
+        chosen[one] = chosen[one][0], chosen[one][1] + note
 
 
 def _for_array(data: Sequences) -> Choice:
@@ -114,6 +130,7 @@ def _for_array(data: Sequences) -> Choice:
         if width > 1 and column.steps_evenly:
             message = f"column {position} counts the rows, but is modelled with the rest; drop it from the array"
             warnings.warn(message, FitWarning, stacklevel=4)
+    _note_correlation(data, chosen)
     families = tuple(family for family, _ in chosen.values())
     bare = width == 1 or all(isinstance(family, Normal) for family in families)
     return Choice(families[0] if bare else ByColumn(tuple(chosen), families), _reasons(chosen), {})
@@ -137,6 +154,15 @@ def _family(name: Any, column: Profile, columns: Columns) -> tuple[Emission, str
     if column.kind == "text":
         if column.is_mistyped_numbers:
             columns.numbers()  # raises, naming the cell
+        once = np.count_nonzero(column.counts == 1)
+        if (
+            columns.data.labels is not None
+            and once >= max(20, len(column.counts) / 4)
+            and set(map(type, column.distinct)) == {str}
+        ):
+            from hmmkit.emissions.words.model import Words
+
+            return Words(), f"{len(column.counts):,} distinct words, so many of them seen once that new ones will come"
         return Categorical(), f"{len(column.counts):,} distinct symbols"
     return _for_numbers(name, column.numbers, column.distinct, column.counts)
 

@@ -10,7 +10,7 @@ from hmmkit.core.parameters.domains import NonNegative, Positive
 from hmmkit.emissions.base.links import Derivatives, analytic
 from hmmkit.emissions.base.scalar import Scalar
 from hmmkit.emissions.base.spread import rough_moments
-from hmmkit.emissions.base.stirling import count_peak, log_minus_digamma, log_ratio, peak
+from hmmkit.emissions.base.stirling import beta_tail, count_peak, log_minus_digamma, log_ratio, peak
 from hmmkit.emissions.base.support import FROM_ZERO, Support
 from hmmkit.emissions.poisson import rough_count
 
@@ -40,9 +40,7 @@ class NegativeBinomial(Scalar):
         return rng.poisson(rng.gamma(self.size[states], (self.mean / self.size)[states]))
 
     def cdf(self, x: Floats) -> Floats:
-        from scipy.special import betaincc
-
-        return np.where(np.less(x, 0), 0.0, betaincc(np.floor(x) + 1, self.size, self.mean / (self.size + self.mean)))
+        return np.where(np.less(x, 0), 0.0, beta_tail(np.floor(x) + 1, self.size, self.mean / (self.size + self.mean)))
 
     def average(self) -> Floats:
         return self.mean

@@ -15,7 +15,7 @@ def random_walk(graph: Graph, offsets: Ints, rng: np.random.Generator) -> Ints:
     bounds, target = np.searchsorted(source[order], np.arange(graph.size + 1)), target[order].astype(np.int64)
     path = np.full(offsets[-1], -1)
     path[offsets[:-1]] = rng.choice(graph.size, len(offsets) - 1, p=graph.start)
-    step = max(1, 2**20 // len(order)) if graph.varies else 2**20
+    step = max(1, 2**17 // len(order)) if graph.varies else 2**20
     for begin in range(0, len(path), step):
         rows = np.arange(begin, min(begin + step, len(path)))
         weights = probs[None] if isinstance(probs, np.ndarray) else term_values(probs, rows)

@@ -30,6 +30,8 @@ def places(offsets: Ints) -> Ints:
 
 def covariate(data: Sequences, name: str) -> Any:
     """A column in sorted order: floats, or objects if it holds categories."""
+    if name == "pi" and not data.has(name):
+        raise DataError("there is no column 'pi'; in a formula, write the number as np.pi")
     values = data.covariate(name)
     if data.has(name) and data.form.is_categorical(data.require(name)):
         return values.astype(object)

@@ -170,7 +170,8 @@ class _Parser:
                     raise ModelError(f"{label} reads no column")
                 return Node(name, label, _options(name, rest, keywords), (argument,))
             case ast.Call():
-                raise ModelError(f"{label} is not allowed; the functions are {', '.join(OPTIONS)}")
+                hint = "; C(...) marks categories" * label.startswith(("factor(", "as.factor("))
+                raise ModelError(f"{label} is not allowed; the functions are {', '.join(OPTIONS)}{hint}")
             case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
                 operands = [left, right]
             case ast.UnaryOp(operator, operand):

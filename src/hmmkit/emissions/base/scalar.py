@@ -9,7 +9,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, Ints, Statistics, ratio, read_only
 from hmmkit.core.data.columns import Columns
-from hmmkit.core.errors import ModelError
+from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.parameters.domains import REAL, Interval
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Emission
@@ -101,6 +101,13 @@ class Scalar(Emission):
         return values
 
     def prepare(self, columns: Columns) -> Any:
+        try:
+            columns.expect_width(1)
+        except DataError as error:
+            name = type(self).__name__
+            raise DataError(
+                f"{error}. For several, give a family for each, as in {{'a': {name}(), 'b': {name}()}}"
+            ) from None
         prepared: Any = tabulated_counts(columns) if self.discrete else columns.numbers(1)[:, 0]
         if self.discrete and self.support is FROM_ZERO:
             return prepared

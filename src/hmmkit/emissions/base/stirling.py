@@ -71,6 +71,16 @@ def split_logpdf(a: Floats, b: Floats, p: Floats, q: Floats) -> Floats:
     return peak(a) + peak(b) - peak(total) - half_deviance(a, total * p) - half_deviance(b, total * q)
 
 
+def beta_tail(a: Floats, b: Floats, x: Floats) -> Floats:
+    """SciPy's `betaincc`, which takes ten times as long as `betainc` and so is asked only where that lacks digits."""
+    from scipy.special import betainc, betaincc
+
+    tail = np.asarray(1 - betainc(a, b, x))
+    small = tail < 1e-3
+    tail[small] = betaincc(*(np.broadcast_to(each, tail.shape)[small] for each in (a, b, x)))
+    return tail
+
+
 def log_minus_digamma(a: Any) -> Any:
     """(2, ...): log(a) - digamma(a), and its derivative. SciPy's trigamma takes ten times as long."""
     if isinstance(a, Traced):

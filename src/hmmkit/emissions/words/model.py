@@ -117,10 +117,23 @@ class Words(Emission):
         if not len(rows := np.flatnonzero(symbols < 0)):
             return Text(read_only(symbols, np.int64), None, None)
         others, which = factorise(words[rows])
+        if " " in others or 2 * len(rows) > len(words):
+            self._refuse_unsplit(columns, cast(list[str], others), which, rows)
         new = np.zeros(len(words), np.int64)
         symbols[rows], new[rows] = size - 1, which + 1
         spellings = self._vocabulary.spellings(cast(list[str], others))
         return Text(read_only(symbols, np.int64), read_only(new, np.int64), spellings)
+
+    def _refuse_unsplit(self, columns: Columns, others: list[str], which: Ints, rows: Ints) -> None:
+        """Sentences given as text would be tagged letter by letter, or each as one new word."""
+        spaced, words = rows[np.array([" " in word for word in others])[which]], columns.raw()
+        if not len(spaced) or sum(" " in word for word in self.symbols) > len(self.symbols) / 100:
+            return
+        if 2 * len(spaced) > len(words) or all(len(word) == 1 for word in words if isinstance(word, str)):
+            reason = (
+                "holds a space, unlike the model's words; give each sentence as a list of words, as text.split() does"
+            )
+            columns.refuse(np.arange(len(words)) == spaced[0], reason)
 
     @cached_property
     def _table(self) -> Floats:
