@@ -186,3 +186,13 @@ def test_simulation_follows_the_transitions():
 def test_bad_questions(ask, message):
     with pytest.raises(hk.ModelError, match=message):
         ask()
+
+
+@pytest.mark.parametrize(("n_wells", "leak"), [(2, 1e-3), (4, 1e-3), (3, 1e-9), (10, 1e-10), (200, 1e-3)])
+def test_a_few_timescales_of_a_large_dense_chain(n_wells, leak):
+    """The wells' slow eigenvalues are fewer than those asked for, or more, or crowded against 1."""
+    rng, well = np.random.default_rng(0), np.arange(400) % n_wells
+    flows = rng.random((400, 400)) * np.where(well == well[:, None], 1, leak)
+    chain = hk.Markov((flows + flows.T) / (flows + flows.T).sum(1, keepdims=True))
+    moduli = np.sort(np.abs(np.linalg.eigvals(chain.transitions)))[::-1]
+    assert np.abs(chain.eigenvalues(4)) == pytest.approx(moduli[:4], rel=0, abs=1e-14)

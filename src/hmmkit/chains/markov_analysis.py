@@ -145,7 +145,7 @@ class Analysis(LoweredChain):
         weights = sources * (1.0 if sources.sum() == 1 else self.stationary)
         if not weights.any():
             raise ModelError("the source states are transient, so they have no stationary weights; see passage_times")
-        return float(np.average(times[weights > 0], weights=weights[weights > 0]))
+        return float(times[weights > 0] @ weights[weights > 0] / weights.sum())
 
     def committor(self, source: Any, target: Any, *, backward: bool = False) -> Floats:
         """(K,): the probability of reaching `target` before `source`.

@@ -18,13 +18,15 @@ class _Spreader(NamedTuple):
     blind_below: float = -np.inf  # it may overlook eigenvalues up to this modulus
 
 
-def leading_modes(matrix: Matrix, count: int, symmetric: bool, rightmost: bool) -> tuple[Floats, Floats] | None:
+def leading_modes(
+    matrix: Matrix, count: int, symmetric: bool, rightmost: bool, restarts: int = 1000
+) -> tuple[Floats, Floats] | None:
     """At least the `count` largest or rightmost eigenvalues, and their vectors. None if they cannot be had this way."""
     from scipy.sparse.linalg import ArpackError
 
     for spreader in _spreaders(matrix, symmetric, rightmost):
         try:
-            if (found := _with_every_copy(matrix, spreader, count, symmetric, rightmost)) is not None:
+            if (found := _with_every_copy(matrix, spreader, count, symmetric, rightmost, restarts)) is not None:
                 return found
         except ArpackError:
             continue
@@ -32,7 +34,7 @@ def leading_modes(matrix: Matrix, count: int, symmetric: bool, rightmost: bool) 
 
 
 def _with_every_copy(
-    matrix: Matrix, spreader: _Spreader, count: int, symmetric: bool, rightmost: bool
+    matrix: Matrix, spreader: _Spreader, count: int, symmetric: bool, rightmost: bool, restarts: int
 ) -> tuple[Floats, Floats] | None:
     """One run can miss copies of a repeated eigenvalue, so further runs look outside the span of those found."""
     from scipy.sparse.linalg import LinearOperator, eigs, eigsh
@@ -47,7 +49,7 @@ def _with_every_copy(
         options = {
             "v0": rng.random(size),
             "ncv": min(size, max(3 * wanted, spreader.least_room)),
-            "maxiter": 1000,
+            "maxiter": restarts,
             "tol": 1e-13,
         }
         new = outside(

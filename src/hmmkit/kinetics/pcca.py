@@ -90,33 +90,47 @@ def _crispness(mixing: Floats) -> float:
 
 def _crispest(basis: Floats, mixing: Floats) -> Floats:
     """Crispness is convex and the feasible set a polytope, so each linear programme on its slope can only gain."""
-    from scipy.optimize import milp
-    from scipy.sparse import csr_array
-
-    n_sets = len(mixing)
-    # Only a few outlying states bind. The programme starts with those, and takes in any that it turns out to need.
-    watched = np.zeros((len(basis), n_sets), bool)
-    sums, totals = np.kron(np.eye(n_sets), np.ones(n_sets)), np.eye(n_sets)[0]
-    shares = basis @ mixing
     for _ in range(200):
-        np.put_along_axis(watched, np.argsort(shares, axis=0)[: 4 * n_sets], True, 0)
-        state, column = np.nonzero(watched)
-        rows = csr_array(
-            np.vstack([sums, (basis[state, :, None] * np.eye(n_sets)[column, None]).reshape(len(state), -1)])
-        )
         slope = 2 * mixing / mixing[0]
         slope[0] -= (mixing**2).sum(0) / mixing[0] ** 2
-        limits = np.append(totals, np.zeros(len(state))), np.append(totals, np.full(len(state), np.inf))
-        found = milp(-slope.ravel(), constraints=(rows, *limits), bounds=(-1, 1), options={"presolve": False}).x
-        if found is None:
+        if (found := _furthest_along(basis, slope)) is None:
             break
-        shares = basis @ found.reshape(n_sets, n_sets)
-        if shares[~watched].min(initial=0) < -1e-7:
-            shares[watched] = np.inf
-            continue
-        better = _feasible(basis, found.reshape(n_sets, n_sets))
-        # A set that has emptied, or merged with another, is no longer one of `n_sets`.
+        better = _feasible(basis, found)
+        # A set that has emptied, or merged with another, is no longer one of the sets asked for.
         if better[0].min() <= 0 or np.linalg.cond(better) > 1e6 or _crispness(better) < _crispness(mixing) + 1e-7:
             break
         mixing = better
     return mixing
+
+
+def _furthest_along(basis: Floats, slope: Floats) -> Floats | None:
+    """The feasible mixing that goes furthest along `slope`, by the dual simplex method. None if that stalls.
+
+    It starts at the best corner of the box that holds every feasible mixing, and takes in the most negative share as a
+    constraint until there is none. Only a few outlying states ever bind, so a general solver's set-up costs far more.
+    """
+    n_sets = len(slope)
+    # The first set has what the others leave, so the unknowns are the other columns.
+    spread = np.column_stack([-np.ones(n_sets - 1), np.eye(n_sets - 1)])
+    gains = (slope @ spread.T).ravel()
+    # Each row of `edges` leaves one binding constraint and keeps the others. Its price is what that loses.
+    point, prices = np.where(gains < 0, -1.0, 1.0), np.abs(gains)
+    edges = -np.diag(point)
+    for _ in range(200 * len(point)):
+        mixing = point.reshape(n_sets, -1) @ spread
+        mixing[0, 0] += 1
+        shares = basis @ mixing
+        state, column = divmod(int(shares.argmin()), n_sets)
+        if shares[state, column] > -1e-9:
+            return mixing
+        rises = edges @ (basis[state, :, None] * spread[:, column]).ravel()
+        # Among edges of nearly the same cost, the steepest is the safest to divide by.
+        costs = (prices + 1e-12) / np.maximum(rises, 1e-300)
+        if rises[best := costs.argmin()] < 1e-11:
+            break
+        edge, price = edges[best] / rises[best], prices[best] / rises[best]
+        point -= shares[state, column] * edge
+        edges -= rises[:, None] * edge
+        prices = np.maximum(prices - price * rises, 0)
+        edges[best], prices[best] = edge, price
+    return None

@@ -53,6 +53,10 @@ def _decompose(matrix: Matrix, count: int, vectors: bool) -> tuple[Floats, Any]:
     found = None
     if size > DENSE_UP_TO and count < size / 20 and (law is None or not is_dense(matrix) or size > 2000):
         found = leading_modes(matrix, count, law is not None, rightmost=vectors)
+    elif size > DENSE_UP_TO and count < size / 50 and not vectors:
+        # A dense solver is quick here, so iteration gets a brief try. It cannot tell apart values crowded against 1.
+        found = leading_modes(matrix, count, True, False, restarts=size // 150)
+        found = found if found and np.abs(found[0]).min() < 1 - 1e-6 else None
     if found is None:
         if size > MOST_DENSE:
             raise ModelError(f"could not find {count:,} eigenvalues of a chain with {size:,} states; ask for fewer")
