@@ -210,3 +210,12 @@ def test_subsets_and_other_values_keep_holes_weights_and_places():
         MODEL.loglik(data.take(np.arange(1, 3), [0, 2]))
     expected = 2 * MODEL.loglik([0, 1, 2]) + 3 * MODEL.loglik([3, None, 5])
     assert MODEL.loglik(data.with_values({"x": np.arange(6)})) == pytest.approx(expected)
+
+
+def test_a_slice_of_polars_dates(monkeypatch):
+    monkeypatch.setattr("hmmkit.core.data.libraries.JOB_CELLS", 10)
+    days = np.busday_offset("1969-06-02", np.delete(np.arange(400), [200, 333]))
+    table = pl.DataFrame({"day": days, "x": 0.0})
+    for part in (table[7:-5], pl.concat([table[7:100], table[100:-5]], rechunk=False)):
+        filled = hk.Sequences.of(hk.Sequences(part, time="day"))
+        np.testing.assert_array_equal(filled.times, np.busday_offset("1969-06-02", np.arange(7, 395)))

@@ -183,3 +183,13 @@ def test_replacing_keeps_links_and_permissions(path):
     assert link.is_symlink()
     assert hk.load(path) == rings()
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("tag", [None, "@frozenset", "@dict"])
+def test_many_values_with_one_hash_are_refused(tag, tmp_path):
+    alike = [n * (2**61 - 1) for n in range(102)]
+    symbols = alike if tag is None else [{tag: [[n, 0] for n in alike]}]
+    model = {"@type": "Categorical", "symbols": symbols}
+    (tmp_path / "m.json").write_text(json.dumps({"format": "hmmkit", "version": 1, "model": model}))
+    with pytest.raises(hk.ModelError, match="the same hash"):
+        hk.load(tmp_path / "m.json")

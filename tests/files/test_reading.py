@@ -344,3 +344,40 @@ def test_real_files(shared_data, references):
     assert words.column("word").tolist() == [line.split("\t")[1] for line in lines]
     genome = hk.read(shared_data / "lambda_phage.fasta")
     assert hk.fit(genome, 1, emission=hk.Categorical()).loglik == pytest.approx(-67191.382788, abs=1e-5)
+
+
+def test_fastq(read):
+    data = read(b"@r1 first\nACGN\n+\n@>II\n@r2\ntt\n+r2\n;+\n", "reads.txt")
+    assert data.ids == ["r1", "r2"] and data.table["symbol"].to_list() == ["A", "C", "G", None, "T", "T"]
+    with pytest.raises(hk.DataError, match=r"line 5 of reads\.fq does not begin"):
+        read(b"@r1\nAC\n+\nII\n@r2\nTT\n+\nI\n", "reads.fq")
+
+
+def test_long_lines_of_digits_are_symbols(read):
+    assert "".join(read(b"3151162464" * 6 + b"\n6511\n", "rolls.txt").table["symbol"]) == "3151162464" * 6 + "6511"
+
+
+@pytest.mark.parametrize("tickers", [["SPY"], ["SPY", "TLT"]])
+def test_column_names_of_several_levels_are_those_of_the_table_in_memory(read, tickers):
+    columns = pd.MultiIndex.from_product([["Close", "Volume"], tickers], names=["Price", "Ticker"])
+    table = pd.DataFrame(1.5, pd.bdate_range("2024-01-01", periods=9, name="Date"), columns)
+    data = read(table.to_csv().encode())
+    assert (data.names, data.time, data.n_rows) == (hk.Sequences(table).names, "Date", 9)
+
+
+def test_text_that_a_workbook_repeats_counts_towards_its_size(read, monkeypatch):
+    def xlsx(note):
+        with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+            sheet = book.add_worksheet()
+            sheet.write_column("A1", ["x", *range(500)])
+            sheet.write_column("B1", ["note", "a" * 30_000, *[note] * 499])
+        return file.getvalue()
+
+    monkeypatch.setattr("hmmkit.files.source.MAX_UNPACKED", 2**20)
+    assert read(xlsx("short"), "t.xlsx").n_rows == 500
+    cell = '<table:table-row><table:table-cell office:value-type="string" {}><text:p>{}</text:p></table:table-cell>'
+    repeated = ods(cell.format('table:number-columns-repeated="500"', "a" * 30_000) + "</table:table-row>")
+    spaced = ods(cell.format("", '<text:s text:c="9000000"/>') + "</table:table-row>")
+    for content in (xlsx("a" * 30_000), repeated, spaced):
+        with pytest.raises(hk.DataError, match="MiB of text"):
+            read(content, "t.xlsx")

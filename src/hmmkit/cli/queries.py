@@ -15,7 +15,8 @@ from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.names import unused_name
 
 Labels = Annotated[str | None, Option(metavar="COLUMN", help="A column of known states, empty where unknown.")]
-LOOKS_AHEAD = "these labels look ahead: each uses all rows, later ones too. For a backtest, add --causal"
+LOOKS_AHEAD = "these labels look ahead: each uses all rows, later ones too"
+BACKTEST = ". For a backtest, add --causal"
 CAUSAL = "these labels are causal: each uses only its own row and earlier ones (and the model, whatever that has seen)"
 
 
@@ -54,7 +55,7 @@ def decode(
         if output is None or segments:
             raise ModelError("shards are decoded row by row to Parquet; give -o a new folder or a .parquet file")
         hk.decode(model, data, output, causal=causal, pointwise=pointwise, probabilities=probabilities)
-        say(CAUSAL if causal else LOOKS_AHEAD)
+        say(CAUSAL if causal else LOOKS_AHEAD + BACKTEST * bool(data.time))
         return
     probabilities &= not segments
     if isinstance(model, hk.HMM):
@@ -64,7 +65,7 @@ def decode(
         raise ModelError(f"the state of {model_path} is continuous, so it has no runs; leave --segments out")
     else:
         added = continuous.decoded(model, data, causal, pointwise, probabilities)
-    say(CAUSAL if causal else LOOKS_AHEAD)
+    say(CAUSAL if causal else LOOKS_AHEAD + BACKTEST * bool(data.time))
     deliver(tables.runs_of(data, added.to_series()) if segments else tables.after_input(data, added, output), output)
 
 

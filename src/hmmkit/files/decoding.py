@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -20,6 +21,8 @@ from hmmkit.files.registry import class_named, parts_by_name
 MAX_DEPTH, MAX_FIELDS, MAX_PARTS = 64, 1000, 50_000
 # Entries that a file may imply without spelling them out: the zeros of sparse matrices, and the padding of text.
 MAX_IMPLIED = 2**26
+# Different values in one list with the same hash. A set of n of them takes n^2 steps to make.
+MAX_ALIKE = 100
 # The JSON values that may fill each kind of array.
 ENTRY_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "U": {str}}
 DTYPES = {"bool", "str", "object", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
@@ -40,6 +43,28 @@ def _integers(body: Any, count: int) -> Any:
     """Libraries would take much else, such as the text "1e999999999", which Fraction spends hours on."""
     _expect(type(body) is tuple and list(map(type, body)) == [int] * count, f"{count} whole numbers are needed")
     return body
+
+
+def _quick_to_hash(value: Any) -> Any:
+    """Settings go into sets and dicts, and anyone can write down many numbers with one hash."""
+    items = tuple(value.flat) if getattr(value, "dtype", None) == np.object_ else value
+    items = tuple(items.values()) if isinstance(items, dict) else items
+    if not isinstance(items, tuple | list) or set(map(type, items)) <= {str}:
+        return value
+    alike: dict[int, set[Any]] = {}
+    for item in items:
+        if not isinstance(item, int | float | str):
+            _quick_to_hash(item)
+        if len(items) > MAX_ALIKE and not (type(item) is int and abs(item) < 2**60):
+            with suppress(TypeError):  # what has no hash goes into no set
+                alike.setdefault(key := hash(item), set()).add(item)
+                _expect(len(alike[key]) <= MAX_ALIKE, f"more than {MAX_ALIKE} values in a list have the same hash")
+    return value
+
+
+def _dict(pairs: Any) -> dict[Any, Any]:
+    _quick_to_hash([key for key, _ in pairs])
+    return dict(pairs)
 
 
 def _array(body: dict[str, Any]) -> Any:
@@ -84,8 +109,8 @@ TAGS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "@sparse": (dict, _sparse),
     "@float": (str, float),
     "@list": (tuple, list),
-    "@frozenset": (tuple, frozenset),
-    "@dict": (tuple, dict),
+    "@frozenset": (tuple, lambda body: frozenset(_quick_to_hash(body))),
+    "@dict": (tuple, _dict),
     "@bytes": (str, bytes.fromhex),
     "@datetime": (str, datetime.fromisoformat),
     "@date": (str, date.fromisoformat),
@@ -198,7 +223,7 @@ def _part(cls: Any, given: dict[str, Any]) -> Part:
             # To a constructor a whole number may be a size, to be filled out.
             value = float(value) if type(value) is int else value
         else:
-            value = given.get(name, field.default)
+            value = _quick_to_hash(given.get(name, field.default))
             _expect(value is not MISSING, f"{cls.__name__} needs {name}")
             # pandas lets a number name a column too.
             conforms = _conforms(value, tuple[str | int, ...] | None if name == "columns" else _hints(cls)[name])

@@ -10,11 +10,12 @@ SUFFIXES = {
     "parquet": (".parquet", ".pq"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "xlsx": (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"),
-    "fasta": (".fasta", ".fa", ".fna", ".faa", ".ffn", ".fas"),
+    "fasta": (".fasta", ".fa", ".fna", ".faa", ".ffn", ".fas", ".fastq", ".fq"),
     "text": (),
     "words": (),
 }
 SYMBOL_FORMATS = ("fasta", "text", "words")
+FASTQ = re.compile(rb"\s*@.*\n[A-Za-z.*-]+ *\n\+")
 MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 
 
@@ -29,6 +30,11 @@ def format_of(content: bytes, suffix: str, separator: str | None) -> str:
     lines = sample_lines(content) or [""]
     if lines[0].startswith(">") or re.match(r"\s*(\{\s*\"|\[\s*([{\d]|$))", lines[0]):
         return "fasta" if lines[0].startswith(">") else "jsonl"
+    if FASTQ.match(content):
+        return "fasta"
+    # No number that is worth modelling has so many digits: these are rolls of a die, or the like.
+    if re.fullmatch(r"(\d{20,}\n)+\d*\n?", "\n".join(map(str.strip, lines)) + "\n"):
+        return "text"
     later = lines[len(lines) // 2 :]
     numeric = sum(bool(re.search(r"(^|[\s,;|])[-+]?[\d.]+(e[-+]?\d+)?($|[,;|\t]| *$)", line)) for line in later)
     even = any(len(counts := {line.count(mark) for line in later}) == 1 and 0 not in counts for mark in ",;|\t")

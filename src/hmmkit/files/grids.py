@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from hmmkit.core.data.libraries import one_level
 from hmmkit.core.errors import DataError
 from hmmkit.files.cells import MISSING
 from hmmkit.files.form import Cells, FileForm, folded
@@ -64,6 +65,20 @@ def _header_row(rows: list[Row], wanted: set[str]) -> tuple[int | None, int]:
     return (top[0], top[0] + 1) if first != top[0] and sum(map(bool, rows[top[0]])) > 1 else (None, first)
 
 
+def _joined_levels(rows: list[Row]) -> list[Row]:
+    """pandas writes a row for each level of its column names, and then one with only the name of its index.
+
+    The rows, with the joined names in that last one and none above it.
+    """
+    cells = [row[1 : 1 + sum(map(bool, rows[0][1:]))] for row in rows[:6]]
+    count = next((i for i, row in enumerate(cells[:-1]) if not all(row) or any(map(_is_numeric, row))), 0)
+    name, *others = rows[count]
+    if count < 2 or any(others) or not name or _is_numeric(name) or not any(map(_is_numeric, cells[count + 1])):
+        return rows
+    names = one_level(zip(*cells[:count], strict=True))
+    return [*[(None,) * len(rows[0])] * count, (name, *names, *others[len(names) :]), *rows[count + 1 :]]
+
+
 def table_in(
     grid: pl.DataFrame, header_row: int | None, wanted: set[str], place: Callable[[int], str], bare: bool
 ) -> Cells:
@@ -77,6 +92,7 @@ def table_in(
         raise DataError(f"{place(1)}: there is no table; the first {SAMPLE_ROWS} rows are empty")
     if header_row is not None and not 0 <= header_row <= len(rows):
         raise DataError(f"the header cannot be at {place(header_row)}, since there are {len(rows)} rows")
+    rows = _joined_levels(rows) if header_row is None else rows
     header, first = (
         _header_row(rows, wanted) if header_row is None else (header_row - 1 if header_row else None, header_row)
     )

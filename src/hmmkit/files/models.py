@@ -77,6 +77,8 @@ def _document(content: bytes | bytearray) -> dict[str, Any]:
     except RecursionError:
         raise ModelError(f"values are nested more than {MAX_DEPTH} deep") from None
     except ValueError as error:
+        if content[:100].lstrip()[:1] not in b"{":
+            raise ModelError("it is not a model file, which is JSON") from None
         raise ModelError(f"it is damaged, or is not a model file ({error!s:.200})") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ModelError("it is not an hmmkit model file")

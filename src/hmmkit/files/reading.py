@@ -183,7 +183,7 @@ def _parquet_table(content: bytes, title: str) -> pl.DataFrame:
     try:
         scan = pl.scan_parquet(io.BytesIO(content))
         n_cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
-        if n_cells > max(source.MAX_UNPACKED, source.MAX_RATIO * len(content)):
+        if n_cells > source.size_limit(content):
             raise DataError(f"{title} has {n_cells:,} cells, over the limit for its size; read it in shards, by a glob")
         return scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:

@@ -22,10 +22,14 @@ MAX_UNPACKED, MAX_RATIO = 2**28, 200
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
+def size_limit(content: bytes) -> int:
+    return max(MAX_UNPACKED, MAX_RATIO * len(content))
+
+
 def unpacked(path: Path) -> tuple[bytes, str]:
     """The file's content with any compression undone, and the suffix that says what it holds."""
     content, name = path.read_bytes(), path.name.lower()
-    limit = max(MAX_UNPACKED, MAX_RATIO * len(content))
+    limit = size_limit(content)
     module = next((module for module, magic in COMPRESSIONS.values() if content.startswith(magic)), None)
     try:
         if module:

@@ -1,4 +1,4 @@
-"""Files of symbols that are not tables: FASTA, and plain text."""
+"""Files of symbols that are not tables: FASTA, FASTQ and plain text."""
 
 import unicodedata
 from collections.abc import Hashable
@@ -30,8 +30,23 @@ def _spelled_out(names: list[str], texts: list[str], unknown: set[str]) -> pl.Da
     )
 
 
+def _without_qualities(text: str, title: str) -> str:
+    """FASTQ as FASTA. A line of qualities may begin with any sign, so only its place tells it from a name."""
+    lines, blank = text.strip().split("\n"), text[: text.index("@")].count("\n")
+    for first in range(0, len(lines), 4):
+        name, letters, plus, qualities = [*map(str.strip, lines[first : first + 4]), "", "", ""][:4]
+        if name[:1] + plus[:1] != "@+" or len(letters) != len(qualities):
+            raise DataError(
+                f"line {blank + first + 1} of {title} does not begin a FASTQ record, which has four lines: @ and a "
+                "name, the letters, +, and a quality for each letter"
+            )
+    return "".join(f">{name[1:]}\n{letters}\n" for name, letters in zip(lines[::4], lines[1::4], strict=True))
+
+
 def fasta_table(text: str, title: str, notes: list[str]) -> pl.DataFrame:
     """Letters in upper case. N and the other codes for an unsure base, X in a protein, and gaps are missing."""
+    if text.lstrip().startswith("@"):
+        text = _without_qualities(text, title)
     if ";" in text:
         text = "\n".join("" if line.startswith(";") else line for line in text.split("\n"))
     _, *records = ("\n" + text).split("\n>")

@@ -10,7 +10,8 @@ import polars as pl
 
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import folded
-from hmmkit.files.sheet_sizes import refuse_sparse
+from hmmkit.files.sheet_sizes import refuse_oversized
+from hmmkit.files.source import size_limit
 
 
 def sheet_grid(content: bytes, sheet: str | None, wanted: set[str], title: str, notes: list[str]) -> pl.DataFrame:
@@ -43,7 +44,7 @@ def _checked(content: bytes, title: str) -> int:
     if not is_zipfile(file := io.BytesIO(content)):
         return 0
     try:
-        refuse_sparse(archive := ZipFile(file), title)
+        refuse_oversized(archive := ZipFile(file), size_limit(content), title)
     except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise DataError(f"cannot read {title} as a workbook: {error}") from None
     return sum(archive.read(name).count(b' t="e"') for name in archive.namelist() if name.startswith("xl/worksheets/"))

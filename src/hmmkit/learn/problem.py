@@ -54,11 +54,15 @@ class Problem:
 
 
 def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, stride: int = 1) -> Problem:
+    if isinstance(emission, type):
+        raise ModelError(f"emission must be a family and not its class; write {emission.__name__}()")
     columns = None if columns is None else (columns,) if np.isscalar(columns) else tuple(columns)
     if isinstance(model, Part) and not isinstance(model, HMM | Chain | Emission):
         return _pose_other(data, model, emission, columns, lag, stride)
     if (data := Sequences.of(data, getattr(model, "chain", model))).in_shards:
         return _pose_in_shards(data, model, emission, columns, lag, stride)
+    if columns is None and not isinstance(model, HMM) and _is_priced_series(data, emission):
+        data = data.as_table()
     if was_whole := isinstance(model, HMM):
         if emission is not None:
             raise ModelError("a whole model brings its own emission; to use another, pass model.chain with it")
@@ -87,15 +91,35 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
     unsaid = columns is None and emission.column_names is None and data.names is not None
     if unsaid and modelled.width > 1 and not was_whole and (choice := _without_bookkeeping(modelled, emission)):
         modelled = Columns(data, tuple(name for name in modelled.keys or () if name not in choice.left_out))
-    if unsaid and type(emission).__name__ in FOR_RETURNS and not emission.n_states:
+    if unsaid and _suits_returns(emission):
         modelled = Columns(data, tuple(default_name(data, name) for name in modelled.keys or ()))
     check_one_sequence(data, {*(() if choice else modelled.keys or ()), *chain.covariate_names()})
+    adapted = emission.adapted(modelled)
+    if data.names is None and adapted is not emission and not getattr(emission, "symbols", None):
+        _refuse_sequences_as_symbols(getattr(adapted, "symbols", None) or (), data.n_rows)
     # The constructor admits complete models only.
     template = object.__new__(HMM)
-    template.__dict__.update(
-        chain=chain, emission=emission.adapted(modelled), columns=modelled.keys or columns, constraints={}
-    )
+    template.__dict__.update(chain=chain, emission=adapted, columns=modelled.keys or columns, constraints={})
     return Problem(template, data, choice, was_whole)
+
+
+def _suits_returns(emission: Any) -> bool:
+    return type(emission).__name__ in FOR_RETURNS and not emission.n_states
+
+
+def _is_priced_series(data: Sequences, emission: Any) -> bool:
+    """A series of prices is modelled as the same column of a table would be."""
+    table = data.as_table() if emission is None or _suits_returns(emission) else None
+    return table is not None and any(default_name(table, name) != name for name in table.names or ())
+
+
+def _refuse_sequences_as_symbols(symbols: tuple[Any, ...], n_rows: int) -> None:
+    if len(symbols) < max(0.8 * n_rows, 2) or set(map(type, symbols)) not in ({str}, {tuple}):
+        return
+    spelled = isinstance(symbols[0], str)
+    if np.median(list(map(len, symbols))) >= (16 if spelled else 6):
+        cure = "[list(text) for text in texts]" if spelled else "[np.array(row) for row in rows]"
+        raise DataError(f"{n_rows:,} rows hold {len(symbols):,} different symbols. If each is a sequence, give {cure}")
 
 
 def _without_bookkeeping(columns: Columns, emission: Emission) -> Any:
@@ -137,6 +161,10 @@ def _chain_for(model: Any, data: Sequences) -> Any:
     seen = () if data.labels is None else sorted_names(data.labels[0])
     if model is None and not seen:
         raise ModelError("give a number of states, a chain or a model; only labelled data can do without")
+    if isinstance(model, range):
+        raise ModelError("a fit takes one number of states; to compare several, use hk.select")
+    if isinstance(model, list | tuple) and model and all(isinstance(name, str) for name in model):
+        return Markov(len(model), states=tuple(model))
     if isinstance(model, Emission):
         raise ModelError(f"give a number of states or a chain, and the family as emission={type(model).__name__}(...)")
     if not isinstance(model, Chain | int | np.integer | None) or isinstance(model, bool):

@@ -19,7 +19,7 @@ from hmmkit.emissions.by_column import as_emission
 from hmmkit.models import paths
 from hmmkit.models.paths import ask
 from hmmkit.models.plain import is_plain, plain_answer
-from hmmkit.models.prepared import Prepared
+from hmmkit.models.prepared import Prepared, modelled_columns
 
 if TYPE_CHECKING:
     from hmmkit.models.simulation import Simulation
@@ -86,6 +86,11 @@ class HMM(Part):
             from hmmkit.models.sharded import ShardedPrepared
 
             return ShardedPrepared(data, self)
+        if data.ids_unsaid:
+            from hmmkit.core.data.unsaid import check_one_sequence
+
+            modelled = modelled_columns(data, self.chain, self.emission, self.columns).keys or ()
+            check_one_sequence(data, [*modelled, *self.chain.covariate_names(), *self.emission.covariate_names()])
         return Prepared(data, self.chain, self.emission, self.columns)
 
     def loglik(self, data: Any, *, per: str | None = None) -> Any:

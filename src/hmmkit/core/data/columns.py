@@ -1,7 +1,6 @@
 """The columns that one emission models, read as numbers or as symbols, with errors that name the place."""
 
 from collections.abc import Hashable
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from hmmkit.core.data.forms import is_missing
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
+
+ROWS_OR_SEQUENCES = ". If each row is a sequence, give [np.array(row) for row in rows]"
 
 
 class Columns:
@@ -46,11 +47,9 @@ class Columns:
         if names is None or data.names is not None:
             return cls(data, names)
         sources = [found[1] for found in map(parse, names) if found]
-        table = data.form.as_table() if sources else None
+        table = data.as_table() if sources else None
         if table is not None and table.names == tuple(sources):
-            named = copy(data)
-            named.form, named.names = table, table.names
-            return cls(named, names)
+            return cls(table, names)
         whole = cls(data)
         whole.expect_width(len(names))
         for position, name in enumerate(names):
@@ -61,8 +60,9 @@ class Columns:
     def expect_width(self, width: int) -> None:
         if self.width != width:
             names = "" if self.data.names is None else f" ({', '.join(map(repr, self.keys or ()))})"
+            hint = ROWS_OR_SEQUENCES if width == 1 and self.data.names is None else ""
             raise DataError(
-                f"the data has {self.width} column{'s' * (self.width != 1)}{names}; the model takes {width}"
+                f"the data has {self.width} column{'s' * (self.width != 1)}{names}; the model takes {width}{hint}"
             )
 
     def raw(self) -> Any:

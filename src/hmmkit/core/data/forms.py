@@ -24,6 +24,7 @@ class ArrayForm:
     """Rows held as one array of one or two dimensions. Results are plain arrays."""
 
     names: tuple[str, ...] | None = None
+    levels: tuple[Any, ...] = ()  # of a pandas index
     lengths: Ints | None = None
     title = "the data"
     device = "cpu"

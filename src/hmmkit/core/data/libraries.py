@@ -1,6 +1,6 @@
 """The few things that are asked of pandas, Polars and Arrow, each in the way that is quickest in that library."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -46,15 +46,18 @@ class Library:
         """A table or a series in the one class that the other methods take for it, or None if it is neither."""
         raise NotImplementedError
 
-    def dated_index(self, data: Any) -> tuple[str, ...]:
-        """INDEX alone if a table or a series has an index of dates, and otherwise nothing."""
+    def levels(self, data: Any) -> dict[Any, Any]:
+        """The names of the levels of a table's or a series' index that may hold ids or times, and their positions."""
+        return {}
+
+    def dated_index(self, data: Any) -> tuple[Any, ...]:
+        """The names of the levels that hold dates. A lone one is INDEX."""
         return ()
 
     def is_table(self, data: Any) -> bool:
         return isinstance(data, self.module.DataFrame)
 
-    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
-        """Of its columns, and of the levels of its index."""
+    def names(self, table: Any) -> tuple[Any, ...]:
         raise NotImplementedError
 
     def series(self, table: Any, name: Any) -> Any:
@@ -102,23 +105,30 @@ class Pandas(Library):
     def eager(self, data: Any) -> Any:
         pandas = self.module
         if isinstance(data, pandas.DataFrame):
-            return data if data.columns.nlevels == 1 else data.set_axis(_one_level(data.columns), axis=1)
+            return data if data.columns.nlevels == 1 else data.set_axis(one_level(data.columns), axis=1)
         if isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
             return pandas.Series(data)
         return data if isinstance(data, pandas.Series) else None
 
-    def dated_index(self, data: Any) -> tuple[str, ...]:
-        return (INDEX,) if isinstance(data.index, self.module.DatetimeIndex) else ()
+    def levels(self, data: Any) -> dict[Any, Any]:
+        """One of several that has no name is called as `reset_index` would call it."""
+        names = data.index.names
+        named = {f"level_{n}" if name is None else name: n for n, name in enumerate(names)}
+        return {} if len(names) == 1 and names[0] is None else named
 
-    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
-        return tuple(table.columns), [name for name in table.index.names if name is not None]
+    def dated_index(self, data: Any) -> tuple[Any, ...]:
+        index, dates = data.index, self.module.DatetimeIndex
+        if index.nlevels == 1:
+            return (INDEX,) if isinstance(index, dates) else ()
+        return tuple(name for name, n in self.levels(data).items() if isinstance(index.levels[n], dates))
+
+    def names(self, table: Any) -> tuple[Any, ...]:
+        return tuple(table.columns)
 
     def series(self, table: Any, name: Any) -> Any:
-        return (
-            table[name]
-            if name in table.columns
-            else table.index.get_level_values(0 if name == INDEX else name).to_series()
-        )
+        if table.ndim == 2 and name in table.columns:
+            return table[name]
+        return table.index.get_level_values(0 if name == INDEX else self.levels(table)[name]).to_series()
 
     def array(self, series: Any) -> Any:
         if isinstance(dtype := series.dtype, np.dtype):
@@ -170,10 +180,10 @@ def _column_index(*labels: Hashable) -> Any:
     return import_module("pandas").Index(list(labels), tupleize_cols=False)
 
 
-def _one_level(columns: Any) -> list[str]:
+def one_level(columns: Iterable[tuple[Any, ...]]) -> list[str]:
     """Names of several levels, joined. Levels that never vary are left out, so ("Close", "SPY") is "Close"."""
-    levels = [columns.get_level_values(level) for level in range(columns.nlevels)]
-    varying = [level for level in levels if level.nunique() > 1] or levels[:1]
+    levels = list(zip(*columns, strict=True))
+    varying = [level for level in levels if len(set(level)) > 1] or levels[:1]
     return ["_".join(filter(None, map(str, parts))) for parts in zip(*varying, strict=True)]
 
 
@@ -182,8 +192,8 @@ class Polars(Library):
         data = data.collect() if type(data).__name__ == "LazyFrame" else data
         return data if isinstance(data, self.module.DataFrame | self.module.Series) else None
 
-    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
-        return tuple(table.columns), ()
+    def names(self, table: Any) -> tuple[Any, ...]:
+        return tuple(table.columns)
 
     def series(self, table: Any, name: Any) -> Any:
         return table.get_column(name)
@@ -250,8 +260,8 @@ class Arrow(Library):
     def is_table(self, data: Any) -> bool:
         return isinstance(data, self.module.Table)
 
-    def names(self, table: Any) -> tuple[tuple[Any, ...], Sequence[Any]]:
-        return tuple(table.column_names), ()
+    def names(self, table: Any) -> tuple[Any, ...]:
+        return tuple(table.column_names)
 
     def series(self, table: Any, name: Any) -> Any:
         return table.column(name)

@@ -21,7 +21,8 @@ SORT_ROWS = 512
 
 
 def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengths: Any) -> None:
-    """Finish building `data`. Each argument is a column's name, or values, or None. `time` may be False."""
+    """Finish building `data`. Each argument is a column's name, or values, or None. `by` and `time` may be False."""
+    by, as_one = None if by is False else by, by is False
     if sum(given is not None for given in (by, lengths, data.form.lengths)) > 1:
         raise DataError("give only one of `by`, `lengths` and a list of sequences")
     used: list[Any] = []
@@ -29,14 +30,20 @@ def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengt
         used += _group(data, by)
     elif lengths is not None or data.form.lengths is not None:
         data.offsets = _offsets(data.form.lengths if lengths is None else lengths, data.n_rows)
-    if time is None and newest_first(data):
+    if time is None and newest_first(data, not as_one):
         order = _reversed_order(data.offsets)
         data.order = order if data.order is None else data.order[order]
     elif time is not None and time is not False:
+        if isinstance(time, list | tuple) and len(time) != data.n_rows and all(map(data.has, time)):
+            raise DataError(f"time takes one column; join {', '.join(map(repr, time))} into one of dates or numbers")
         data.time = data.require(time) if isinstance(time, str) else None
         if not _has_rising_days(data):
             _sort(data, data.form.times(data.time) if data.time else data.checked_rows("time", time))
     if labels is not None:
+        # A string of letters may be labelled by another.
+        labels = (
+            list(labels) if isinstance(labels, str) and data.names is None and len(labels) == data.n_rows else labels
+        )
         distinct, codes = data.per_row("labels", labels)
         data.labels = data.sorted_codes([None if _is_blank(label) else label for label in distinct], codes)
     if weights is not None:

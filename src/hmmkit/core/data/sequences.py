@@ -27,7 +27,8 @@ class Sequences:
     `labels` a column of known states (empty where unknown) and `weights` a column with each sequence's weight. For an
     array, `lengths` cuts it into sequences, `by`, `time` and `labels` have a value for each row, and `weights` one for
     each sequence. Results come back in the input's row order. With no `time`, a table whose dates fall at every row is
-    run from its last row to its first, unless `time=False`. `by=False` says that all rows are one sequence.
+    run from its last row to its first, and one whose dates go back and forth is refused, unless `time=False`.
+    `by=False` says that all rows are one sequence.
 
     Where times are regular apart from holes, the chain moves once for each step of a hole, as if its rows were there
     and missing. Weekends are not holes in daily data that never has them. `step` gives the distance between rows, as
@@ -44,6 +45,8 @@ class Sequences:
     by: Any = None
     # Whether this is a table that may hold several sequences, of which the user has not spoken.
     ids_unsaid = False
+    # A column of dates that the user did not name, in which neighbours may be equal.
+    repeating_dates: Any = None
     time: str | None = None
     # The distinct labels, missing ones included, and each row's position among them.
     labels: tuple[list[Hashable], Ints] | None = None
@@ -86,10 +89,8 @@ class Sequences:
             return
         from hmmkit.core.data.roles import assign  # plain arrays, which must be quick, never need it
 
-        self.ids_unsaid = unsaid and by is lengths is None and form.is_one_table
-        assign(
-            self, None if by is False else by, time if unsaid or time is not None else False, labels, weights, lengths
-        )
+        self.ids_unsaid = unsaid and by is lengths is None and (form.is_one_table or len(form.levels) > 1)
+        assign(self, by, time if unsaid or time is not None else False, labels, weights, lengths)
         if step is not None and step is not False and self.clock is None:
             raise DataError("step is the distance between times, so it needs time= as well")
 
@@ -239,6 +240,15 @@ class Sequences:
             given = changed._as_given = copy(self._as_given)
             given.form, given.names, given.__dict__["_filled"] = changed.form, changed.names, changed
         return changed
+
+    def as_table(self) -> "Sequences | None":
+        """A series that has a name, as a table of that one column."""
+        if (table := self.form.as_table()) is None:
+            return None
+        named = copy(self)
+        named.__dict__.pop("_filled", None)
+        named.form, named.names, named._as_given = table, table.names, self._as_given and self._as_given.as_table()
+        return named
 
     def one_or_each(self, results: list[Any]) -> Any:
         """Per-sequence results: the list, unless the data was given as a single sequence."""

@@ -11,7 +11,7 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.data.dates import on_one_clock, times_from_symbols
 from hmmkit.core.data.forms import ArrayForm, form_of, is_missing
 from hmmkit.core.data.keys import Keys
-from hmmkit.core.data.libraries import INDEX, Library, library_of
+from hmmkit.core.data.libraries import Library, library_of
 from hmmkit.core.data.values import factorise
 from hmmkit.core.errors import DataError
 
@@ -25,13 +25,13 @@ class TableForm(ArrayForm):
     def __init__(self, native: Any) -> None:
         self.native, self.n_rows = native, len(native)
         self.library: Library = library_of(native)  # type: ignore[assignment]
-        self.names, levels = self.library.names(native)
+        self.names, self.levels = self.library.names(native), tuple(self.library.levels(native))
         self._known = set(self.names)
         if len(self._known) < len(self.names):
             twice = next(name for name in self.names if self.names.count(name) > 1)
             raise DataError(f"each column needs a name of its own, and {twice!r} is used twice")
         # The named levels of a pandas index may serve as ids and times, but are not among the columns to model.
-        self._known.update(levels)
+        self._known.update(self.levels)
 
     def find(self, name: Any) -> Any:
         return name if isinstance(name, Hashable) and name in self._known else None
@@ -137,13 +137,14 @@ class SeriesForm(TableForm):
 
     def __init__(self, native: Any, library: Library) -> None:
         self.native, self.library, self.n_rows, self._known = native, library, len(native), set()
+        self.levels = tuple(library.levels(native))
 
     @cached_property
     def values(self) -> Any:
         return self.column(None)
 
     def series(self, name: Any) -> Any:
-        return self.native.index.to_series() if name == INDEX else self.native
+        return super().series(name) if isinstance(name, str) else self.native
 
     def as_table(self) -> TableForm | None:
         """With the series' own name for its column, if it has one."""

@@ -32,21 +32,25 @@ def step_logliks(trellis: Trellis, sequences: Ints | None = None, out: Floats | 
     return out
 
 
-def filter(trellis: Trellis, sequences: Ints | None = None, out: Floats | None = None) -> Floats:
+def filter(
+    trellis: Trellis, sequences: Ints | None = None, out: Floats | None = None, by_column: bool = False
+) -> Floats:
     """(T, K)"""
     graph = trellis.graph
-    out = np.empty((trellis.offsets[-1], graph.n_visible)) if out is None else out
+    out = np.empty((trellis.offsets[-1], graph.n_visible), order="F" if by_column else "C") if out is None else out
     for block, alpha, scale in Run(trellis, sequences).forward():
         require_possible(block, scale)
         out[block.rows] = graph.shown(np.exp(alpha))
     return out
 
 
-def smooth(trellis: Trellis, sequences: Ints | None = None, out: Floats | None = None) -> Floats:
+def smooth(
+    trellis: Trellis, sequences: Ints | None = None, out: Floats | None = None, by_column: bool = False
+) -> Floats:
     """(T, K)"""
     run, graph = Run(trellis, sequences), trellis.graph
     alpha, _ = run.messages()
-    out = np.empty((trellis.offsets[-1], graph.n_visible)) if out is None else out
+    out = np.empty((trellis.offsets[-1], graph.n_visible), order="F" if by_column else "C") if out is None else out
     for block, posterior, _ in run.backward(alpha, np.ones(len(run.sequences)), by_row=False):
         out[block.rows] = graph.shown(posterior)
     return out
