@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from trellises import assert_matches_reference, random_trellis
 
 from hmmkit.core.terms import Table
+from hmmkit.core.trellis import Graph
 from hmmkit.engine import cpu, reference
 from hmmkit.engine.cpu import cutting, queries, sweep, tasks
 from hmmkit.engine.cpu.costs import costs_of
@@ -86,6 +87,18 @@ def test_harmless_underflow_stays_on_the_fast_path():
     trellis = trellis._replace(terms=[Table(codes, np.log(np.eye(4) * 0.96 + 0.01))])
     assert (cpu.filter(trellis)[-1, :3] == 0).all()
     assert not np.isnan(swept(trellis, queries.EXPECT).logliks).any()
+
+
+@pytest.mark.parametrize("lengths", [[60], [5000], [90] * 40])
+@pytest.mark.parametrize(("move", "evidence"), [(1e-40, 0), (0.1, -60)])
+def test_runs_of_unlikely_rows_stay_on_the_fast_path(lengths, move, evidence):
+    trellis = random_trellis(0, "dense", [], 2, lengths)
+    rows = np.arange(sum(lengths))
+    codes = np.where(rows % 50 > 30, rows % 2, 0)
+    graph = Graph(trellis.graph.start, np.array([[1 - move, move], [move, 1 - move]]))
+    trellis = trellis._replace(graph=graph, terms=[Table(codes, evidence - 150 * np.eye(2))])
+    assert not np.isnan(sweep.swept(tasks.Task(trellis, queries.LIKELIHOOD))[0]).any()
+    assert_matches_reference(cpu, trellis)
 
 
 def test_an_impossible_sequence_leaves_the_others_alone():

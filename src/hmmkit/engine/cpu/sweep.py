@@ -58,8 +58,8 @@ class Sweep:
                 [term[-1].size for term in task.trellis.terms if isinstance(term[-1], np.ndarray)]
             )
             self.most_jobs = 1 << min(max(HELD_SUMS // held, 4), MOST_JOBS).bit_length() - 1
-            if task.trellis.weights is not None:
-                task.weights = np.asarray(task.trellis.weights, float)[self.pieces.sequence]
+            weights = task.trellis.weights
+            task.weights = NOTHING if weights is None else np.asarray(weights, float)[self.pieces.sequence]
         self.seams = NO_SEAMS
         if rows > 1:
             behind = np.zeros((2, rows, query.draws or size)) if self.trail else ()

@@ -23,6 +23,8 @@ LEAN = np.ones(1, np.int64)
 _LEAST = {False: np.array([SAFE]), True: np.array([TINY])}
 # With fewer cells of evidence, or fewer rows for each of a table's, exponentiating it beforehand is no saving.
 LEAST_CELLS, ROWS_PER_ENTRY = 4000, 2
+# A run of rows with evidence fainter than this would take a stretch of lean steps below SAFE.
+LOG_FAINT = -18
 
 
 class Seams(NamedTuple):
@@ -69,25 +71,26 @@ def _graph_arrays(graph: Graph, problem: Problem, lanes: int) -> tuple[Any, ...]
 
 
 @kernel
-def _exponentiate_rows(values: Floats, probs: Floats, shifts: Floats) -> bool:
-    shifted = False
+def _exponentiate_rows(values: Floats, probs: Floats, shifts: Floats) -> tuple[bool, bool]:
+    """Whether any row was shifted, and whether any is left faint."""
+    shifted = faint = False
     for row in range(len(values)):
         top = -np.inf
         for column in range(values.shape[1]):
             top = max(top, values[row, column])
         shift = shifts[row, 0] = 0.0 if -200 < top <= 0 or top == -np.inf else top
-        shifted |= shift != 0
+        shifted, faint = shifted or shift != 0, faint or -np.inf < top - shift < LOG_FAINT
         for column in range(values.shape[1]):
             probs[row, column] = exp(values[row, column] - shift)
-    return shifted
+    return shifted, faint
 
 
-def _as_probabilities(graph: Graph, values: Floats) -> tuple[Floats, Floats]:
-    """A table's probabilities, and the shifts of its rows, which are left out unless it would be out of range."""
+def _as_probabilities(graph: Graph, values: Floats) -> tuple[Floats, Floats, bool]:
+    """A table's probabilities, the shifts of its rows unless it is in range without, and whether a row is faint."""
     if (held := graph.layouts.get("table")) is None or held[0] is not values:
         probs, shifts = np.empty(values.shape), np.empty((len(values), 1))
-        shifted = _exponentiate_rows(read_only(values), probs, shifts)
-        held = graph.layouts["table"] = values, probs, shifts if shifted else NOTHING
+        shifted, faint = _exponentiate_rows(read_only(values), probs, shifts)
+        held = graph.layouts["table"] = values, probs, shifts if shifted else NOTHING, faint
     return held[1:]
 
 
@@ -117,20 +120,21 @@ class Task(Lowered):
             moves = (self.add(graph.moves.probs),)  # type: ignore[union-attr,assignment,arg-type]
         self.start = np.ascontiguousarray(_log_start(graph) if query.in_logs else graph.start, float)
         self.n_rows = n_rows = offsets.item(-1) - offsets.item(0)
+        scaled = form.guarded or form.has_tracks or query.in_logs or query.writes == "steps"
+        self.may_be_lean = NO_NUMBERS if scaled else LEAN
         if n_rows * form.size >= LEAST_CELLS and not query.in_logs and len(terms) == 1 and type(terms[0]) is Table:
             table = self._exponentiate(graph, terms[0].values)
         if (ends := graph.ends) is not None:
             weights = np.ascontiguousarray(ends.logs if query.in_logs else np.exp(ends.logs), float)
             self.end = np.column_stack([offsets[:-1], offsets[1:] - 1, ends.codes]), weights
-        scaled = form.guarded or form.has_tracks or query.in_logs or query.writes == "steps"
-        self.may_be_lean = NO_NUMBERS if scaled else LEAN
         # A plain tuple with the fields of a Problem, which is quicker to make.
         self.problem: Any = (query, form, forms, moves, table, ends is not None)
 
     def _exponentiate(self, graph: Graph, values: Floats) -> int:
         if len(values) * ROWS_PER_ENTRY > self.n_rows:
             return IN_LOGS
-        self.arrays[1], self.shifts = _as_probabilities(graph, values)
+        self.arrays[1], self.shifts, faint = _as_probabilities(graph, values)
+        self.may_be_lean = NO_NUMBERS if faint else self.may_be_lean
         return SHIFTED if len(self.shifts) else AS_PROBABILITIES
 
     def run(self, job: Job, seams: Seams = NO_SEAMS, problem: Any = None) -> Statistics:
