@@ -106,6 +106,8 @@ def kalman(gaps=0.0):
         ("3 states, 12 columns, 20,000 rows", random_system(rng, 3, 12), 20_000),
         ("30 states, 6 columns, 10,000 rows", random_system(rng, 30, 6), 10_000),
         ("trend and season, 13 states, 2,000 rows", structural(), 2000),
+        ("trend and season, 13 states, 144 rows", structural(), 144),
+        ("trend and season, 53 states, 1,000 rows", structural(52), 1000),
     ]
     print_table(HEADER, [row for case in cases for row in kalman_rows(*case, gaps)])
 

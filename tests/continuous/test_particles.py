@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import hmmkit as hk
+from hmmkit.engine.uniforms import uniform
 from hmmkit.models.particle.normals import generator
 from hmmkit.models.particle.weights import Weights, drawn
 
@@ -111,8 +112,10 @@ def test_draws_invert_the_cumulative_weight(sizes):
 
 
 def test_normal_draws_are_box_and_mullers():
-    u, v = np.random.default_rng(0).random((2, 5000))
-    turned = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * (v - 0.5))
+    seed = int(np.random.default_rng(0).random() * 2**53)
+    with np.errstate(over="ignore"):
+        u, v = np.reshape([uniform(seed, 0, i) for i in range(10_000)], (2, -1))
+    turned = np.sqrt(-2 * np.log(u)) * np.exp(2j * np.pi * (v - 0.5))
     truth = np.concatenate([turned.imag, turned.real])
     assert_allclose(generator(0).standard_normal(9999), truth[:-1], rtol=0, atol=1e-14)
     assert_allclose(generator(0).normal([1, 2], 3, (5000, 2)), truth.reshape(-1, 2) * 3 + [1, 2], rtol=0, atol=1e-13)

@@ -8,6 +8,7 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Seed
 from hmmkit.core.compiling import kernel
 from hmmkit.engine.cpu.simd import fused, log
+from hmmkit.engine.uniforms import uniform
 
 # NumPy's own method is quicker for fewer draws than this.
 FEWEST = 512
@@ -16,15 +17,15 @@ _SINE, _COSINE = (tuple((-1) ** k / math.factorial(2 * k + odd) for k in range(1
 
 
 class VectorGenerator(np.random.Generator):
-    """NumPy's generator, but for many normal draws it turns its uniform ones by Box and Muller's method, in vectors."""
+    """NumPy's generator, but many normal draws come by Box and Muller's method, in vectors, from a drawn seed."""
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
         count = 0 if size is None else size if isinstance(size, int) else int(np.prod(size))
         if count < FEWEST or dtype is not np.float64 or out is not None:
             return super().standard_normal(size, dtype, out)
-        pairs = self.random((2, (count + 1) // 2))
-        _turn(pairs)
-        return pairs.ravel()[:count].reshape(size)
+        draws = np.empty(count + count % 2)
+        _fill(draws, int(self.random() * 2**53))
+        return draws[:count].reshape(size)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         shape = np.broadcast(loc, scale).shape if size is None else size
@@ -42,11 +43,13 @@ def generator(rng: Seed) -> VectorGenerator:
 
 
 @kernel
-def _turn(pairs: Floats) -> None:
-    """From (2, n) uniform draws in [0, 1) to independent standard normal ones."""
-    one, other = pairs[0], pairs[1]
+def _fill(draws: Floats, seed: int) -> None:
+    """With an even number of independent standard normal draws."""
+    for i in range(len(draws)):
+        draws[i] = uniform(seed, 0, i)
+    one, other = draws[: len(draws) // 2], draws[len(draws) // 2 :]
     for i in range(len(one)):
-        radius, half = math.sqrt(-2 * log(1 - one[i])), math.pi * (other[i] - 0.5)
+        radius, half = math.sqrt(-2 * log(one[i])), math.pi * (other[i] - 0.5)
         sine = cosine = 0.0
         for k in range(len(_SINE)):
             sine, cosine = fused(sine, half * half, _SINE[k]), fused(cosine, half * half, _COSINE[k])

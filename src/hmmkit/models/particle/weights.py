@@ -6,7 +6,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.compiling import kernel
-from hmmkit.engine.cpu.simd import exp, lane_sum
+from hmmkit.engine.cpu.simd import exp, lane_of, lane_sum, maximum
 from hmmkit.models.kalman.cells import RUN, run, set_run
 
 
@@ -43,12 +43,23 @@ class Weights:
 
 
 @kernel
-def _multiply(table: Floats, logs: Floats) -> tuple[float, float, float]:
-    top, valid = -math.inf, True
+def _add(totals: Floats, logs: Floats) -> bool:
+    """Whether none is NaN or plus infinity. Apart from `_multiply`, which is compiled for size, this uses vectors."""
+    valid = True
     for i in range(len(logs)):
         valid &= logs[i] < math.inf
-        table[0, i] += logs[i]
-        top = table[0, i] if table[0, i] > top else top
+        totals[i] += logs[i]
+    return valid
+
+
+@kernel
+def _multiply(table: Floats, logs: Floats) -> tuple[float, float, float]:
+    valid = _add(table[0], logs)
+    top, tops = -math.inf, run(table, 0, 0)
+    for c in range(0, table.shape[1], RUN):
+        tops = maximum(tops, run(table, 0, c))
+    for lane in range(RUN):
+        top = max(top, lane_of(tops, lane))
     if not valid or top == -math.inf:
         return top if valid else math.nan, 0.0, 0.0
     total = squares = run(table, 1, 0) * 0.0
@@ -63,17 +74,18 @@ def _multiply(table: Floats, logs: Floats) -> tuple[float, float, float]:
 
 @kernel
 def _systematic(weights: Floats, total: float, offset: float, count: int) -> Ints:
-    """Each particle marks where its copies begin, over any earlier mark, so there is no branch to mispredict."""
-    chosen, scale, passed, last = np.zeros(count + 1, np.int64), count / total, offset, 0
-    for i in range(len(weights)):
-        chosen[min(int(passed), count)] = i
+    """Each particle adds one from where its copies end, so there is no branch to mispredict."""
+    chosen, scale, passed, last = np.zeros(count + 1, np.int64), count / total, offset, len(weights) - 1
+    # Rounding may leave the end to particles that have no weight.
+    while last and not weights[last] > 0:
+        last -= 1
+    for i in range(last):
         passed += weights[i] * scale
-        last = i if weights[i] > 0 else last
+        chosen[np.uint64(min(int(passed), count))] += 1
     leader = 0
     for k in range(count):
-        leader = max(leader, chosen[k])
-        # Rounding may leave the end to particles that have no weight.
-        chosen[k] = min(leader, last)
+        leader += chosen[k]
+        chosen[k] = leader
     return chosen[:count]
 
 
