@@ -86,13 +86,8 @@ class Query:
             if 2 * length > end - begin:
                 break
             head[OWN_END] = head[END] = begin + length
-            sweep = Sweep(system, length)
-            sweep.filter(
-                self.observed,
-                in_groups(head[None]) if self.lanes > 1 else head[None, None],
-                self.filtered,
-                self.weights,
-            )
+            sweep, group = Sweep(system, length), in_groups(head[None]) if self.lanes > 1 else head[None, None]
+            sweep.filter(self.observed, group, self.filtered, self.weights)
             try:
                 if (latest := sweep.latest()) is None:
                     raise DoubtError(begin + length)
