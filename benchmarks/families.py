@@ -52,7 +52,7 @@ FAMILIES = {
     "ZeroInflated Poisson": hk.ZeroInflated(hk.Poisson([2, 8, 20]), 0.2),
     "Mixture of 2 Normals": hk.Mixture([hk.Normal([0, 5, 10], 1), hk.Normal([2, 7, 12], 1)], weights=[[0.5] * 2] * 3),
     "Mixture of 3 Normals": hk.Mixture([hk.Normal(np.array([0, 6, 12]) + 2 * m, 1) for m in range(3)], weights=SHARES),
-    "A user's Rayleigh, in NumPy": Rayleigh([1, 3, 9]),
+    "A user's Rayleigh": Rayleigh([1, 3, 9]),
 }
 
 

@@ -120,7 +120,7 @@ def bookkeeping(name: Any, column: Profile, data: Sequences, alone: bool) -> str
         return None
     if column.kind == "text" and n_distinct > max(10, 0.8 * len(column.rows)):
         return "is different in nearly every row, as an id is"
-    runs = 1 + np.count_nonzero(np.diff(column.numbers))
+    runs = 1 + int(np.count_nonzero(np.diff(column.numbers)))
     if whole and runs == n_distinct >= (2 if column.kind == "text" else 3) and len(column.rows) >= max(10, 2 * runs):
         return "holds each value for one stretch of rows, as an id does" + hint
     return None

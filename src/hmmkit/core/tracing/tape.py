@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
     density: Callable[[Trace, Floats], Any]
     summed: Callable[[Trace, Floats, Sums], Callable[[Floats], Statistics]]
 
-    def __call__(self, with_sums: bool) -> Tape | None:
+    def taped(self, with_sums: bool) -> Tape | None:
         if len(self.data) < LEAST_ROWS or self.key is None:
             return None
         if (known := _tapes.get(id(self.data))) is None:
@@ -90,9 +90,9 @@ class Recipe(NamedTuple):
             raise ValueError("the recording does not match the formula")
         sums = Sums(Traced(trace, trace.node(step.WEIGHT, 0)) * (1.0 if present is None else present))
         collect = self.summed(trace, data, sums) if with_sums else None
-        totals = [(step.TOTAL, *pair) for pair in sums.positions]
+        totals: list[Node] = [(step.TOTAL, *pair) for pair in sums.positions]
         fill, adding = _steps(trace, [(step.VALUE, value.n)]), _steps(trace, totals)
-        x, numbers = np.stack(trace.columns or [data[:, 0]], 1), np.array(list(trace.numbers.values()))
+        x, numbers = np.array(trace.columns or [data[:, 0]]).T.copy(), np.array(list(trace.numbers.values()))
         n_registers = int(np.vstack([fill, adding])[:, step.A : step.C + 1].max()) + 1
         return Tape(x, numbers, fill, adding, n_registers, len(totals), collect)
 

@@ -49,8 +49,9 @@ class Trace:
                 raise TypeError(f"a {type(value).__name__} cannot be recorded")
             if value.shape not in ((), (self.n_rows, 1)) or value.dtype.kind not in "biuf":
                 raise TypeError("only real numbers, and columns of them, can be recorded")
+            value = np.array(value, float)  # a copy, since the formula may go on to change it
             if (least := value.min()) != value.max():
-                return Traced(self, self.node(step.COLUMN, self._column(value[:, 0]), signed=not least >= 0))
+                return Traced(self, self.node(step.COLUMN, self._column(np.ravel(value)), signed=not least >= 0))
             value = least
         value = float(value)
         n = self.node(step.NUMBER, len(self.numbers), key=value.hex(), signed=not value >= 0)
@@ -71,9 +72,9 @@ class Trace:
 
     def _column(self, values: Floats) -> int:
         for position, known in enumerate(self.columns):
-            if all(np.array_equal(known[rows], values[rows]) for rows in (slice(64), slice(None))):
+            if known[:64].tobytes() == values[:64].tobytes() and np.array_equal(known, values):
                 return position
-        self.columns.append(values.astype(float))
+        self.columns.append(values)
         return len(self.columns) - 1
 
     def applied(self, code: int, *operands: Any) -> "Traced":

@@ -1,6 +1,6 @@
 """Derivatives in link coordinates: the log of a positive parameter, the logit of a probability, a real as it is."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import fields
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
@@ -45,7 +45,7 @@ def shifted(part: P, steps: dict[str, Any]) -> P:
     return part.with_values(**values)
 
 
-def structure_of(part: Part) -> Hashable:
+def structure_of(part: Part) -> Any:
     """All that a recording of the part depends on, or None if its settings are more than plain values."""
     settings = [getattr(part, field.name) for field in fields(part) if field.name not in part.parameter_names()]  # type: ignore[arg-type]
     return (type(part), *settings) if all(isinstance(value, int | float | str | None) for value in settings) else None

@@ -137,7 +137,7 @@ class Scalar(Emission):
             table = np.array([getattr(self, name) for name in self.parameter_names()]).T
             own = partial(self._row_values, prepared)
             tape = Recipe(prepared, structure_of(self), own, table, self._density, self._recorded)
-            return [Computed(own, partial(self._row_sums, prepared), tape)]
+            return [Computed(own, partial(self._row_sums, prepared), tape.taped)]
         values, table = self.__dict__.get("_last_table", (None, None))
         if values is not prepared.values:
             table = read_only(self.table(prepared.values))

@@ -29,8 +29,8 @@ from hmmkit.emissions.regression.steps import is_free, newton_step, uphill
 COLLAPSED_DENSITY = 1e7
 # Rows x states in a block, whose temporary arrays then stay in the cache.
 BLOCK_CELLS = 2**15
-# With more regressors than this, NumPy's matrix products make the sums sooner than a tape does.
-MOST_TAPED = 32
+# A tape has steps for every pair of regressors, so more than this many are left to NumPy's matrix products.
+MOST_TAPED = 64
 
 
 class Design(NamedTuple):
@@ -111,7 +111,8 @@ class Linked:
         if len(self.owner) > MOST_TAPED or (structure := structure_of(self.family)) is None:
             return None
         key, recorders = (structure, self.regressed, *self.owner), (self._density, self._recorded)
-        return Recipe(prepared.z, key, values, self._table, *(partial(each, prepared) for each in recorders))(with_sums)
+        recipe = Recipe(prepared.z, key, values, self._table, *(partial(each, prepared) for each in recorders))
+        return recipe.taped(with_sums)
 
     @cached_property
     def _table(self) -> Floats:
