@@ -52,7 +52,15 @@ class ByColumn(Emission):
             raise ModelError(f"the columns' families differ in their number of states: {sizes}")
 
     def __getitem__(self, key: Any) -> Emission:
-        return dict(self.items())[key]
+        return self._by_key[key]
+
+    @cached_property
+    def _by_key(self) -> dict[Any, Emission]:
+        return dict(self.items())
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {name: position for position, name in enumerate(self.column_names)}
 
     def __getattr__(self, name: str) -> Any:
         """The parameters of a lone column's family can be read directly."""
@@ -81,18 +89,18 @@ class ByColumn(Emission):
     def items(self) -> Iterator[tuple[Any, Emission]]:
         return zip(self.names, self.families, strict=True)
 
-    @property
+    @cached_property
     def column_names(self) -> tuple[Any, ...]:
         return tuple(name for key in self.names for name in _names(key))
 
     def covariate_names(self) -> tuple[str, ...]:
         names = (name for family in self.families for name in family.covariate_names())
-        return tuple(name for name in dict.fromkeys(names) if name not in self.column_names)
+        return tuple(name for name in dict.fromkeys(names) if name not in self._positions)
 
     def _split(self, columns: Columns) -> Iterator[tuple[Emission, Columns]]:
         for key, family in self.items():
             names = _names(key)
-            keys = names if columns.data.names is not None else tuple(map(self.column_names.index, names))
+            keys = names if columns.data.names is not None else tuple(self._positions[name] for name in names)
             yield family, Columns(columns.data, keys)
 
     def for_chain(self, chain: Chain) -> Self:
