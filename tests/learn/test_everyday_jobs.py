@@ -107,3 +107,20 @@ def test_a_summary_lists_only_the_odds_of_leaving():
     table = truth.simulate(pd.DataFrame({"x": np.linspace(-1, 1, 200)}), rng=0).observations
     names = [row.parameter for row in hk.fit(table, truth).summary().rows if "coefficients" in row.parameter]
     assert names == [f"coefficients[{move}, {term}]" for move in ("0, 1", "1, 0") for term in ("Intercept", "x")]
+
+
+@pytest.mark.parametrize(
+    "use", [lambda m, rows: m.stream().extend(rows), lambda m, rows: hk.OnlineEM(m).extend(rows), hk.plot.shaded]
+)
+def test_interleaved_tickers_are_not_run_as_one(use):
+    days = pd.date_range("2024-01-01", periods=20).repeat(2)
+    table = pd.DataFrame({"date": days, "ticker": ["a", "b"] * 20, "close": np.tile([10.0, 500], 20)})
+    model = hk.HMM(CHAIN, {"log_return(close)": hk.Normal(0, [0.01, 0.03])})
+    with pytest.raises(hk.DataError, match="several sequences"):
+        use(model, table)
+    use(model, hk.Sequences(table, by=False))
+
+
+def test_a_selection_shows_the_families_chosen():
+    counts = pd.DataFrame({"calls": np.random.default_rng(0).poisson(20, 80)})
+    assert "Column 'calls': Poisson" in str(hk.select(counts, [1]))

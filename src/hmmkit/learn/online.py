@@ -24,6 +24,7 @@ from hmmkit.models.stream.rows import (
     as_sequences,
     blank_cells,
     cells_of,
+    check_not_mixed,
     end_to_end,
     one_row,
     rows_of,
@@ -75,6 +76,7 @@ class OnlineEM:
             raise DataError(f"online EM follows one sequence, but the rows hold {len(given)}")
         if given.labels is not None:
             raise DataError("online EM takes no labels; give the rows alone")
+        check_not_mixed(self.model, given)
         with self._lock:
             return given.wrap(self._take(given), self.model.states)
 

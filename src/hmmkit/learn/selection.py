@@ -13,6 +13,7 @@ from hmmkit.core.data.lagged import Lagged
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning, ModelError
 from hmmkit.core.hints import SELECTION_HINTS, with_hints
+from hmmkit.learn.describe import choice_lines
 from hmmkit.learn.fit import checked_options, solve
 from hmmkit.learn.problem import Problem, pose
 from hmmkit.learn.progress import Monitor
@@ -63,7 +64,8 @@ class Selection:
         cells = [[f"{v:.2f}" if isinstance(v, float) else v for v in row.values()] for row in self.rows]
         size = self.best.model.n_states
         notes = ["That is the most that were tried, so more may be better still"] * (size == max(self.fits) > 1)
-        return [f"{by} prefers {size} state{'s' * (size > 1)}"], [Grid("", list(self.rows[0]), cells)], notes
+        heading = [f"{by} prefers {size} state{'s' * (size > 1)}", *choice_lines(self.best.choice)]
+        return heading, [Grid("", list(self.rows[0]), cells)], notes
 
     def __repr__(self) -> str:
         return page_text(*self._page())

@@ -17,6 +17,7 @@ from hmmkit.emissions.by_column import ByColumn
 from hmmkit.models.forecast.rows import index_dates
 from hmmkit.models.hmm import HMM
 from hmmkit.models.prepared import modelled_columns, state_codes
+from hmmkit.models.stream.rows import check_not_mixed
 
 
 class InOrder(Subset):
@@ -69,6 +70,8 @@ def rows_of(source: Any, data: Any, sequence: Any = None, most_rows: int | None 
     whole = Sequences.of(data, _chain(source))
     whole = Sequences.of(whole.sample, _chain(source)) if whole.in_shards else whole  # type: ignore[attr-defined]
     whole = whole.whole if isinstance(whole, Lagged) else whole
+    if isinstance(model := model_of(source), HMM):
+        check_not_mixed(model, whole)
     if sequence is None:
         return InOrder(whole, most_rows=most_rows)
     if whole.ids is not None and sequence in whole.ids:

@@ -11,7 +11,7 @@ from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 from hmmkit.models.stream.bank import Bank, Steps
 from hmmkit.models.stream.checkpoint import checkpoint, restore
-from hmmkit.models.stream.rows import as_sequences, blank_cells, one_row
+from hmmkit.models.stream.rows import as_sequences, blank_cells, check_not_mixed, one_row
 from hmmkit.models.stream.steps import COUNT, LOGLIK, SURPRISE, look_back
 
 if TYPE_CHECKING:
@@ -62,7 +62,9 @@ class _Fed:
     def _feed(self, rows: Any, ids: Any, time: Any, wrapped: bool) -> Any:
         bank = self._bank
         if not isinstance(rows, Sequences):
-            rows = form_of(rows)
+            table, rows = rows, form_of(rows)
+            if rows.is_one_table and rows.n_rows > 1 and bank.by is bank.time is time is None:
+                check_not_mixed(bank.model, Sequences(table))
             if rows.n_rows == 0:
                 nothing = np.empty((0, self._n_states))
                 return nothing if wrapped else Steps(nothing, nothing, np.empty(0))

@@ -10,6 +10,7 @@ from hmmkit.core.data import changes
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import ArrayForm, form_of, rows_as_array
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.unsaid import check_one_sequence
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.trellis import Trellis
 from hmmkit.models.memory import widened, with_histories
@@ -81,6 +82,12 @@ def covariates_of(model: "HMM") -> tuple[str, ...]:
     """Times travel apart, so a chain's column of them is not among these."""
     own = () if uses_times(model.chain) else model.chain.covariate_names()
     return tuple(dict.fromkeys([*own, *model.emission.covariate_names()]))
+
+
+def check_not_mixed(model: "HMM", data: Sequences) -> None:
+    """Refuse a table that interleaves several sequences, as the model's own queries do."""
+    if data.ids_unsaid:
+        check_one_sequence(data, (*(model.emission.column_names or model.columns or ()), *covariates_of(model)))
 
 
 def time_column(model: "HMM", named: str | None) -> str | None:
