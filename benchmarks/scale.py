@@ -2,7 +2,7 @@
 
 python benchmarks/scale.py files FOLDER [ROWS]   write 200 million rows there, then fit and decode them within 2 GB
 python benchmarks/scale.py rate                  EM and decoding on 20 million rows, from shards and in memory
-python benchmarks/scale.py panel                 likewise for 1,000 interleaved ids, in a file for each month
+python benchmarks/scale.py panel [MONTHS]        likewise for 1,000 interleaved ids, in a file for each month
 python benchmarks/scale.py cluster               one worker and two, and the traffic of an update
 """
 

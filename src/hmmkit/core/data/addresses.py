@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from hmmkit.core.compiling import inlined
 
 # In bytes: a cache line, and how far ahead of a scan to ask for memory. The processor's own guess keeps up only half.
-LINE, AHEAD = 64, 2048
+LINE, AHEAD = 64, 4096
 
 
 def address_of(array: Any) -> int:

@@ -19,7 +19,7 @@ FIXED, OFFSETS, VIEWS = range(3)
 ARROW_TEXT = {"string": (OFFSETS, 4), "large_string": (OFFSETS, 8), "string_view": (VIEWS, 16)}
 # A view holds text of up to this many bytes in itself.
 INLINE_BYTES = 12
-RUN_BLOCK, HASH_BLOCK, MOST_SKIPPED = 2**19, 2**16, 64
+RUN_BLOCK, HASH_BLOCK, MOST_SKIPPED = 2**19, 2**16, 256
 # No result depends on it, and so no data can be made to collide.
 SEED = int.from_bytes(os.urandom(7))
 MIX = 0x1E3779B97F4A7C15

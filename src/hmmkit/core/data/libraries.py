@@ -34,7 +34,7 @@ def _listed(values: Any) -> Any:
 class Library:
     """A `series` is one column, as the library holds it."""
 
-    has_index = False
+    has_index = has_days = False
 
     def __init__(self, name: str) -> None:
         self.name, self.module = name, import_module(name)
@@ -72,8 +72,8 @@ class Library:
         raise NotImplementedError
 
     def days(self, series: Any) -> Days | None:
-        """Dates with no gap, if they can be had more cheaply so than as an array."""
-        return None
+        """Dates with no gap, if they can be had more cheaply so than as an array. Only if it `has_days`."""
+        raise NotImplementedError
 
     def is_categorical(self, series: Any) -> bool:
         raise NotImplementedError
@@ -123,7 +123,7 @@ class Pandas(Library):
         return tuple(name for name, n in self.levels(data).items() if isinstance(index.levels[n], dates))
 
     def names(self, table: Any) -> tuple[Any, ...]:
-        return tuple(table.columns)
+        return tuple(table.columns.tolist())
 
     def series(self, table: Any, name: Any) -> Any:
         if table.ndim == 2 and name in table.columns:
@@ -188,6 +188,8 @@ def one_level(columns: Iterable[tuple[Any, ...]]) -> list[str]:
 
 
 class Polars(Library):
+    has_days = True
+
     def eager(self, data: Any) -> Any:
         data = data.collect() if type(data).__name__ == "LazyFrame" else data
         return data if isinstance(data, self.module.DataFrame | self.module.Series) else None

@@ -57,7 +57,7 @@ class TableForm(ArrayForm):
         return library.array(series) if wall is None else on_one_clock(wall, library.array(series))
 
     def days(self, name: Any) -> Any:
-        return self.library.days(self.series(name))
+        return self.library.days(self.series(name)) if self.library.has_days else None
 
     def keys(self, name: Any) -> Keys:
         series = self.series(name)
