@@ -115,8 +115,9 @@ def _carried(trellis: Trellis, begins: Ints, ends: Ints, before: Floats, best: b
     """(W, R, N) log messages at each stretch's last row, from as many at the row before its first."""
     messages, rows = np.array(before, order="C"), np.cumsum(ends - begins)
     # Only short stretches are handed to other threads, which Ctrl-C cannot stop.
-    short = len(rows) > 1 and (ends - begins).max() <= CALL_ROWS
-    cuts = np.flatnonzero(np.diff(rows // CALL_ROWS)) + 1 if short else ()
+    most = min(CALL_ROWS, 16 * CALL_WORK // (before.shape[1] * before.shape[2] ** 2))
+    short = len(rows) > 1 and (ends - begins).max() <= most
+    cuts = np.flatnonzero(np.diff(rows // most)) + 1 if short else ()
     jobs = [slice(*span) for span in pairwise([0, *cuts, len(rows)])] if len(rows) else []
     in_parallel(lambda job: _carry(trellis, begins[job], ends[job], messages[job], best), jobs)
     return messages
