@@ -21,7 +21,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `
 DataPath = Annotated[
     Path,
     Argument(
-        metavar="DATA", help="CSV, TSV, Parquet, JSON Lines, xlsx, FASTA or text, compressed or not; - for stdin."
+        metavar="DATA", help="CSV, TSV, Parquet, JSON Lines, xlsx, FASTA/Q or text, compressed or not; - for stdin."
     ),
 ]
 TablePath = Annotated[
