@@ -97,8 +97,23 @@ def test_impossible_data():
     assert model.loglik(x) == -np.inf
     draws = (lambda x: model.best_paths(x, 2), lambda x: model.sample_paths(x, 2))
     for query in (model.filter, model.smooth, model.viterbi, model.pair_probabilities, model.messages, *draws):
-        with pytest.raises(hk.DataError, match="row 2 is impossible"):
+        with pytest.raises(hk.DataError, match=r"row 2 is impossible .* only in state 1, .* probability zero"):
             query(x)
+
+
+def test_the_cause_of_an_impossible_row_is_named():
+    chain = hk.Markov([[0.5, 0.5], [0, 1]], [1, 0], states=["new", "worn"])
+    model = hk.HMM(chain, hk.Categorical([[1, 0, 0], [0, 1, 0]]))
+    ending = hk.HMM(hk.Markov(chain.transitions, final=[1]), model.emission)
+    for query, data, cause in [
+        (model.smooth, [0, 2], "no state emits it"),
+        (model.smooth, [1], "only in state 'worn', and every way there has a start"),
+        (model.stream().extend, [0, 1, 0], "only in state 'new', and every way there"),
+        (model.smooth, hk.Sequences([0, 1], labels=[None, "new"]), "its label, or `final`, rules out"),
+        (ending.smooth, [0, 0], "its label, or `final`, rules out"),
+    ]:
+        with pytest.raises(hk.DataError, match=cause):
+            query(data)
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ class HMM(Part):
         """(count, T) paths drawn from p(path | data), or a list of such arrays for a list of sequences."""
         prepared, seed = self.prepare(data), int(np.random.default_rng(rng).integers(2**63))
         trellis, rows = prepared.trellis(self), prepared.data
-        drawn = ask(prepared, prepared.engine.sample_paths, trellis, checked_count("count", count), seed)
+        drawn = ask(self, prepared, prepared.engine.sample_paths, trellis, checked_count("count", count), seed)
         drawn = rows.unsorted(self.state_names(paths.shown_path(trellis.graph, drawn)).T).T
         return drawn if rows.form.lengths is None else np.split(drawn, np.cumsum(rows.form.lengths)[:-1], axis=1)
 
@@ -158,7 +158,7 @@ class HMM(Part):
         """The scaled recursions' alpha, beta and scale, for teaching. One such record per sequence."""
         prepared = self.prepare(data)
         trellis, sequences = prepared.trellis(self), range(len(prepared.data))
-        return prepared.data.one_or_each([paths.messages(prepared, trellis, sequence) for sequence in sequences])
+        return prepared.data.one_or_each([paths.messages(self, prepared, trellis, sequence) for sequence in sequences])
 
     def simulate(self, length: Any, *, rng: Seed = None) -> "Simulation":
         """A path of states and the rows that it emits. Named columns come as a Polars table.

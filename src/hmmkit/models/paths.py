@@ -14,6 +14,7 @@ from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine.seams import SAFE
 from hmmkit.models.cut import exact_best
+from hmmkit.models.impossible import impossible
 from hmmkit.models.prepared import Prepared, state_codes
 
 if TYPE_CHECKING:
@@ -36,13 +37,13 @@ class Messages(NamedTuple):
     scale: Floats
 
 
-def ask(prepared: Prepared, query: Callable[..., Any], *arguments: Any) -> Any:
+def ask(model: "HMM", prepared: Prepared, query: Callable[..., Any], trellis: Trellis, *arguments: Any) -> Any:
     """Run an engine's query, and name an impossible row in the user's terms."""
     try:
-        return query(*arguments)
+        return query(trellis, *arguments)
     except ImpossibleRow as error:
-        place = prepared.data.where(error.row)
-        raise DataError(f"{place} is impossible under the model: no state that it can be in emits it") from None
+        n_rules = len(trellis.terms) - len(model.emission.terms(prepared.for_emission))
+        raise impossible(model, trellis, error.row, prepared.data.where(error.row), n_rules) from None
 
 
 def laws(model: "HMM", prepared: Any, query: str) -> Any:
@@ -50,7 +51,8 @@ def laws(model: "HMM", prepared: Any, query: str) -> Any:
     if (data := prepared.data).in_shards:
         return prepared.table(model, query)
     run, trellis = getattr(prepared.engine, query), prepared.trellis(model, query == "smooth")
-    return data.wrap(ask(prepared, partial(run, by_column=True) if data.wraps_columns else run, trellis), model.states)
+    run = partial(run, by_column=True) if data.wraps_columns else run
+    return data.wrap(ask(model, prepared, run, trellis), model.states)
 
 
 def shown_path(graph: Graph, path: Ints) -> Ints:
@@ -60,7 +62,7 @@ def shown_path(graph: Graph, path: Ints) -> Ints:
 def viterbi(model: "HMM", prepared: Prepared) -> Ints:
     def search(trial: Prepared) -> tuple[Ints, Ints]:
         trellis = trial.trellis(model)
-        path = shown_path(trellis.graph, ask(trial, trial.viterbi, trellis))
+        path = shown_path(trellis.graph, ask(model, trial, trial.viterbi, trellis))
         return path[None], path
 
     return exact_best(model.chain, prepared, search, prepared.data.offsets)
@@ -77,7 +79,7 @@ def best_paths(model: "HMM", prepared: Prepared, count: int) -> list[list[BestPa
         kept = min(count, model.n_states ** min(length, 64))
         if kept * length * trellis.graph.size > MAX_RANKED_CELLS:
             raise ModelError(f"count is {count:,}; count x rows x states may be at most {MAX_RANKED_CELLS:,}")
-        paths, logprobs = ask(trial, details.best_paths, trellis, sequence, kept)
+        paths, logprobs = ask(model, trial, details.best_paths, trellis, sequence, kept)
         paths = shown_path(trellis.graph, paths)
         return paths, zip(model.state_names(paths), logprobs.tolist(), strict=True)
 
@@ -121,17 +123,17 @@ def pair_probabilities(model: "HMM", prepared: Prepared) -> Floats:
     trellis = prepared.trellis(model)
     moves, on_cpu = trellis.graph.moves, prepared.data.device == "cpu"
     if on_cpu and trellis.graph.is_plain and isinstance(moves, np.ndarray) and moves.min() >= SAFE:
-        laws = [ask(prepared, query, trellis) for query in (prepared.engine.filter, prepared.engine.smooth)]
+        laws = [ask(model, prepared, query, trellis) for query in (prepared.engine.filter, prepared.engine.smooth)]
         return details.pairs_from_laws(moves, *laws)
-    return ask(prepared, details.pair_probabilities, trellis)
+    return ask(model, prepared, details.pair_probabilities, trellis)
 
 
-def messages(prepared: Prepared, trellis: Trellis, sequence: int) -> Messages:
+def messages(model: "HMM", prepared: Prepared, trellis: Trellis, sequence: int) -> Messages:
     """Where several of the graph's states show as one, its beta is their average, weighted by alpha."""
     from hmmkit.engine import details
 
     graph = trellis.graph
-    alpha, beta, scale = ask(prepared, details.messages, trellis, sequence)
+    alpha, beta, scale = ask(model, prepared, details.messages, trellis, sequence)
     if graph.is_plain:
         return Messages(alpha, beta, scale)
     shown = graph.shown(alpha)

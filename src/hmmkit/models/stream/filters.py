@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hmmkit.core.arrays import Floats, Ints, log, read_only
-from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
+from hmmkit.core.errors import ImpossibleRow, ModelError
 from hmmkit.core.term_values import term_values
 from hmmkit.core.trellis import Graph, Trellis
 from hmmkit.engine import engine_on
+from hmmkit.models.impossible import impossible
 from hmmkit.models.stream.steps import COUNT, LOGLIK, LOGS, OVERDUE, ROUNDING, take_block
 
 if TYPE_CHECKING:
@@ -130,8 +131,8 @@ class Filters:
                 self.packed = packed.deepened(self.model, packed.size + 1)
                 self.carried = packed.moved(self.carried, self.packed)
             elif outcome:
-                place = where(int(rows[begin]))
-                raise DataError(f"{place} is impossible under the model: no state that it can be in emits it")
+                row = int(rows[begin])
+                raise impossible(self.model, trellis, row, where(row))
         return laws, gain
 
     def _suits_engine(self, n_rows: int) -> bool:
