@@ -161,7 +161,11 @@ def by_negative_power(x, mean):
     return by_scipy(x, 0) + x * mean - mean ** (0 * mean + 2) / 2
 
 
-@pytest.mark.parametrize("formula", [by_scipy, by_type, by_catching, by_branch, by_negative_power])
+def by_long_sum(x, mean):
+    return sum(by_scipy(x, 0) + (x + k) * mean - k * mean - mean * mean / 2 for k in range(40)) / 40
+
+
+@pytest.mark.parametrize("formula", [by_scipy, by_type, by_catching, by_branch, by_negative_power, by_long_sum])
 def test_what_cannot_be_recorded_faithfully_is_left_to_numpy(formula):
     @dataclass(frozen=True)
     class Awkward(hk.Scalar):
@@ -173,6 +177,48 @@ def test_what_cannot_be_recorded_faithfully_is_left_to_numpy(formula):
     plain = hk.HMM(CHAIN, hk.Normal([-2, 2], 1))
     x = plain.simulate(ROWS, rng=0).observations
     assert hk.HMM(CHAIN, Awkward([-2, 2])).loglik(x) == pytest.approx(plain.loglik(x), rel=1e-12)
+
+
+def extreme_value(x, a, b):
+    reduced = np.where(a == 0, x / b, np.log1p(a * x / b) / a)
+    return -np.log(b) - (1 + a) * reduced - np.exp(-reduced)
+
+
+DELICATE = {
+    "a special case": (extreme_value, [0, 0]),
+    "beside a special case": (extreme_value, [0.1, 0.3]),
+    "xlogy of zero": (lambda x, a, b: special.xlogy(a, x + 1) - x / b - np.log(b), [0, 0]),
+    "a root of zero": (lambda x, a, b: a + np.log(b) - np.sqrt(b * x), [0, 1]),
+    "a log of zero": (lambda x, a, b: -np.exp(a * np.log(x / b)) - np.log(b) - a, [0.7, 1.2]),
+    "a division by zero": (lambda x, a, b: a / (1 + b / x) - x / b - np.log(b), [0.7, 1.2]),
+    "betaln of a huge value": (lambda x, a, b: special.betaln(b * 1e14, 0.5) + a * x / 9 - x / b, [0.7, 1.2]),
+}
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_the_gradient_is_the_slope_of_numpy_s_likelihood(name):
+    formula, start = DELICATE[name]
+
+    @dataclass(frozen=True)
+    class Delicate(hk.Scalar):
+        a: hk.Real = None
+        b: hk.Positive = None
+
+        def logpdf(self, x):
+            return formula(x, self.a, self.b)
+
+    def loglik(values):
+        with np.errstate(all="ignore"):
+            return hk.HMM(CHAIN, hk.Custom(lambda x: formula(x.reshape(-1, 1), *values))).loglik(x)
+
+    x, values = np.random.default_rng(0).exponential(2, ROWS).round(), np.array([start, [1.3, 3.6]])
+    model = hk.HMM(CHAIN, Delicate(*values))
+    prepared = model.prepare(x)
+    found, stats = prepared.expect(model)
+    assert (prepared.trellis(model).terms[0].tape(True) is None) == (name == "a special case")
+    assert found == pytest.approx(loglik(values), rel=1e-12)
+    wanted = [(loglik(values + move) - loglik(values - move)) / 2e-5 for move in 1e-5 * np.eye(4).reshape(4, 2, 2)]
+    assert_allclose(np.ravel(list(model.emission.gradient(stats["emission"]).values())), wanted, 1e-4, 1e-3)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from hmmkit.core.tracing.traced import Node, Trace, Traced
 
 # With fewer rows, NumPy has finished before a recording would have.
 LEAST_ROWS, CHECKED_ROWS = 1000, 64
+# A special case, such as a shape of zero, has the right value but not the right slope. So this close to a whole number,
+# the derivatives of a formula with cases are left to NumPy's differences.
+SPECIAL = 1e-4
 _READS = (step.NUMBER, step.COEFFICIENT, step.COLUMN, step.WEIGHT)
 # The tapes of each array of data, by its id, for as long as it lives.
 _tapes: dict[int, dict[Hashable, "Tape | None"]] = {}
@@ -25,6 +28,7 @@ class Tape(NamedTuple):
     n_registers: int
     n_sums: int
     collect: Callable[[Floats], Statistics] | None  # from the (C, n_sums) totals to the term's sums
+    has_cases: bool  # whether the sums hold slopes that were taken case by case
     coefficients: Any = None  # (C, M)
 
 
@@ -63,7 +67,7 @@ class Recipe(NamedTuple):
         if len(self.data) < LEAST_ROWS or self.key is None:
             return None
         if (known := _tapes.get(id(self.data))) is None:
-            known = _tapes[id(self.data)] = {}
+            known = _tapes.setdefault(id(self.data), {})
             weakref.finalize(self.data, _tapes.pop, id(self.data), None)
         if (tape := known.get((self.key, True))) is None:
             if (self.key, with_sums) not in known:
@@ -72,15 +76,17 @@ class Recipe(NamedTuple):
                 except Exception:  # NumPy then runs the formula, and raises whatever is truly wrong with it
                     known[self.key, with_sums] = None
             tape = known[self.key, with_sums]
-        return tape and tape._replace(coefficients=self.coefficients)
+        if tape is None or (with_sums and tape.has_cases and _is_near_whole(self.coefficients)):
+            return None
+        return tape._replace(coefficients=self.coefficients)
 
     @np.errstate(all="ignore")
     def recorded(self, with_sums: bool) -> Tape:
-        data, trace = read_only(self.data).reshape(len(self.data), -1), Trace(len(self.data))
-        present = None
+        data, present = read_only(self.data).reshape(len(self.data), -1), None
+        trace = Trace(*data.shape)
         if np.isnan(data).any():
             present = ~np.isnan(data @ np.ones((data.shape[1], 1)))
-            data = np.where(present, data, data[np.flatnonzero(present)[0]])
+            data = read_only(np.where(present, data, data[np.flatnonzero(present)[0]]))
         value: Any = trace.held(self.density(trace, data))
         value = np.where(value > -np.inf, value, -np.inf)
         value = value if present is None else np.where(present, value, 0.0)
@@ -94,7 +100,11 @@ class Recipe(NamedTuple):
         fill, adding = _steps(trace, [(step.VALUE, value.n)]), _steps(trace, totals)
         x, numbers = np.array(trace.columns or [data[:, 0]]).T.copy(), np.array(list(trace.numbers.values()))
         n_registers = int(np.vstack([fill, adding])[:, step.A : step.C + 1].max()) + 1
-        return Tape(x, numbers, fill, adding, n_registers, len(totals), collect)
+        return Tape(x, numbers, fill, adding, n_registers, len(totals), collect, trace.differentiates_cases)
+
+
+def _is_near_whole(values: Floats) -> bool:
+    return bool(np.isclose(values, values.round(), 0, SPECIAL).any())
 
 
 def _steps(trace: Trace, outputs: list[Node]) -> Ints:
@@ -105,8 +115,8 @@ def _steps(trace: Trace, outputs: list[Node]) -> Ints:
 
     def visit(n: int) -> int:
         code, *own = trace.nodes[n]
-        if code == step.LOG and trace.nodes[own[0]][0] == step.EXP:
-            return visit(trace.nodes[own[0]][1])
+        if code == step.LOG and (inner := trace.nodes[own[0]])[0] == step.EXP and inner[1] in trace.links:
+            return visit(inner[1])
         if n not in varies:
             append(n, code, own)
         return n

@@ -17,17 +17,22 @@ from hmmkit.core.tracing import steps as step
 Node = tuple[int, ...]
 _COMPARISONS = (step.LESS, step.LESS_EQUAL, step.EQUAL)
 _NEVER_NEGATIVE = (*_COMPARISONS, step.ABSOLUTE, step.EXP, step.SQRT)
+# A column has a number for every row, so a formula with a long sum of them is left to NumPy's blocks.
+MOST_EXTRA_COLUMNS = 24
 
 
 class Trace:
     """The nodes recorded so far. Each is recorded once, however often it is worked out."""
 
-    def __init__(self, n_rows: int) -> None:
-        self.n_rows = n_rows
+    def __init__(self, n_rows: int, width: int) -> None:
+        self.n_rows, self.most_columns = n_rows, width + MOST_EXTRA_COLUMNS
         self.nodes: list[Node] = []
         self.columns: list[Floats] = []
         self.numbers: dict[int, float] = {}  # by node
         self.never_negative: set[int] = set()
+        self.links: set[int] = set()  # the linear predictors of a regression
+        self.cases: set[int] = set()  # where the formula picks one of two expressions, as the parameters decide
+        self.differentiates_cases = False
         self._known: dict[Any, int] = {}
 
     def node(self, *node: int, key: Any = None, signed: bool = True) -> int:
@@ -74,15 +79,18 @@ class Trace:
         for position, known in enumerate(self.columns):
             if known[:64].tobytes() == values[:64].tobytes() and np.array_equal(known, values):
                 return position
+        if len(self.columns) == self.most_columns:
+            raise MemoryError("the formula needs too many columns")
         self.columns.append(values)
         return len(self.columns) - 1
 
     def applied(self, code: int, *operands: Any) -> "Traced":
         own = [self.held(operand).n for operand in operands]
-        if code in (step.ADD, step.MULTIPLY):
+        if code in (step.ADD, step.MULTIPLY, step.WEIGH):
             own.sort()
+            neutral = 0.0 if code == step.ADD else 1.0
             for n, other in (own, own[::-1]):
-                if self.numbers.get(n) == (code == step.MULTIPLY):
+                if self.numbers.get(n) == neutral:
                     return Traced(self, other)
         kept = code in (step.ADD, step.MULTIPLY, step.DIVIDE) and self.never_negative.issuperset(own)
         square = code == step.MULTIPLY and own[0] == own[1]
@@ -114,7 +122,12 @@ class Traced(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where and len(arguments) == 3:
-            return self.trace.applied(step.WHERE, *arguments)
+            result = self.trace.applied(step.WHERE, *arguments)
+            branches = [self.trace.numbers.get(self.trace.held(each).n, 0.0) for each in arguments[1:]]
+            # One that gives minus infinity or NaN only marks the edge of the support.
+            if isinstance(arguments[0], Traced) and np.isfinite(branches).all():
+                self.trace.cases.add(result.n)
+            return result
         return self.trace.held(1.0) if function is np.ones_like and not options else NotImplemented
 
     def __array__(self, *_: Any, **options: Any) -> Any:
@@ -129,6 +142,13 @@ def _is_truth(value: Any) -> bool:
     return np.asarray(value).dtype == bool
 
 
+def piecewise(condition: Any, yes: Any, no: Any) -> Any:
+    """`np.where` for pieces that each have the right slope. It is not counted among a trace's `cases`."""
+    if not isinstance(condition, Traced):
+        return np.where(condition, yes, no)
+    return condition.trace.applied(step.WHERE, condition, yes, no)
+
+
 def _unsigned(a: Traced) -> Traced:
     if a.n not in a.trace.never_negative:
         raise TypeError("this is recorded only for values that cannot be negative")
@@ -139,20 +159,33 @@ def _power(a: Traced, b: Traced) -> Any:
     if (exponent := a.trace.numbers.get(b.n)) == 0.5:
         return np.sqrt(a)
     if exponent is None or exponent % 1 or not 0 < abs(exponent) <= 16:
-        at_zero = np.where(b > 0, 0.0, np.where(b == 0, 1.0, np.inf))
-        return np.where(_unsigned(a) == 0, at_zero, np.exp(b * np.log(a)))
+        at_zero = piecewise(b > 0, 0.0, piecewise(b == 0, 1.0, np.inf))
+        return piecewise(_unsigned(a) == 0, at_zero, np.exp(b * np.log(a)))
     if exponent < 0:
         return 1 / a**-exponent
-    return a * 1 if exponent == 1 else a * a ** (exponent - 1) if exponent % 2 else np.square(a ** (exponent / 2))
+    if exponent == 1:
+        return +a
+    return a * a ** (exponent - 1) if exponent % 2 else np.square(a ** (exponent / 2))
 
 
 def _logaddexp(a: Traced, b: Traced) -> Any:
-    low, high = np.where(a < b, a, b), np.where(a < b, b, a)
-    return high + np.log1p(np.exp(low - np.where(high == -np.inf, 0.0, high)))
+    low, high = piecewise(a < b, a, b), piecewise(a < b, b, a)
+    return high + np.log1p(np.exp(low - piecewise(high == -np.inf, 0.0, high)))
+
+
+def _xlogy(a: Traced, b: Traced) -> Any:
+    """Where a is zero, the slope in it is still log(b)."""
+    return a * piecewise(piecewise(b > 0, 0.0, a == 0), 0.0, np.log(b))
 
 
 def _gammaln(a: Traced) -> Any:
     return (a - 1) * np.log(_unsigned(a)) - a - a.then(step.PEAK)
+
+
+def _betaln(a: Traced, b: Traced) -> Any:
+    """With the large parts of the three gamma functions cancelled beforehand."""
+    peaks = (_unsigned(a) + _unsigned(b)).then(step.PEAK) - a.then(step.PEAK) - b.then(step.PEAK)
+    return np.log(1 / a + 1 / b) - a * np.log1p(b / a) - b * np.log1p(a / b) + peaks
 
 
 def _peak(a: Floats) -> Floats:
@@ -181,8 +214,8 @@ _DIRECT: dict[Any, int] = {
 }
 _IN_NUMPY = {code: function for function, code in _DIRECT.items()} | {step.PEAK: _peak}
 _LOGIC: dict[str, Callable[..., Any]] = {
-    "and": lambda a, b: np.where(a, b, 0) > 0,
-    "or": lambda a, b: np.where(a, 1, b) > 0,
+    "and": lambda a, b: piecewise(a, b, 0) > 0,
+    "or": lambda a, b: piecewise(a, 1, b) > 0,
     "not": lambda a: a == 0,
     "invert": lambda a: a == 0,
 }
@@ -194,10 +227,10 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "greater": lambda a, b: b < a,
     "greater_equal": lambda a, b: b <= a,
     "not_equal": lambda a, b: ~(a == b),
-    "maximum": lambda a, b: np.where(a < b, b, np.where(b <= a, a, np.nan)),
-    "minimum": lambda a, b: np.where(b < a, b, np.where(a <= b, a, np.nan)),
+    "maximum": lambda a, b: piecewise(a < b, b, piecewise(b <= a, a, np.nan)),
+    "minimum": lambda a, b: piecewise(b < a, b, piecewise(a <= b, a, np.nan)),
     "logaddexp": _logaddexp,
-    "xlogy": lambda a, b: np.where(a == 0, 0.0, a * np.log(b)),
+    "xlogy": _xlogy,
     "gammaln": _gammaln,
-    "betaln": lambda a, b: _gammaln(a) + _gammaln(b) - _gammaln(a + b),
+    "betaln": _betaln,
 }

@@ -8,7 +8,7 @@ import numpy as np
 from hmmkit.core.arrays import Floats, read_only
 from hmmkit.core.compiling import kernel
 from hmmkit.core.tracing.steps import BEND, PEAK, REST
-from hmmkit.core.tracing.traced import Traced
+from hmmkit.core.tracing.traced import Traced, piecewise
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 # Counts and shapes below this lose no digits that matter in the plain formulas, which are quicker.
@@ -57,12 +57,12 @@ def log_ratio(top: Floats, bottom: Floats, difference: Floats) -> Floats:
 def half_deviance(x: Any, mean: Floats) -> Floats:
     """x log(x / mean) - (x - mean), to full precision when both are huge and close."""
     with np.errstate(all="ignore"):
-        plain = np.where(x > 0, x * (np.log(x) - np.log(mean)), 0.0) - (x - mean)
+        plain = piecewise(x > 0, x * (np.log(x) - np.log(mean)), 0.0) - (x - mean)
         if not isinstance(x, Traced) and np.fmax.reduce(x, None, initial=0) < 1024:
             return plain
         v = (x - mean) / (x + mean)
         series = (x - mean) * v + 2 * x * v**3 * np.polynomial.polynomial.polyval(v * v, 1 / np.arange(3, 23, 2))
-    return np.where(np.abs(v) < 0.1, series, plain)
+    return piecewise(np.abs(v) < 0.1, series, plain)
 
 
 def split_logpdf(a: Floats, b: Floats, p: Floats, q: Floats) -> Floats:

@@ -31,6 +31,8 @@ COLLAPSED_DENSITY = 1e7
 BLOCK_CELLS = 2**15
 # A tape has steps for every pair of regressors, so more than this many are left to NumPy's matrix products.
 MOST_TAPED = 64
+# Without the sums, a tape is seldom played twice. With more regressors than this, one playing does not repay recording.
+MOST_TAPED_ONCE = 4
 
 
 class Design(NamedTuple):
@@ -108,7 +110,8 @@ class Linked:
         return [Computed(values, partial(self.sums, prepared), partial(self._tape, prepared, values))]
 
     def _tape(self, prepared: Design, values: Any, with_sums: bool) -> Tape | None:
-        if len(self.owner) > MOST_TAPED or (structure := structure_of(self.family)) is None:
+        most = MOST_TAPED if with_sums else MOST_TAPED_ONCE
+        if len(self.owner) > most or (structure := structure_of(self.family)) is None:
             return None
         key, recorders = (structure, self.regressed, *self.owner), (self._density, self._recorded)
         recipe = Recipe(prepared.z, key, values, self._table, *(partial(each, prepared) for each in recorders))
@@ -137,6 +140,7 @@ class Linked:
         x = [z[:, f, None] - trace.coefficient(count + size + f) for f in range(size)]
         parts = [trace.coefficient(count + f) * x[f] for f in range(size)]
         links = {j: sum(compress(parts, self.owner == j), trace.coefficient(j)) for j in self.regressed}
+        trace.links.update(link.n for link in links.values())
         # A row with no number of trials has no response, and so counts for nothing.
         trials = None if prepared.trials is None else np.fmax(prepared.trials[:, None], z[:, -1:])
         return replace(self, family=traced(self.family, trace)), x, (z[:, -1:], links, trials)
