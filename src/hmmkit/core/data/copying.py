@@ -9,6 +9,7 @@ import numpy as np
 from hmmkit.core.arrays import Floats, Ints, read_only
 from hmmkit.core.compiling import kernel
 from hmmkit.core.data.addresses import AHEAD, address_of, load, prefetch
+from hmmkit.core.data.recycling import recycled
 from hmmkit.core.threads import in_parallel
 
 # The cells of one thread's job, and the rows that stay in the first cache while each of their columns is copied.
@@ -25,7 +26,7 @@ def taken(values: Any, rows: Ints) -> Any:
     """`values[rows]`, for rows that are known to exist."""
     if len(rows) < JOB_CELLS or values.dtype == object or not values.flags.c_contiguous:
         return values.take(rows, axis=0)
-    out = np.empty((len(rows), *values.shape[1:]), values.dtype)
+    out = recycled((len(rows), *values.shape[1:]), values.dtype)
     # In its default mode NumPy would write to a buffer first.
     in_blocks(lambda begin, end: values.take(rows[begin:end], 0, out[begin:end], "clip"), len(rows))
     return out
@@ -58,7 +59,7 @@ def converted(values: Any, dtype: Any) -> Any:
     """`values.astype(dtype)`, with no copy if they are of that type."""
     if values.dtype == dtype or len(values) < JOB_CELLS:
         return values.astype(dtype, copy=False)
-    out = np.empty(values.shape, dtype)
+    out = recycled(values.shape, dtype)
     in_blocks(lambda begin, end: np.copyto(out[begin:end], values[begin:end], "unsafe"), len(values))
     return out
 
@@ -72,7 +73,7 @@ def with_room_for_gaps(values: Any) -> Any:
 def columns_as_rows(columns: list[Any]) -> tuple[Floats, bool]:
     """(T, D) floats from D columns of numbers, and whether all are finite."""
     floats = [np.ascontiguousarray(converted(column, np.float64)) for column in columns]
-    addresses, rows = np.array(list(map(address_of, floats))), np.empty((len(floats[0]), len(floats)))
+    addresses, rows = np.array(list(map(address_of, floats))), recycled((len(floats[0]), len(floats)))
     return rows, all(in_blocks(lambda begin, end: _fill_rows(addresses, rows, begin, end), *rows.shape))
 
 

@@ -10,6 +10,7 @@ from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import kernel
 from hmmkit.core.data.forms import ArrayForm, is_missing
 from hmmkit.core.data.keys import Keys
+from hmmkit.core.data.recycling import recycled
 from hmmkit.core.data.values import factorise_items
 from hmmkit.core.errors import DataError
 
@@ -39,7 +40,7 @@ def grouped(form: ArrayForm, names: list[Any]) -> Groups:
         first_rows = starts[first_runs]
     if len(first_rows) == len(starts) or (codes[1:] >= codes[:-1]).all():
         return Groups(form, names, first_rows, np.concatenate([first_rows, [form.n_rows]]), None)
-    offsets, order = np.zeros(len(first_rows) + 1, np.int64), np.empty(form.n_rows, np.int64)
+    offsets, order = np.zeros(len(first_rows) + 1, np.int64), recycled((form.n_rows,), np.int64)
     _sort_runs(starts, codes, offsets, order)
     return Groups(form, names, first_rows, offsets, order)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Bools, Ints
 from hmmkit.core.data.copying import copy_stretches, paired_strips, with_room_for_gaps
+from hmmkit.core.data.recycling import recycled
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 
@@ -37,7 +38,7 @@ class Filled(Sequences):
 
     def _spread(self, values: Any, fill: Any) -> Any:
         """Values for the given rows, sorted, with `fill` in the holes."""
-        spread = np.empty((self.n_rows, *values.shape[1:]), values.dtype)
+        spread = recycled((self.n_rows, *values.shape[1:]), values.dtype)
         if _is_in_words(values):
             copy_stretches(values, self._starts, spread, self._places, self._lengths)
         else:
