@@ -47,6 +47,8 @@ def test_a_fit_does_not_join_sequences_unasked(table):
     assert hk.fit(hk.Sequences(mixed, by=False), 1, **options).loglik == joined.loglik
     with pytest.raises(hk.DataError, match="each 'ticker' at each 'date'"):
         joined.model.filter(mixed)
+    with pytest.raises(hk.DataError, match="each 'ticker' at each 'date'"):
+        joined.model.filter(hk.Sequences(mixed, time=False))
     with pytest.warns(hk.FitWarning, match="2 values of 'ID'"):
         joined.model.viterbi(animals)
 

@@ -45,7 +45,7 @@ class Sequences:
     by: Any = None
     # Whether this is a table that may hold several sequences, of which the user has not spoken.
     ids_unsaid = False
-    # A column of dates that the user did not name, in which neighbours may be equal.
+    # A column of dates that the user did not name, in which neighbours may be equal. None until it is looked for.
     repeating_dates: Any = None
     time: str | None = None
     # The distinct labels, missing ones included, and each row's position among them.

@@ -56,6 +56,7 @@ def newest_first(data: Sequences, strict: bool) -> bool:
 
     If `strict`, dates that go back and forth are refused. Dates that repeat are noted, for `check_one_sequence`.
     """
+    data.repeating_dates = False
     if data.offsets[1] < 3:
         return False
     try:
@@ -123,8 +124,12 @@ def check_one_sequence(data: Sequences, used: Iterable[Any]) -> None:
         return
     data, given = data._as_given or data, data
     used = {*used, *getattr(data.form, "faults", ())}
-    tied = data.time is not None and data._gaps is not None and not data._gaps.least
-    if (time := data.time if tied else data.repeating_dates) is not None and time not in used:
+    time = data.repeating_dates
+    if data.time is not None:
+        time = data._gaps is not None and not data._gaps.least and data.time
+    elif time is None:
+        time = next((name for name, _ in _probed_dates(data)), False)
+    if time and time not in used:
         refuse_mixed_sequences(data, time, used, _how_to_group(data))
     for name in _named_like(ID_NAME, (*data.form.levels, *(data.names or ()))):
         if name not in used:
