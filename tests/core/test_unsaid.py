@@ -76,6 +76,51 @@ def test_dates_in_no_order_are_refused():
     assert hk.Sequences(shuffled, time=False).order is hk.Sequences(shuffled.assign(time=days)).order is None
 
 
+LEVEL = hk.HMM(CHAIN, hk.Normal([99, 105], 2), "x")
+SHUFFLED = np.random.default_rng(0).permutation(DAYS)
+AUTUMN = pd.date_range("2020-10-25", periods=40, freq="10min", tz="Europe/Paris")
+HONEST = {
+    "clock": {"date": DAYS[:10].repeat(4), "at": ["9:30", "10:00", "10:30", "11:00"] * 10},
+    "shifts": {"date": DAYS[:20].repeat(2), "shift": ["early", "late"] * 20},
+    "events": {"date": DAYS[:20].repeat(2), "page": [f"/{n % 13}" for n in range(40)]},
+    "births": {"birth_date": SHUFFLED},
+    "other dates rise": {"created": DAYS, "ship_date": SHUFFLED},
+    "other dates fall": {"created": DAYS, "ship_date": DAYS[::-1]},
+    "numbers rise": {"timestamp": np.arange(40.0), "ship_date": SHUFFLED},
+    "zoned": {"time": AUTUMN},
+    "local": {"time": AUTUMN.tz_localize(None)},
+    "offsets": {"time": [time.isoformat() for time in AUTUMN]},
+    "vectors": {"times": [np.ones(2)] * 40},
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_one_sequence_in_order_is_taken_as_it_lies(name):
+    table = pd.DataFrame(HONEST[name] | {"x": PRICES.values})
+    for data in (table, pl.from_pandas(table)):
+        assert LEVEL.loglik(data) == pytest.approx(LEVEL.loglik(PRICES.values), rel=1e-12)
+
+
+def test_hours_in_an_index_and_dates_in_seconds_are_taken():
+    index = pd.MultiIndex.from_product([DAYS[:10], range(4)], names=["date", "hour"])
+    for data in (pd.DataFrame({"x": PRICES.values}, index), {"date": DAYS.values.astype("M8[s]"), "x": PRICES.values}):
+        assert LEVEL.loglik(data) == pytest.approx(LEVEL.loglik(PRICES.values), rel=1e-12)
+
+
+def test_newest_first_with_ties_is_told_to_reverse():
+    with pytest.raises(hk.DataError, match=r"run backwards, with ties.*reverse the table"):
+        LEVEL.loglik(pd.DataFrame({"date": DAYS[:20].repeat(2), "x": PRICES.values})[::-1])
+
+
+def test_a_stream_reads_a_table_as_a_query_does():
+    mixed = pd.DataFrame({"n": np.arange(40) // 2, "ticker": ["A", "B"] * 20, "x": PRICES.values})
+    with pytest.raises(hk.DataError, match="Open the stream with by='ticker'"):
+        LEVEL.stream(time="n").extend(mixed)
+    np.testing.assert_allclose(LEVEL.stream(time="n").extend(hk.Sequences(mixed, by=False)), LEVEL.filter(PRICES))
+    newest_first = PRICES.to_frame("x")[::-1]
+    np.testing.assert_allclose(LEVEL.stream().extend(newest_first), LEVEL.filter(PRICES)[::-1])
+
+
 @pytest.mark.parametrize("emission", [None, hk.StudentT()])
 def test_prices_are_modelled_alike_in_every_form(emission):
     prices = pd.Series(100 * np.exp(np.random.default_rng(0).normal(0, 0.02, 300).cumsum()), name="Close")
@@ -93,3 +138,27 @@ def test_sequences_are_not_taken_for_symbols():
     with pytest.raises(hk.DataError, match=r"list\(text\)"):
         hk.fit(["".join(map(str, row)).replace("0", "A") for row in rows], 2)
     assert hk.fit(hk.Sequences("ACGA" * 5, labels="+--+" * 5)).model.states == ("+", "-")
+
+
+def test_long_symbols_can_be_fitted():
+    pages = [f"https://example.org/page/{n}" for n in range(12)]
+    with pytest.raises(hk.DataError, match=r"Categorical\(symbols="):
+        hk.fit(pages, 1)
+    visits, labelled = [pages[:6], pages[6:]], hk.Sequences(pages, labels=["in"] * 12)
+    for fit in (hk.fit(pages, 1, emission=hk.Categorical(symbols=pages)), hk.fit(visits, 1), hk.fit(labelled)):
+        assert fit.loglik == pytest.approx(-12 * np.log(12))
+
+
+def test_labels_for_each_sequence():
+    model, rows = (
+        hk.HMM(hk.Markov([[0.9, 0.1], [0.4, 0.6]], states="+-"), hk.Normal([0, 1], 1)),
+        [np.ones(3), np.ones(2)],
+    )
+    for labels in (["+-+", "--"], [tuple("+-+"), ["-", "-"]]):
+        assert "".join(np.concatenate(model.viterbi(hk.Sequences(rows, labels=labels)))) == "+-+--"
+    known = model.loglik(hk.Sequences(rows[0], labels="+-+"))
+    assert model.loglik(hk.Sequences(rows, labels=["+-+", None])) == pytest.approx(known + model.loglik(rows[1]))
+    with pytest.raises(hk.DataError, match="labels has 2 values for sequence 0, which has 3 rows"):
+        hk.Sequences(rows, labels=[["+", "-"], ["+", "-", "-"]])
+    with pytest.raises(hk.DataError, match="labels has 1 values"):
+        hk.Sequences({"x": rows[0], "tag": list("+-+")}, labels=["tag"])

@@ -62,7 +62,8 @@ def test_a_fit_resumes_from_a_checkpoint(client, table, tmp_path):
     np.testing.assert_allclose(resumed.history, hk.fit(data, START, **PLAIN).history[2:], rtol=1e-12)
 
 
-def test_the_command_line_takes_a_scheduler(client, table, tmp_path, capsys):
+def test_the_command_line_takes_a_scheduler(client, table, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("hmmkit.files.shards.JOINED_ROWS", 0)
     for number, begin in enumerate((0, 2000)):
         table[begin : begin + 2000].to_parquet(tmp_path / f"{number}.parquet", index=False)
     hk.save(TRUTH, tmp_path / "model.json")

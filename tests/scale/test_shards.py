@@ -110,6 +110,43 @@ def test_a_panel_whose_members_come_and_go(name, joined_rows, tmp_path, monkeypa
     assert_same_answers(MODELS[name], data, hk.Sequences(table, **roles))
 
 
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_each_sequence_keeps_its_own_week(interleaved, tmp_path):
+    days = np.arange(18_000, 18_200).astype("M8[D]")
+    dates = [np.delete(days, 50), np.delete(days[np.is_busday(days)], 90)]
+    table = pl.DataFrame({"id": np.repeat(["coin", "share"], list(map(len, dates))), "date": np.concatenate(dates)})
+    table = table.with_columns(x=np.random.default_rng(0).normal(2, 2, len(table)))
+    table, roles = table.sort("date") if interleaved else table, {"by": "id", "time": "date"}
+    data = hk.read(written(table, tmp_path, (3, 199, 260)), **roles)
+    assert_same_answers(MODELS["mixing"], data, hk.Sequences(table, **roles))
+
+
+def test_a_holiday_is_a_hole_in_a_panel_with_a_shard_for_each_date(tmp_path):
+    dates = np.delete(np.busday_offset("2024-01-01", np.arange(13)), 7)
+    x = np.random.default_rng(0).normal(2, 2, (12, 2))
+    table = pl.DataFrame({"id": ["a", "b"] * 12, "date": dates.repeat(2), "x": x.ravel()})
+    data, model = hk.read(written(table, tmp_path, range(2, 24, 2)), by="id", time="date"), MODELS["mixing"]
+    assert model.loglik(data) == pytest.approx(model.loglik(list(np.insert(x, 7, np.nan, 0).T)), rel=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("days", "roles", "message", "cure"),
+    [
+        (np.arange(60) // 2, {}, "each 'ticker' at each 'date'", {"by": False}),
+        (np.arange(60) // 2, {"time": "date"}, "each 'ticker' at each 'date'", {"by": False}),
+        (-np.arange(60), {"by": "ticker"}, "run backwards", {"time": False}),
+        (np.arange(60) * 7 % 60, {}, "back and forth", {"time": False}),
+    ],
+)
+def test_an_order_or_ids_left_unsaid_are_not_misread(days, roles, message, cure, tmp_path):
+    x = np.random.default_rng(0).normal(size=60)
+    table = pl.DataFrame({"ticker": ["A", "B"] * 30, "date": days.astype("M8[D]"), "x": x})
+    with pytest.raises(hk.DataError, match=message):
+        hk.read(pattern := written(table, tmp_path, (40,)), **roles)
+    fit = hk.fit(hk.read(pattern, **roles | cure), 2, columns="x", restarts=1, max_iter=2, tol=0)
+    assert fit.loglik == pytest.approx(fit.model.loglik(hk.Sequences(table, **roles | cure)), rel=1e-11)
+
+
 def test_a_model_looks_back_as_far_as_it_needs(table, tmp_path):
     whole, template = hk.Sequences(table.fill_nan(0.0), by="id"), hk.Regression(hk.Normal(), mean="~ lag(x, 70)")
     model = hk.fit(whole, 2, emission=template, columns="x", restarts=1, max_iter=2, tol=0, method="em").model

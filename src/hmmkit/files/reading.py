@@ -63,9 +63,8 @@ def read(
         from hmmkit.files.shards import read_shards
 
         ids = [str(name) for name in _listed(by)]
-        roles = Roles(
-            tuple(ids) if len(ids) > 1 else next(iter(ids), None), str(time) if time else None, labels, weights, step
-        )
+        by = tuple(ids) if len(ids) > 1 else ids[0] if ids else False if by is False else None
+        roles = Roles(by, str(time) if time else time, labels, weights, step)
         return read_shards(path, roles, _listed(columns))
     wanted = {folded(name) for name in _listed(by, time, labels, weights, columns, text)}
     unparsed = {folded(name) for name in _listed(by, labels, text, time if date_format else None)}

@@ -95,8 +95,8 @@ def pose(data: Any, model: Any, emission: Any, columns: Any, lag: int = 1, strid
         modelled = Columns(data, tuple(default_name(data, name) for name in modelled.keys or ()))
     check_one_sequence(data, {*(() if choice else modelled.keys or ()), *chain.covariate_names()})
     adapted = emission.adapted(modelled)
-    if data.names is None and adapted is not emission and not getattr(emission, "symbols", None):
-        _refuse_sequences_as_symbols(getattr(adapted, "symbols", None) or (), data.n_rows)
+    if data.names is None and len(data) == 1 and adapted is not emission and not getattr(emission, "symbols", None):
+        _refuse_sequences_as_symbols(getattr(adapted, "symbols", None) or (), data)
     # The constructor admits complete models only.
     template = object.__new__(HMM)
     template.__dict__.update(chain=chain, emission=adapted, columns=modelled.keys or columns, constraints={})
@@ -113,13 +113,19 @@ def _is_priced_series(data: Sequences, emission: Any) -> bool:
     return table is not None and any(default_name(table, name) != name for name in table.names or ())
 
 
-def _refuse_sequences_as_symbols(symbols: tuple[Any, ...], n_rows: int) -> None:
-    if len(symbols) < max(0.8 * n_rows, 2) or set(map(type, symbols)) not in ({str}, {tuple}):
+def _refuse_sequences_as_symbols(symbols: tuple[Any, ...], data: Sequences) -> None:
+    """Long strings or rows that hardly ever repeat were probably meant as sequences, unless labels sort them."""
+    if len(symbols) < max(0.8 * data.n_rows, 2) or set(map(type, symbols)) not in ({str}, {tuple}):
+        return
+    if data.labels is not None and 2 * len(data.labels[0]) <= data.n_rows:
         return
     spelled = isinstance(symbols[0], str)
     if np.median(list(map(len, symbols))) >= (16 if spelled else 6):
         cure = "[list(text) for text in texts]" if spelled else "[np.array(row) for row in rows]"
-        raise DataError(f"{n_rows:,} rows hold {len(symbols):,} different symbols. If each is a sequence, give {cure}")
+        raise DataError(
+            f"{data.n_rows:,} rows hold {len(symbols):,} different symbols. If each is a sequence, give {cure}; "
+            "if each is a symbol, list them in emission=hk.Categorical(symbols=...)"
+        )
 
 
 def _without_bookkeeping(columns: Columns, emission: Emission) -> Any:

@@ -142,6 +142,7 @@ class Crossings:
             # If the later rows are impossible, it is for their own shard to say where.
             after[(last + after).max(1) == -np.inf] = 0.0
         if self.best:
+            # The path passes through one state here, and the shards on both sides are held to it.
             last = after = log(np.eye(last.shape[1]))[(last + after).argmax(1)]
         self.forward[link.numbers[link.leaving]] = last
         return Borders(before, last, after)

@@ -63,12 +63,17 @@ def find_clock(times: Any, offsets: Ints, step: Any, gaps: Gaps | None) -> Clock
     found = _found_step(times, offsets, gaps) if step is None else given_step(step, times)
     if found is None:
         return None
-    if step is None and times.dtype.kind == "M" and not isinstance(found, Months) and abs(found.size / DAY - 1) < 0.05:
+    if step is None and times.dtype.kind == "M" and is_daily(found):
         return _daily_clock(times, offsets, found, survey(times, offsets, True) if gaps.weekdays is None else gaps)
     if found == WorkingDays(DAY) and gaps.suspects is not None:
         return Clock(times, offsets, [found], suspects=gaps.suspects)
     whole = gaps.greatest is None or gaps.greatest <= found.surely_one()
     return Clock(times, offsets, [found], suspects=np.zeros(0, np.int64) if whole else None)
+
+
+def is_daily(step: Step) -> bool:
+    """Of a step between dates."""
+    return not isinstance(step, Months) and bool(abs(step.size / DAY - 1) < 0.05)
 
 
 def _sampled_rows(offsets: Ints) -> Ints:
@@ -115,18 +120,23 @@ def _months(earlier: Any, later: Any, size: Any) -> Months | None:
     return Months(months, at_end) if abs(size - months * MONTH) <= 3 * DAY and (keeps_day or not fixed) else None
 
 
+def weeks_of(weekdays: Ints, day: Any) -> tuple[list[Step], Ints]:
+    """A step for each kind of week, and which is each sequence's, from its (N, 7) counts of rows on each weekday."""
+    lengths = weekdays.sum(1)
+    # A market's rare Saturday session does not make holes of all its other weekends.
+    closed = ~WEEKS @ weekdays.T.astype(float)
+    fits, pooled = closed <= 0.02 * lengths, closed.sum(1) <= 0.02 * lengths.sum()
+    pooled[1:-1] &= lengths.sum() >= ROWS_FOR_A_WEEK
+    # A sequence that is closed on some day no more than chance allows follows the others.
+    own = (lengths >= ROWS_FOR_A_WEEK) & (fits[0] | fits[1]) | ~fits[pooled.argmax()]
+    steps = [*(WorkingDays(day, tuple(week)) for week in WEEKS[:-1].tolist()), Step(day)]
+    return steps, np.where(own, fits.argmax(0), pooled.argmax())
+
+
 def _daily_clock(times: Any, offsets: Ints, daily: Step, gaps: Gaps) -> Clock:
     if not np.count_nonzero(gaps.weekdays[:, FRIDAY + 1 :]):
         return Clock(times, offsets, [WorkingDays(daily.size)], suspects=gaps.suspects)
-    lengths = np.diff(offsets)
-    # A market's rare Saturday session does not make holes of all its other weekends.
-    closed = ~WEEKS @ gaps.weekdays.T.astype(float)
-    fits, pooled = closed <= 0.02 * lengths, closed.sum(1) <= 0.02 * len(times)
-    pooled[1:-1] &= len(times) >= ROWS_FOR_A_WEEK
-    # A sequence that is closed on some day no more than chance allows follows the others.
-    own = (lengths >= ROWS_FOR_A_WEEK) & (fits[0] | fits[1]) | ~fits[pooled.argmax()]
-    which = np.where(own, fits.argmax(0), pooled.argmax())
-    steps = [*(WorkingDays(daily.size, tuple(week)) for week in WEEKS[:-1].tolist()), daily]
+    steps, which = weeks_of(gaps.weekdays, daily.size)
     if (which != which[0]).any():
         return Clock(times, offsets, steps, which)
     # The survey passed over gaps from Friday to Monday, which are holes in any other week.

@@ -72,7 +72,7 @@ class Library:
         raise NotImplementedError
 
     def days(self, series: Any) -> Days | None:
-        """Dates with no gap, if they can be had more cheaply so than as an array. Only if it `has_days`."""
+        """A long column of dates with none missing, in 32 bits, or else None. Only if the library `has_days`."""
         raise NotImplementedError
 
     def is_categorical(self, series: Any) -> bool:
@@ -204,11 +204,9 @@ class Polars(Library):
         polars, kind = self.module, type(series.dtype)
         if kind is polars.Decimal:
             series = series.cast(polars.Float64)
-        if len(series) < JOB_CELLS or series.null_count():
+        if len(series) < JOB_CELLS or series.n_chunks() == 1 or series.null_count() or not series.dtype.is_numeric():
             return series.to_numpy()
         # Polars would join the pieces of a column on one thread.
-        if series.n_chunks() == 1 or not series.dtype.is_numeric():
-            return series.to_numpy()
         pieces = [chunk.to_numpy() for chunk in series.get_chunks()]
         return alike.rows if (alike := joined(pieces)) else np.concatenate(pieces)
 
@@ -216,12 +214,11 @@ class Polars(Library):
         return series.dt.replace_time_zone(None).to_numpy() if getattr(series.dtype, "time_zone", None) else None
 
     def days(self, series: Any) -> Days | None:
-        whole = len(series) >= JOB_CELLS and type(series.dtype) is self.module.Date and not series.null_count()
-        if not whole:
+        if len(series) < JOB_CELLS or type(series.dtype) is not self.module.Date or series.null_count():
             return None
         from nanoarrow import c_array_stream
 
-        # Polars takes as long to show dates as integers as a survey of a million takes.
+        # Straight from the buffers: Polars' own conversion to integers takes as long as a survey of a million dates.
         pieces = [np.frombuffer(a.view().buffer(1), np.int32)[a.offset :][: len(a)] for a in c_array_stream(series)]
         return Days(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
 

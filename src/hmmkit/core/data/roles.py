@@ -40,17 +40,27 @@ def assign(data: Sequences, by: Any, time: Any, labels: Any, weights: Any, lengt
         if not _has_rising_days(data):
             _sort(data, data.form.times(data.time) if data.time else data.checked_rows("time", time))
     if labels is not None:
-        # A string of letters may be labelled by another.
-        labels = (
-            list(labels) if isinstance(labels, str) and data.names is None and len(labels) == data.n_rows else labels
-        )
-        distinct, codes = data.per_row("labels", labels)
+        distinct, codes = data.per_row("labels", _spelled_out(data, labels))
         data.labels = data.sorted_codes([None if _is_blank(label) else label for label in distinct], codes)
     if weights is not None:
         data.weights = _weights(data, weights)
     if data.names is not None:
         used += [data.require(name) for name in (time, labels, weights) if isinstance(name, str)]
         data.names = tuple(name for name in data.names if name not in used)
+
+
+def _spelled_out(data: Sequences, labels: Any) -> Any:
+    """A sequence's labels may be a string, with a letter for each row, or a tuple, or None if all are unknown."""
+    if isinstance(labels, str):
+        return list(labels) if data.names is None and len(labels) == data.n_rows else labels
+    if not isinstance(labels, list | tuple) or not len(labels) == len(data) < data.n_rows:
+        return labels
+    if data._groups is not None or any(data.has(own) for own in labels[:1] if isinstance(own, str)):
+        return labels
+    return [
+        [None] * length if own is None else list(own) if isinstance(own, str | tuple) else own
+        for own, length in zip(labels, np.diff(data.offsets).tolist(), strict=True)
+    ]
 
 
 def _is_blank(value: Any) -> bool:

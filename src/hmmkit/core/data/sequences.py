@@ -26,8 +26,9 @@ class Sequences:
     For a table, `by` names the column (or columns) of sequence ids, `time` the column that orders each sequence,
     `labels` a column of known states (empty where unknown) and `weights` a column with each sequence's weight. For an
     array, `lengths` cuts it into sequences, `by`, `time` and `labels` have a value for each row, and `weights` one for
-    each sequence. Results come back in the input's row order. With no `time`, a table whose dates fall at every row is
-    run from its last row to its first, and one whose dates go back and forth is refused, unless `time=False`.
+    each sequence. `labels` may also be a list with an item for each sequence: its labels, a string with a letter for
+    each row, or None. Results come back in the input's row order. With no `time`, a table whose dates fall at every row
+    is run from its last row to its first, and one whose dates go back and forth is refused, unless `time=False`.
     `by=False` says that all rows are one sequence.
 
     Where times are regular apart from holes, the chain moves once for each step of a hole, as if its rows were there
@@ -273,8 +274,13 @@ class Sequences:
     def checked_rows(self, name: str, given: Any) -> Any:
         form = form_of(given)
         values = form.values if form.names is None else form.column(form.names[0])
-        if self.form.lengths is not None and values.shape[0] == len(self.form.lengths) and values.ndim == 2:
-            values = values.ravel()  # lists of equal length were taken for a matrix
+        lengths = form.lengths
+        if values.ndim == 2 and len(values) == len(self) < self.n_given:
+            # Lists of equal length were taken for a matrix.
+            values, lengths = values.ravel(), np.full(len(values), values.shape[1])
+        if lengths is not None and len(lengths) == len(self) and self._groups is None:
+            for odd in np.flatnonzero(lengths != (rows := np.diff(self.offsets)))[:1]:
+                raise DataError(f"{name} has {lengths[odd]} values for sequence {odd}, which has {rows[odd]} rows")
         if len(values) != self.n_given:
             raise DataError(f"{name} has {len(values)} values, but the data has {self.n_given} rows")
         return values[:, 0] if values.shape[1:] == (1,) else values

@@ -12,8 +12,10 @@ import numpy as np
 import polars as pl
 
 from hmmkit.core.arrays import Ints
+from hmmkit.core.data.clock import find_clock, is_daily, weeks_of
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.shards import PIECE, STRETCH, Contents, Roles, Shard
+from hmmkit.core.data.unsaid import DATE_NAME
 from hmmkit.core.errors import DataError
 
 SAMPLE_ROWS = 48_000
@@ -71,6 +73,7 @@ class Sharded(Sequences):
     columns: tuple[str, ...]
     roles: Roles
     links: list[Link]
+    _weeks: Any = None  # as for a shard, but of all the sequences
     _led: "tuple[int, Sharded] | None" = None
 
     def __init__(self, *_: Any, **roles: Any) -> None:
@@ -82,16 +85,16 @@ class Sharded(Sequences):
         for name in roles.columns():
             if name not in columns:
                 raise DataError(f"the data has no column {name!r}; its columns are {', '.join(map(repr, columns))}")
-        self.columns, self.by, self.time = tuple(columns), roles.by, roles.time
+        self.columns, self.by, self.time = tuple(columns), roles.by or None, roles.time or None
         self.names = tuple(name for name in columns if name not in roles.columns())
         found = store.gather(store.submit(index, Shard.contents) for index in range(len(store.shards)))
         contents = {index: held for index, held in enumerate(found) if held is not None}
         if not contents:
             raise DataError("the data has no rows")
-        if roles.time and roles.step is None:
-            # Every shard must fill its holes by the same step.
-            roles = roles._replace(step=max(contents.values(), key=lambda held: held.lengths.max()).step or False)
-        self.roles = roles
+        dated = roles.time or any(DATE_NAME.search(str(name)) for name in columns)
+        if dated and (roles.by is None or roles.time is None):
+            store.submit(next(iter(contents)), Shard.check)()
+        self.roles = roles._replace(by=self.by, time=self.time)
         self._link(store, contents)
         return self
 
@@ -109,6 +112,8 @@ class Sharded(Sequences):
         self.sizes = [int(held.lengths.sum()) for held in contents.values()]
         if self.time:
             self._check_order(list(contents.values()), listed, n_before)
+        if self.time and self.roles.step is None:
+            self._find_steps(list(contents.values()), np.concatenate(listed))
         following, self.links = np.full(len(number), -1), []
         for position in reversed(range(len(listed))):
             numbers = listed[position][ranks := listed[position].argsort()]
@@ -118,6 +123,19 @@ class Sharded(Sequences):
         self._groupings = [(h.ids, h.lengths) if h.in_order and not self.time else None for h in contents.values()]
         fields = [{"roles": self.roles, "grouping": grouping} for grouping in self._groupings]
         self.store = store.changed(dict(zip(contents, fields, strict=True)))
+
+    def _find_steps(self, contents: list[Contents], numbers: Ints) -> None:
+        """Every shard must fill a sequence's holes by the same step. `numbers` are those of all their sequences."""
+        step = max(contents, key=lambda held: held.lengths.max()).step
+        if len(numbers) == self.n_rows:  # as in a panel with a shard for each date, which shows no gap
+            times = np.concatenate([held.first_times for held in contents])[numbers.argsort(kind="stable")]
+            step = (clock := find_clock(times, self.offsets, None, None)) and clock.usual_step
+        if step and all(held.weekdays is not None for held in contents) and is_daily(step):
+            weekdays = np.zeros((len(self), 7), np.int64)
+            np.add.at(weekdays, numbers, np.concatenate([held.weekdays for held in contents]))
+            steps, which = weeks_of(weekdays, step.size)
+            step, self._weeks = steps[np.bincount(which).argmax()], (steps, which) if np.ptp(which) else None
+        self.roles = self.roles._replace(step=step or False)
 
     def _check_order(self, contents: list[Contents], listed: list[Ints], n_before: list[int]) -> None:
         ended = np.empty(len(self), np.result_type(*{held.last_times.dtype for held in contents}))
@@ -140,6 +158,7 @@ class Sharded(Sequences):
         return self._led[1]
 
     def _leads(self, depth: int) -> Iterator[dict[str, Any]]:
+        """New fields for each shard. The last rows of a sequence that leaves are `waiting` until it enters another."""
         asked = [
             self.store.submit(index, Shard.tails, link.ranks[link.leaving], link.numbers[link.leaving], depth)
             for index, link in enumerate(self.links)
@@ -151,9 +170,12 @@ class Sharded(Sequences):
             lead, waiting = waiting.filter(enters).sort(PIECE, maintain_order=True), waiting.filter(~enters)
             lengths = np.unique(lead[PIECE].to_numpy(), return_counts=True)[1]
             if link.n_entering and grouping:
+                # With the lead in front, the rows stay in order only if it belongs to the first sequence alone.
                 in_order = link.n_entering == 1 and not link.ranks[0]
                 grouping = (grouping[0], np.append(grouping[1][0] + lengths, grouping[1][1:])) if in_order else None
-            yield {"lead": lead.drop(PIECE), "lead_lengths": lengths, "leaving": link.leaving, "grouping": grouping}
+            weeks = self._weeks and (self._weeks[0], self._weeks[1][link.numbers])
+            fields = {"lead": lead.drop(PIECE), "lead_lengths": lengths, "leaving": link.leaving}
+            yield fields | {"grouping": grouping, "weeks": weeks}
             if len(link.leaving):
                 # A stretch that is shorter than a lead passes on some of its own.
                 passing = lead.filter(pl.col(PIECE).is_in(pl.Series(link.numbers[link.leaving]).implode()))
@@ -194,7 +216,8 @@ class Sharded(Sequences):
         """Tables with numbered pieces, as one set of sequences in memory."""
         bases = np.cumsum([0, *(table[PIECE].max() for table in tables)]).tolist()
         numbered = [table.with_columns(pl.col(PIECE) + base) for table, base in zip(tables, bases, strict=False)]
-        data = Sequences(pl.concat(numbered, how="vertical_relaxed"), **self.roles._replace(by=PIECE)._asdict())
+        roles = self.roles._replace(by=PIECE, time=self.time or False, step=None if self._weeks else self.roles.step)
+        data = Sequences(pl.concat(numbered, how="vertical_relaxed"), **roles._asdict())
         data.names = self.names
         return data
 

@@ -9,8 +9,12 @@ import numpy as np
 import polars as pl
 
 from hmmkit.core.arrays import Ints
+from hmmkit.core.data.clock import Clock
 from hmmkit.core.data.forms import form_of
+from hmmkit.core.data.gaps import survey
 from hmmkit.core.data.sequences import Sequences
+from hmmkit.core.data.steps import DAY, Step
+from hmmkit.core.data.unsaid import check_first_shard
 
 STRETCH = 1000
 MOST_DISTINCT = 100_000
@@ -19,14 +23,14 @@ PIECE = "hmmkit piece"
 
 class Roles(NamedTuple):
     by: Any = None
-    time: str | None = None
+    time: Any = None
     labels: str | None = None
     weights: str | None = None
     step: Any = None
 
     def columns(self) -> list[str]:
         by = list(self.by) if isinstance(self.by, list | tuple) else [self.by]
-        return [name for name in (*by, self.time, self.labels, self.weights) if name is not None]
+        return [name for name in (*by, self.time, self.labels, self.weights) if name is not None and name is not False]
 
 
 class Contents(NamedTuple):
@@ -37,6 +41,7 @@ class Contents(NamedTuple):
     first_times: Any
     last_times: Any
     step: Any
+    weekdays: Any  # (N, 7) rows on each day of the week, unless the times are plainly not daily
     in_order: bool
     title: str
 
@@ -70,6 +75,8 @@ class Shard:
     leaving: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     # The ids and lengths of its sequences, lead included, once its rows are known to be in order and to have no holes.
     grouping: tuple[list[Hashable], Ints] | None = None
+    # The steps of daily data whose sequences differ in their weeks, and which is each one's, lead included.
+    weeks: tuple[list[Step], Ints] | None = None
     # What a model has packed, kept between passes while there is room.
     packed: dict[Any, Any] = field(default_factory=dict)
 
@@ -88,6 +95,8 @@ class Shard:
         if self.lead is not None and self.n_lead:
             table = pl.concat([self.lead.select(table.columns), table], how="vertical_relaxed")
         data = self._sequences_of(table, self.n_lead, grouping)
+        if self.weeks is not None and not grouping:
+            data.clock = Clock(data.times, data.offsets, *self.weeks)
         if not grouping and Sequences.of(data).order is None:
             self.grouping = data.ids or [None], np.diff(data.offsets)
         return data
@@ -110,8 +119,14 @@ class Shard:
         first, last = (
             (None, None) if data.times is None else (data.times[data.offsets[:-1]], data.times[data.offsets[1:] - 1])
         )
-        lengths, in_order = np.diff(data.offsets), data.order is None
-        return Contents(data.ids or [None], lengths, first, last, data.step, in_order, data.form.title)
+        lengths, in_order, weekdays = np.diff(data.offsets), data.order is None, None
+        if (gaps := data._gaps) and data.times.dtype.kind == "M" and (gaps.greatest is None or 2 * gaps.greatest > DAY):
+            weekdays = (survey(data.times, data.offsets, True) if gaps.weekdays is None else gaps).weekdays
+        return Contents(data.ids or [None], lengths, first, last, data.step, weekdays, in_order, data.form.title)
+
+    def check(self) -> None:
+        """Refuse rows that show an order or ids of which the user has said nothing."""
+        check_first_shard(self._sequences_of(self.read(None), 0), self.roles.by, self.roles.time)
 
     def tails(self, sequences: Ints, numbers: Ints, depth: int) -> pl.DataFrame:
         """The last rows of some sequences, whose `numbers` go in the column PIECE."""

@@ -173,7 +173,10 @@ def _as_polars(data: Any) -> Any:
 def _as_values(column: Any) -> Any:
     if isinstance(column, str) or not hasattr(column, "__array__"):
         return column
-    if (values := form_of(column).values).dtype.kind not in "OU" or values.ndim > 1 or not len(values):
+    values = form_of(column).values
+    if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] in ("h", "m", "s"):
+        return values.astype(f"{values.dtype.kind}8[ms]")  # the coarsest time that Polars holds
+    if values.dtype.kind not in "OU" or values.ndim > 1 or not len(values):
         return values
     import polars
 

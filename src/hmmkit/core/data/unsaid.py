@@ -3,8 +3,8 @@
 import re
 import warnings
 from collections.abc import Container, Iterable, Iterator
-from contextlib import suppress
 from datetime import date
+from datetime import time as time_of_day
 from functools import lru_cache
 from operator import gt, lt
 from typing import Any
@@ -14,14 +14,17 @@ import numpy as np
 from hmmkit.core.arrays import Ints
 from hmmkit.core.data.clock import GOLDEN
 from hmmkit.core.data.forms import is_missing
-from hmmkit.core.data.keys import Keys
 from hmmkit.core.data.libraries import INDEX
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError, FitWarning
 
-DATE_NAME = re.compile(r"(?i)date|datum|time|stamp|^(day|week|month|when|ds)$")
+# Dates of birth or of expiry are facts about a row, and do not say when it was seen.
+DATE_NAME = re.compile(r"(?i)^(?!.*(birth|due|expir|matur)).*(date|datum|time|stamp)|^(t|day|week|month|when|ds)$")
 ID_NAME = re.compile(r"(?i:\b|_)(?i:id)$|[a-z]I[dD]$")
+PART_OF_DAY_NAME = re.compile(r"(?i)(.*[ _])?(time|hour|minute|second|shift|slot)s?([ _]of[ _]day)?")
+PART_OF_DAY = re.compile(r"(?i)\d\d?:\d\d.*|morning|afternoon|evening|night")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+HOUR = np.timedelta64(1, "h")
 N_PROBES = 10
 
 
@@ -41,53 +44,86 @@ def _probes(n_rows: int) -> Ints:
     return np.arange(n_rows) if n_rows <= 4 * N_PROBES else np.union1d([*firsts, n_rows - 1], firsts + 1)
 
 
-def _probed_dates(data: Sequences) -> Iterator[tuple[Any, list[Any]]]:
-    """Each column or index of dates, with some values of the first sequence, in its order."""
+def _probed(data: Sequences, name: Any) -> list[Any]:
+    """Some values of the first sequence, in its order."""
+    rows = _probes(data.offsets.item(1))
+    return data.form.items(name, rows if data.order is None else data.order[rows])
+
+
+def _probed_dates(data: Sequences, names: Iterable[Any] | None = None) -> Iterator[tuple[Any, list[Any]]]:
+    """Those of `names` that hold dates, each with some. By default, a dated index and the columns named like dates."""
     form: Any = data.form
-    for name in dict.fromkeys((*form.dated_index(), *_named_like(DATE_NAME, (*form.levels, *(form.names or ()))))):
-        rows = _probes(data.offsets.item(1))
-        values = form.items(name, rows if data.order is None else data.order[rows])
-        if len(dates := [value for value in values if not is_missing(value)]) > 1 and all(map(_is_date, dates)):
-            yield name, dates
+    if names is None:
+        names = dict.fromkeys((*form.dated_index(), *_named_like(DATE_NAME, (*form.levels, *(form.names or ())))))
+    for name in names:
+        if any(map(_is_date, values := _probed(data, name))):
+            dates = [value for value in values if not is_missing(value)]
+            if len(dates) > 1 and all(map(_is_date, dates)):
+                yield name, dates
+
+
+def _rises(values: list[Any]) -> bool:
+    return all(map(lt, values, values[1:]))
 
 
 def newest_first(data: Sequences, strict: bool) -> bool:
     """Whether dates fall at every row of every sequence. A chain run in that order would run backwards in time.
 
-    If `strict`, dates that go back and forth are refused. Dates that repeat are noted, for `check_one_sequence`.
+    If `strict`, dates in any other disorder are refused. Dates that repeat are noted, for `check_one_sequence`.
     """
     data.repeating_dates = False
     if data.offsets[1] < 3:
         return False
     try:
         probed = dict(_probed_dates(data))
-        rises = {name: list(map(lt, dates, dates[1:])) for name, dates in probed.items()}
-        falling = [name for name, dates in probed.items() if any(map(gt, dates, dates[1:]))]
-    except TypeError:
+        if not probed or any(map(_rises, probed.values())):
+            return False
+        if level := [name for name, dates in probed.items() if not any(map(gt, dates, dates[1:]))]:
+            data.repeating_dates = level[0]
+            return False
+        # Dates of any name may show that the rows are in order after all.
+        if any(_rises(dates) for _, dates in _probed_dates(data, data.form.names or ())):
+            return False
+    except TypeError:  # dates of kinds that cannot be compared
         return False
-    if not probed or any(map(all, rises.values())):
-        return False
-    if len(falling) < len(probed):
-        data.repeating_dates = next(name for name in probed if name not in falling)
-        return False
-    for name in falling:
-        with suppress(DataError, TypeError):
-            times = data.sorted(data.form.times(name))
-            falls = times[1:] < times[:-1]
-            falls[data.offsets[1:-1] - 1] = True
-            if falls.all():
-                return True
-    if strict:
-        _refuse_disorder(data, falling[0])
+    gaps = {name: _gaps(data, name) for name in probed}
+    if any(own is not None and (own < 0 * HOUR).all() for own in gaps.values()):
+        return True
+    if level := [name for name, own in gaps.items() if own is not None and _goes_forward(own)]:
+        data.repeating_dates = level[0]
+    elif strict and not _has_rising_numbers_for_times(data):
+        _refuse_disorder(data, *next(iter(gaps.items())))
     return False
 
 
-def _refuse_disorder(data: Sequences, name: Any) -> None:
+def _gaps(data: Sequences, name: Any) -> Any:
+    """From each row to the next of its sequence, or None if the dates cannot be read as times."""
+    try:
+        return np.delete(np.diff(data.sorted(data.form.times(name))), data.offsets[1:-1] - 1).astype("m8[us]")
+    except (DataError, TypeError, ValueError):
+        return None
+
+
+def _goes_forward(gaps: Any) -> bool:
+    """Local times go back by an hour when summer time ends."""
+    back = gaps[gaps < 0 * HOUR]
+    return len(back) <= 1 + len(gaps) / 5000 and bool((back >= -HOUR).all())
+
+
+def _has_rising_numbers_for_times(data: Sequences) -> bool:
+    columns = (_probed(data, name) for name in _named_like(DATE_NAME, data.form.names or ()))
+    return any(set(map(type, values)) <= {int, float} and _rises(values) for values in columns)
+
+
+def _refuse_disorder(data: Sequences, name: Any, gaps: Any) -> None:
     if data.ids_unsaid:
         refuse_mixed_sequences(data, name, (), _how_to_group(data))
+    fault = "go back and forth"
     cure = "sort_index() first" if name == INDEX or data.names is None else f"use hk.Sequences(table, time={name!r})"
+    if gaps is not None and (gaps <= 0 * HOUR).all():
+        fault, cure = "run backwards, with ties", "reverse the table, or sort it if tied rows run forwards"
     raise DataError(
-        f"the dates in {name if name == INDEX else repr(name)} go back and forth. To put the rows in order, {cure}; "
+        f"the dates in {name if name == INDEX else repr(name)} {fault}. To put the rows in order, {cure}; "
         "for several sequences give by=; and to take the rows as they lie, use hk.Sequences(table, time=False)"
     )
 
@@ -97,25 +133,55 @@ def _how_to_group(data: Sequences) -> str:
     return f"Say so with hk.Sequences({table}, by={{0!r}}), or take all rows as one sequence with by=False"
 
 
-def refuse_mixed_sequences(data: Sequences, time: Any, used: Container[Any], how: str) -> None:
+def _is_part_of_day(name: Any, values: list[Any]) -> bool:
+    texts = {value.lower() for value in values if isinstance(value, str)}
+    spelled = bool(texts) and (texts == {"am", "pm"} or all(map(PART_OF_DAY.fullmatch, texts)))
+    return spelled or isinstance(values[0], time_of_day) or bool(PART_OF_DAY_NAME.fullmatch(str(name)))
+
+
+def _possible_ids(data: Sequences, taken: Container[Any]) -> dict[Any, bool]:
+    """The columns that could hold ids, and whether more than being text speaks for each."""
+    form, found = data.form, {}
+    for name in (*form.levels, *(data.names or ())):
+        if name not in taken:
+            values = form.items(name, np.arange(min(data.n_rows, 3)))
+            marked = name in form.levels or bool(ID_NAME.search(str(name)))
+            if (marked or any(isinstance(value, str) for value in values)) and not _is_part_of_day(name, values):
+                found[name] = marked
+    return found
+
+
+def refuse_mixed_sequences(data: Sequences, time: Any, used: Iterable[Any], how: str) -> None:
     """Times that repeat for each value of another column show several sequences. `how` tells how to name the ids."""
-    form = data.form
-    others = [name for name in (*form.levels, *(data.names or ())) if name != time and name not in used]
-    names = [
-        name
-        for name in others
-        if name in form.levels or ID_NAME.search(str(name)) or isinstance(form.items(name, np.arange(1))[0], str)
-    ]
-    if not names or len((numbered := form.keys(time).numbered())[0]) > 0.75 * data.n_rows:
+    if not (names := _possible_ids(data, {time, *used})):
         return
-    for name in names:
-        distinct, ids = form.keys(name).numbered()
-        pairs = Keys.of_array(numbered[1] * len(distinct) + ids).numbered()[0]
-        if 2 * len(distinct) <= data.n_rows + 1 and len(pairs) >= 0.99 * data.n_rows:
+    distinct_times, times = data.form.keys(time).numbered()
+    if len(distinct_times) > 0.75 * data.n_rows:
+        return
+    for name, marked in names.items():
+        distinct, ids = data.form.keys(name).numbered()
+        if 2 * len(distinct) > data.n_rows + 1:
+            continue
+        moves = np.diff(np.sort(ids * (len(distinct_times) + 1) + times))
+        once_at_each_time = np.count_nonzero(moves == 0) <= 0.01 * data.n_rows
+        # A ticker is there again at the next time. The text of an event seldom is.
+        comes_again = np.count_nonzero(moves == 1) >= 0.5 * (data.n_rows - len(distinct))
+        if once_at_each_time and (marked or comes_again):
             raise DataError(
-                f"{form.title} has a row for each {name!r} at each {time!r}, so it seems to hold several sequences. "
-                + how.format(name)
+                f"{data.form.title} has a row for each {name!r} at each {time!r}, so it seems to hold several "
+                "sequences. " + how.format(name)
             )
+
+
+def check_first_shard(data: Sequences, by: Any, time: Any) -> None:
+    """Shards are taken in order, so dates that fall are refused too. `by` and `time` are as the user gave them."""
+    if time is None and newest_first(data, by is not False):
+        raise DataError(
+            f"the dates in {data.form.title} run backwards. Name them with time=, and let the files run forwards; "
+            "or take the rows as they lie with time=False"
+        )
+    if by is None and (time := time or data.repeating_dates or next((name for name, _ in _probed_dates(data)), None)):
+        refuse_mixed_sequences(data, time, (), "Say so with by={0!r}, or take all rows as one sequence with by=False")
 
 
 def check_one_sequence(data: Sequences, used: Iterable[Any]) -> None:

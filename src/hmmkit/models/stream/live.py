@@ -63,12 +63,15 @@ class _Fed:
         bank = self._bank
         if not isinstance(rows, Sequences):
             table, rows = rows, form_of(rows)
-            if rows.is_one_table and rows.n_rows > 1 and bank.by is bank.time is time is None:
-                check_not_mixed(bank.model, Sequences(table))
             if rows.n_rows == 0:
                 nothing = np.empty((0, self._n_states))
                 return nothing if wrapped else Steps(nothing, nothing, np.empty(0))
+            if rows.is_one_table and rows.n_rows > 1 and bank.by is None:
+                # Rows with times of their own must come in order. Others are put in order as for any query.
+                rows = Sequences(table, time=None if bank.time is time is None else False)
         given = Sequences.of(rows, bank.model.chain)
+        if bank.by is None:
+            check_not_mixed(bank.model, given, bank.time)
         times = None if time is None else form_of(time).values
         if times is not None and (len(times) != given.n_rows or given.times is not None):
             raise DataError(f"time has {len(times)} values; it needs one for each row, and the rows none of their own")

@@ -10,7 +10,7 @@ from hmmkit.core.data import changes
 from hmmkit.core.data.columns import Columns
 from hmmkit.core.data.forms import ArrayForm, form_of, rows_as_array
 from hmmkit.core.data.sequences import Sequences
-from hmmkit.core.data.unsaid import check_one_sequence
+from hmmkit.core.data.unsaid import check_one_sequence, refuse_mixed_sequences
 from hmmkit.core.errors import DataError, ModelError
 from hmmkit.core.trellis import Trellis
 from hmmkit.models.memory import widened, with_histories
@@ -84,10 +84,15 @@ def covariates_of(model: "HMM") -> tuple[str, ...]:
     return tuple(dict.fromkeys([*own, *model.emission.covariate_names()]))
 
 
-def check_not_mixed(model: "HMM", data: Sequences) -> None:
-    """Refuse a table that interleaves several sequences, as the model's own queries do."""
-    if data.ids_unsaid:
-        check_one_sequence(data, (*(model.emission.column_names or model.columns or ()), *covariates_of(model)))
+def check_not_mixed(model: "HMM", data: Sequences, time: str | None = None) -> None:
+    """Refuse a table that interleaves several sequences, as the model's own queries do. `time` is the stream's."""
+    if not data.ids_unsaid:
+        return
+    used = (*(model.emission.column_names or model.columns or ()), *covariates_of(model))
+    if time is not None and data.has(time):
+        how = "Open the stream with by={0!r}, or give it hk.Sequences(table, by=False) as one sequence"
+        refuse_mixed_sequences(data, data.require(time), used, how)
+    check_one_sequence(data, used)
 
 
 def time_column(model: "HMM", named: str | None) -> str | None:
