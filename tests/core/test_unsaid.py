@@ -117,6 +117,8 @@ def test_a_stream_reads_a_table_as_a_query_does():
     with pytest.raises(hk.DataError, match="Open the stream with by='ticker'"):
         LEVEL.stream(time="n").extend(mixed)
     np.testing.assert_allclose(LEVEL.stream(time="n").extend(hk.Sequences(mixed, by=False)), LEVEL.filter(PRICES))
+    (live := LEVEL.stream(time="n", step=False)).extend(mixed[:1])
+    np.testing.assert_allclose(live.extend(mixed[1:5]), LEVEL.filter(PRICES)[1:5])
     newest_first = PRICES.to_frame("x")[::-1]
     np.testing.assert_allclose(LEVEL.stream().extend(newest_first), LEVEL.filter(PRICES)[::-1])
 

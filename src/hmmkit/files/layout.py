@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from hmmkit.core.data.sequences import Sequences
-from hmmkit.core.data.unsaid import refuse_mixed_sequences
+from hmmkit.core.data.unsaid import AS_ONE, HOW_TO_GROUP_A_FILE, refuse_mixed_sequences
 from hmmkit.core.errors import DataError
 from hmmkit.files.form import FileForm
 
@@ -69,10 +69,8 @@ def refuse_repeated_times(data: Sequences, absent_ids: list[str]) -> None:
     """`absent_ids` are columns of ids that a model expects, and that the file lacks."""
     if np.count_nonzero(data.times[1:] == data.times[:-1]) < 0.25 * data.n_rows:
         return
-    otherwise = "or take all rows as one sequence (by=False, or --by none)"
-    refuse_mixed_sequences(data, data.time, data.form.faults, "Say so (by={0!r}, or --by {0}), " + otherwise)  # type: ignore[attr-defined]
+    refuse_mixed_sequences(data, data.time, data.form.faults, HOW_TO_GROUP_A_FILE)  # type: ignore[attr-defined]
     if absent_ids:
         raise DataError(
-            f"{data.form.title} repeats each {data.time!r}, but has no column {absent_ids[0]!r}. "
-            f"Name its ids, {otherwise}"
+            f"{data.form.title} repeats each {data.time!r}, but has no column {absent_ids[0]!r}. Name its ids, {AS_ONE}"
         )

@@ -26,6 +26,8 @@ PART_OF_DAY = re.compile(r"(?i)\d\d?:\d\d.*|morning|afternoon|evening|night")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 HOUR = np.timedelta64(1, "h")
 N_PROBES = 10
+AS_ONE = "or take all rows as one sequence (by=False, or --by none)"
+HOW_TO_GROUP_A_FILE = "Say so (by={0!r}, or --by {0}), " + AS_ONE
 
 
 @lru_cache(64)
@@ -178,10 +180,10 @@ def check_first_shard(data: Sequences, by: Any, time: Any) -> None:
     if time is None and newest_first(data, by is not False):
         raise DataError(
             f"the dates in {data.form.title} run backwards. Name them with time=, and let the files run forwards; "
-            "or take the rows as they lie with time=False"
+            "or take the rows as they lie (time=False, or --time none)"
         )
     if by is None and (time := time or data.repeating_dates or next((name for name, _ in _probed_dates(data)), None)):
-        refuse_mixed_sequences(data, time, (), "Say so with by={0!r}, or take all rows as one sequence with by=False")
+        refuse_mixed_sequences(data, time, (), HOW_TO_GROUP_A_FILE)
 
 
 def check_one_sequence(data: Sequences, used: Iterable[Any]) -> None:

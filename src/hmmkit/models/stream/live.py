@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from hmmkit.models.forecast.ahead import Forecast
     from hmmkit.models.hmm import HMM
 
+# A few rows of a live feed may look like several sequences by chance, so later blocks are checked only from this size.
+CHECKED_ROWS = 50
+
 
 def open_stream(
     model: "HMM",
@@ -70,7 +73,7 @@ class _Fed:
                 # Rows with times of their own must come in order. Others are put in order as for any query.
                 rows = Sequences(table, time=None if bank.time is time is None else False)
         given = Sequences.of(rows, bank.model.chain)
-        if bank.by is None:
+        if bank.by is None and (not bank.slots or given.n_rows >= CHECKED_ROWS):
             check_not_mixed(bank.model, given, bank.time)
         times = None if time is None else form_of(time).values
         if times is not None and (len(times) != given.n_rows or given.times is not None):
