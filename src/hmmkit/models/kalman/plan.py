@@ -123,7 +123,8 @@ def _measure(system: System, work: Work, before: Cells, sizes: Cells) -> None:
 def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
     """Take the last pivot out of the columns, and make zero exactly zero. Returns 1 in lanes where column `at` is flat.
 
-    The sources that are of the column's kind go in row CHOSEN.
+    Row CHOSEN gets the finite sources of a finite column. Of a flat one it gets only the largest flat source, which is
+    then eliminated outright. Projecting on them all would leave rounding that passes for one more flat source.
     """
     array, columns = work.array, work.columns
     for c in range(at & -RUN, array.shape[1], RUN):
@@ -133,11 +134,15 @@ def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
             floor = where(across(cell(columns, IS_FLAT, i)) > 0.0, flat, finite * across(cell(columns, IS_WIDE, i)))
             set_run(array, i, c, where(magnitude(loading) <= floor, 0.0, loading))
     clear(work.shares)
-    kind = cell(work.shares, 0, 0)
+    largest = cell(work.shares, 0, 0)
     for i in range(rows):
-        kind = maximum(kind, where(magnitude(cell(array, i, at)) > NEGLIGIBLE, cell(columns, IS_FLAT, i), 0.0))
+        largest = maximum(largest, magnitude(cell(array, i, at)) * cell(columns, IS_FLAT, i))
+    kind = where(largest > NEGLIGIBLE, 1.0, 0.0)
     for i in range(rows):
-        set_cell(columns, CHOSEN, i, where(cell(columns, IS_FLAT, i) == kind, cell(array, i, at), 0.0))
+        loading, is_flat = cell(array, i, at), cell(columns, IS_FLAT, i)
+        chosen = (is_flat == kind) & (magnitude(loading) >= largest * kind)
+        set_cell(columns, CHOSEN, i, where(chosen, loading, 0.0))
+        largest = where(chosen, 2.0 * largest, largest)  # so that a tie is not chosen too
     return kind
 
 
