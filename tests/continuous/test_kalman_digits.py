@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from joint_normal import random_system
 from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 
 import hmmkit as hk
 from hmmkit.models.kalman import running
@@ -82,6 +83,21 @@ def test_digits_are_kept(name):
 def test_a_plain_tail_keeps_them_too(name, tails):
     check(MODELS[name], with_gaps(MODELS[name], 80))
     assert tails == [True, True] or name not in ("diffuse seasons", "mixed units")
+
+
+@pytest.mark.parametrize("weights", [[0.31], [-0.05], [-0.35, 0.015]])
+@pytest.mark.parametrize("gaps", [[], [6], [1, 9, 14]])
+def test_a_diffuse_autoregression_that_fades_beside_a_season(weights, gaps):
+    season, lags = np.eye(11, k=-1), np.eye(len(weights), k=-1)
+    season[0], lags[0] = -1, weights
+    seen = np.concatenate([[1], np.eye(11)[0], np.eye(len(weights))[0]])
+    model = hk.LinearGaussian(block_diag(1, season, lags), seen / 3, seen, 1)
+    y = np.random.default_rng(0).normal(size=(40, 1))
+    y[gaps] = np.nan
+    check(model, y)
+    # Many sequences share the lanes of a vector, each with its own gaps.
+    others = [np.where(np.arange(40)[:, None] == row, np.nan, y) for row in range(2, 40)]
+    assert_allclose(model.smooth([*others, y])[-1].cov, model.smooth(y).cov, 1e-9, 1e-10)
 
 
 @pytest.mark.parametrize("seen", [[1, 0], [1, 1]], ids=["a state", "a sum"])

@@ -150,9 +150,9 @@ def _filtered_cov(system: System, step: Cells, cov: Cells, half: Cells) -> None:
         chosen = across(where(role_of(system, step, system.p + i) - SEEN == system.kind, 1.0, 0.0))
         for c in range(0, n, RUN):
             set_run(half, i, c, run(factor, i, c) * chosen)
-    product(cov, half.T, half, SYMMETRIC | RIGHT_UPPER, 1.0)
+    product(cov, half.T, half, SYMMETRIC if system.kind > 0 else SYMMETRIC | RIGHT_UPPER, 1.0)
     for i in range(0 if system.kind > 0 or is_finite(system, step) else n):
-        for k in range(i + 1):
+        for k in range(n):
             unknown = (role_of(system, step, system.p + k) == FLAT) & (magnitude(cell(factor, k, i)) > 0.0)
             for j in range(n):
                 set_cell(cov, i, j, where(unknown, inf if i == j else nan, cell(cov, i, j)))
@@ -230,8 +230,9 @@ def smooth(
         if slot != settled:
             back = part(step, p, joint, n, n)
             if reported:
-                product(half, factor.T, sources, LEFT_LOWER, 1.0)
-                product(cov, half, factor, SYMMETRIC | RIGHT_UPPER, 1.0)
+                is_triangle = is_finite(system, step)
+                product(half, factor.T, sources, LEFT_LOWER if is_triangle else PLAIN, 1.0)
+                product(cov, half, factor, SYMMETRIC | RIGHT_UPPER if is_triangle else SYMMETRIC, 1.0)
             product(half, sources, back, PLAIN, 1.0)
             if pick(step, p + n + PEAK, 2, 0):
                 # The spread is the identity less what the new sources explain.

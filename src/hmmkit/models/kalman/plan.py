@@ -6,6 +6,9 @@ new sources: one for each value seen, and one for each state. It takes the same 
 share them. It also says what the old sources are in terms of the new, so the smoother inverts no matrix and subtracts
 no covariance.
 
+Flat sources are settled first, each at the state where it is largest, so their rows of the factor are not triangular.
+At a state where one is tiny, as a fading autoregression is beside a season, it would magnify the others' loadings.
+
 Where noise dominates every column, Cholesky's factorisation of their covariance finds the same sources in half the
 time. It rounds a little more, which would keep the factor from repeating, so it serves only soon after a gap.
 
@@ -28,6 +31,7 @@ from hmmkit.models.kalman.cells import (
     across,
     blank,
     cell,
+    lanes_of,
     magnitude,
     numbers,
     part,
@@ -39,7 +43,19 @@ from hmmkit.models.kalman.cells import (
     set_run,
     zeros,
 )
-from hmmkit.models.kalman.small import ADDED, LEFT_UPPER, OUT_UPPER, SYMMETRIC, assign, clear, product, routine, same
+from hmmkit.models.kalman.small import (
+    ADDED,
+    LEFT_UPPER,
+    OUT_UPPER,
+    PLAIN,
+    SYMMETRIC,
+    add,
+    assign,
+    clear,
+    product,
+    routine,
+    same,
+)
 from hmmkit.models.kalman.system import (
     FLAT,
     IMPLIED,
@@ -80,6 +96,7 @@ class Work(NamedTuple):
     columns: Cells  # (6, n + r + 2), with an entry for each of those
     shares: Cells  # (2, width): how much of the last two pivot columns each column is still to gain
     floors: Cells  # (2, width): the residue of a finite and of a flat source
+    flats: Cells  # (n, width): the loadings of the new flat sources, each in the row of its state
     values: Cells  # (1, p)
     given: Cells  # (1, n + 1 + k): the latest filtered mean, a one, and the inputs
 
@@ -93,7 +110,7 @@ def empty_plan(system: System, slots: int, lanes: int, backward: bool) -> Plan:
 
 def workspace(system: System, lanes: int) -> Work:
     (_, size, width), n_given = system.sources.shape, system.of_state.shape[1]
-    shapes = (size, width), (6, size + 2), (2, width), (2, width), (1, system.p), (1, n_given)
+    shapes = (size, width), (6, size + 2), (2, width), (2, width), (system.n, width), (1, system.p), (1, n_given)
     work = Work(*(zeros(*shape, lanes=lanes) for shape in shapes))
     numbers(work.floors).T[:], numbers(work.given)[0, system.n] = (FINITE_RESIDUE, FLAT_RESIDUE), 1
     return work
@@ -108,10 +125,11 @@ def _measure(system: System, work: Work, before: Cells, sizes: Cells) -> None:
     for i in range(n):
         set_cell(columns, IS_FLAT, i, where(role_of(system, before, system.p + i) == FLAT, 1.0, 0.0))
         set_cell(columns, IS_WIDE, i, where(cell(factor, i, i) > system.wide, 1.0, 0.0))
+    is_triangle = is_finite(system, before)
     for c in range(0, sizes.shape[1], RUN):
         finite, flat = run(sizes, n, c), blank(sizes)
         for k in range(n):
-            for i in range(k + 1):
+            for i in range(k + 1 if is_triangle else n):
                 size, is_flat = magnitude(cell(factor, i, k)), cell(columns, IS_FLAT, i)
                 finite += run(sizes, k, c) * across(size * (1.0 - is_flat))
                 flat += run(sizes, k, c) * across(size * is_flat)
@@ -124,7 +142,7 @@ def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
     """Take the last pivot out of the columns, and make zero exactly zero. Returns 1 in lanes where column `at` is flat.
 
     Row CHOSEN gets the finite sources of a finite column. Of a flat one it gets only the largest flat source, which is
-    then eliminated outright. Projecting on them all would leave rounding that passes for one more flat source.
+    then eliminated outright. Projecting on them all can leave rounding that passes for one more flat source.
     """
     array, columns = work.array, work.columns
     for c in range(at & -RUN, array.shape[1], RUN):
@@ -144,6 +162,31 @@ def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
         set_cell(columns, CHOSEN, i, where(chosen, loading, 0.0))
         largest = where(chosen, 2.0 * largest, largest)  # so that a tie is not chosen too
     return kind
+
+
+@routine
+def _settle_flats(work: Work, j: int, at: int) -> None:
+    """Eliminate the flat sources from the states, the first of which is j and in column `at`, by complete pivoting."""
+    array, columns, flats, (n, width), found = work.array, work.columns, work.flats, work.flats.shape, True
+    clear(flats)
+    while found:
+        _tidy(work, j, at, len(array))
+        found = False
+        for lane in range(lanes_of(array)):
+            largest, source, state = NEGLIGIBLE, -1, 0
+            for i in range(n):
+                for k in range(n if pick(columns, IS_FLAT, i, lane) else 0):
+                    if abs(pick(array, i, at + k, lane)) > largest:
+                        largest, source, state = abs(pick(array, i, at + k, lane)), i, k
+            if source < 0:
+                continue
+            found, pivot = True, pick(array, source, at + state, lane)
+            for c in range(at, width):
+                place(flats, state, c, lane, pick(array, source, c, lane))
+                place(work.shares, 1 - j % 2, c, lane, -pick(array, source, c, lane) / pivot)
+                place(array, source, c, lane, 0.0)
+            for i in range(len(array)):
+                place(columns, (j + 2) % 3, i, lane, pick(array, i, at + state, lane))
 
 
 @inlined
@@ -201,15 +244,19 @@ def _fill(system: System, plan: Plan, work: Work, old: int, new: int, gaps: int)
     n, size, (_, _, joint), first = system.n, system.p + system.n, system.of_state.shape, int(old == 0)
     array, before, step, (height, width) = work.array, plan.steps[old], plan.steps[new], work.array.shape
     factor, backward = factor_of(system, before), width > joint
-    product(part(array, 0, 0, n, joint), factor, part(system.of_state[first], 0, 0, n, joint), LEFT_UPPER, 1.0)
+    diffuse, weights = not is_finite(system, before), part(system.of_state[first], 0, 0, n, joint)
+    product(part(array, 0, 0, n, joint), factor, weights, PLAIN if diffuse else LEFT_UPPER, 1.0)
+    if not is_finite(system, step):
+        clear(step)  # nothing else writes below the triangle
     clear(work.shares)
     clear(part(work.columns, 1, 0, 2, n + 2))
     since = 0.0 if gaps else SOON if first else pick(before, size + PEAK, 1, 0) + 1
     place(step, size + PEAK, 1, 0, since)
     kind = peak = cell(work.shares, 0, 0)
-    careful = system.kind > 0 or not is_finite(system, before)
+    wide = system.kind > 0 or system.wide < 0
     for i in range(n):
-        careful |= not every(cell(factor, i, i) <= system.wide)
+        wide |= not every(cell(factor, i, i) <= system.wide)
+    careful = wide or diffuse
     if careful:
         _measure(system, work, before, system.sizes[first])
     tame = system.can_be_tame and since < SOON and not (careful or first)
@@ -218,13 +265,16 @@ def _fill(system: System, plan: Plan, work: Work, old: int, new: int, gaps: int)
         assign(part(array, n, 0, height - n, width), part(system.sources[first], n, 0, height - n, width))
         assign(part(array, 0, joint, n, width - joint), part(system.sources[first], 0, joint, n, width - joint))
     for j in range(size + (backward and not tame)):
-        at, rows = joint - size + j, min(n + j + 1, height)
-        if careful:
+        at, rows = joint - size + j, height if diffuse else min(n + j + 1, height)
+        if diffuse and j == system.p:
+            _settle_flats(work, j, at)
+        tidied = wide or (diffuse and j < system.p)
+        if tidied:
             kind = _tidy(work, j, at, rows)
         if tame:
             _factorise(system, j, at, step)
-        elif careful or (size - j) % 2:
-            _eliminate(work, j, at, rows, CHOSEN if careful else j % 3, step, False)
+        elif tidied or (size - j) % 2:
+            _eliminate(work, j, at, rows, CHOSEN if tidied else j % 3, step, False)
         else:
             _eliminate(work, j, at, rows, j % 3, step, True)
         if j == size:
@@ -245,6 +295,11 @@ def _fill(system: System, plan: Plan, work: Work, old: int, new: int, gaps: int)
             if not tame:
                 set_run(work.shares, j % 2, c, products * across(0.0 - inverse))
             set_run(step, j, c, products * across(scale))
+    if diffuse:
+        add(part(step, system.p, 0, n, width), 1.0, work.flats)
+        for i in range(n):
+            at = joint - n + i
+            set_cell(step, size + ROLE, at, where(cell(work.flats, i, at) == 0.0, SEEN, FLAT))
     set_cell(step, size + PEAK, 0, peak)
     place(step, size + PEAK, 2, 0, tame)
     if backward and not tame:
