@@ -71,12 +71,15 @@ def age_graph(law: StayLaw, transitions: Floats, start: Floats, stationary: bool
 def _spread(stay: Floats, leave: Floats, counted: Bools, transitions: Floats) -> float:
     """A bound on the log of how much likelier any later rows can be from one state than from another.
 
-    The other can show the same path. It may first have to leave for the right state, and then makes the same stay from
-    another age. Once a stay is as long as the cut, both are in the loop. Dropping the loop only lowers a lower bound.
+    Any path of the user's states can be followed from any state of the graph: by at most one change of state, and then
+    one stay from some age. After that stay, or once it is as long as the cut, the two ways have the same weights. No
+    weight is over one, so the bound is the least likely change times the least likely stay. It does not hold for a
+    dropped tail, but that graph serves only as a lower bound, which underflow cannot raise.
     """
     size, depth = len(transitions), counted.sum(0)
     if size == 1 or not (change := transitions[~np.eye(size, dtype=bool)].min()) or not stay[counted].all():
         return np.inf
+    # Stays that end at each age up to twice the cut, counting only their last `depth + 1` rows.
     held = np.minimum(np.arange(2 * len(stay) + 2)[:, None, None], depth - 1)
     staying, leaving = (log(np.take_along_axis(weights, held, 0)) for weights in (stay, leave))
     reached = staying.cumsum(0) - staying
