@@ -1,7 +1,8 @@
 """How kernels are compiled and cached.
 
 Numba's own cache watches only the file that defines a kernel, and sits beside it. This one lives in the user's cache
-folder, so a read-only install works, and is keyed on the text of that file and of every file whose helpers it inlines.
+folder, so a read-only install works, and is keyed on the text of that file and of every file that a helper or a
+constant may come from.
 """
 
 import hashlib
@@ -19,19 +20,21 @@ from numba.core import caching
 from numba.extending import overload
 
 PACKAGE = __name__.partition(".")[0]
-_IMPORT = re.compile(rf"^from ({PACKAGE}[\w.]*) import", re.MULTILINE)
+_IMPORT = re.compile(rf"^from ({PACKAGE}[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 INLINE: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Called before each compilation that the cache could not spare.
 on_compile: list[Callable[[], None]] = []
 
 
 def _modules_used(name: str, found: set[str]) -> set[str]:
+    """A file that has kernels or helpers, or is of an engine, takes in whatever it imports."""
     found.add(name)
-    for origin in _IMPORT.findall(_source(name).decode()):
-        # A kernel takes in the helpers and the constants of the engine, and the helpers of any file with kernels.
-        loaded = origin in sys.modules and origin not in found
-        if loaded and (".engine." in origin or b"core.compiling" in _source(origin)):
-            _modules_used(origin, found)
+    if ".engine." in name or b"core.compiling" in _source(name):
+        for origin, names in _IMPORT.findall(_source(name).decode()):
+            members = [f"{origin}.{member}" for member in re.findall(r"\w+", names)]
+            for module in [member for member in members if member in sys.modules] or [origin]:
+                if module not in found:
+                    _modules_used(module, found)
     return found
 
 

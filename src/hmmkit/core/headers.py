@@ -9,10 +9,8 @@ import sys
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
+from hmmkit.core.addresses import load, word
 from hmmkit.core.compiling import inlined
 
 _HEAD, _FIRST_ITEM = object.__basicsize__, tuple.__basicsize__
@@ -23,19 +21,14 @@ _C_CONTIGUOUS, _SWAPPED = 1, ord(">" if sys.byteorder == "little" else "<")
 UNUSABLE, NDARRAY = -1, id(np.ndarray)
 
 
-def _reader(bits: int) -> Any:
-    @intrinsic
-    def read(typing: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            kind = ir.IntType(bits)
-            return builder.sext(builder.load(builder.inttoptr(values[0], kind.as_pointer()), typ=kind), ir.IntType(64))
-
-        return types.int64(types.int64), emit
-
-    return read
+@inlined
+def _byte(address: int) -> Any:
+    return np.int64(load(address, np.int8))
 
 
-_byte, _int, _word = _reader(8), _reader(32), _reader(64)
+@inlined
+def _int(address: int) -> Any:
+    return np.int64(load(address, np.int32))
 
 
 def type_code(dtype: Any) -> int:
@@ -50,13 +43,13 @@ def header(arrays: int, position: int, ndarray: int) -> tuple[int, int, int, int
     The code is UNUSABLE for all but a plain, contiguous array. `ndarray` is NDARRAY, which a cached kernel
     cannot hold as a constant.
     """
-    array = _word(arrays + _FIRST_ITEM + 8 * position)
-    if _word(array + _TYPE) != ndarray:
+    array = word(arrays + _FIRST_ITEM + 8 * position)
+    if word(array + _TYPE) != ndarray:
         return UNUSABLE, 0, 0, 0, 0
-    dtype, ndim, shape = _word(array + _DTYPE), _int(array + _NDIM), _word(array + _SHAPE)
+    dtype, ndim, shape = word(array + _DTYPE), _int(array + _NDIM), word(array + _SHAPE)
     if not ndim or not _int(array + _FLAGS) & _C_CONTIGUOUS or _byte(dtype + _BYTE_ORDER) == _SWAPPED:
         return UNUSABLE, 0, 0, 0, 0
     width = 1
     for axis in range(1, ndim):
-        width *= _word(shape + 8 * axis)
-    return _word(dtype + _ITEM_SIZE) << 8 | _byte(dtype + _KIND), _word(array + _DATA), ndim, _word(shape), width
+        width *= word(shape + 8 * axis)
+    return word(dtype + _ITEM_SIZE) << 8 | _byte(dtype + _KIND), word(array + _DATA), ndim, word(shape), width

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hmmkit.core.addresses import AHEAD, data_address, load, prefetch
 from hmmkit.core.arrays import Floats, Ints, read_only
 from hmmkit.core.compiling import kernel
-from hmmkit.core.data.addresses import AHEAD, address_of, load, prefetch
 from hmmkit.core.data.recycling import recycled
 from hmmkit.core.threads import in_parallel
 
@@ -73,7 +73,7 @@ def with_room_for_gaps(values: Any) -> Any:
 def columns_as_rows(columns: list[Any]) -> tuple[Floats, bool]:
     """(T, D) floats from D columns of numbers, and whether all are finite."""
     floats = [np.ascontiguousarray(converted(column, np.float64)) for column in columns]
-    addresses, rows = np.array(list(map(address_of, floats))), recycled((len(floats[0]), len(floats)))
+    addresses, rows = np.array(list(map(data_address, floats))), recycled((len(floats[0]), len(floats)))
     return rows, all(in_blocks(lambda begin, end: _fill_rows(addresses, rows, begin, end), *rows.shape))
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hmmkit.core.addresses import steady_bytes
 from hmmkit.core.arrays import Ints, read_only
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.core.data.addresses import steady_bytes
 from hmmkit.core.data.copying import converted, in_blocks
 
 FRIDAY, NAT = 4, -(2**63)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hmmkit.core.addresses import data_address, load, steady_bytes, word
 from hmmkit.core.arrays import Ints
 from hmmkit.core.compiling import inlined, kernel
-from hmmkit.core.data.addresses import address_of, load, steady_bytes, word
 from hmmkit.core.data.values import factorise_items
 from hmmkit.core.threads import in_parallel
 
@@ -49,7 +49,7 @@ class Keys:
     def of_array(cls, values: Any, plain: bool = True) -> "Keys":
         """The bytes of an object are its address."""
         values = np.ascontiguousarray(values, object if values.dtype.kind == "T" else None)
-        chunk = Chunk(FIXED, 0, len(values), address_of(values), values.nbytes // len(values))
+        chunk = Chunk(FIXED, 0, len(values), data_address(values), values.nbytes // len(values))
         kind = values.dtype.kind
         return cls([chunk], plain and (kind in "biuUS" or (kind in "mM" and not np.isnat(values).any())), values)
 
@@ -62,7 +62,7 @@ class Keys:
         for array in filter(len, c_array_stream(column)):
             view, (valid, cells, *texts) = array.view(), array.buffers
             (layout, width), listed = ARROW_TEXT[view.storage_type], np.array(texts, np.int64)
-            text, start = address_of(listed) if layout == VIEWS else texts[0], array.offset
+            text, start = data_address(listed) if layout == VIEWS else texts[0], array.offset
             valid = valid if view.null_count else 0
             chunks.append(Chunk(layout, first_row, len(array), cells + start * width, width, text, valid, start))
             owners.append((array, listed))

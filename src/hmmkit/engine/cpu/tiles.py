@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import intrinsic, lower_builtin, lower_getattr_generic, models, register_model, type_callable
 
+from hmmkit.core.addresses import emit_prefetch
 from hmmkit.engine.cpu.simd import DOUBLE, INTEGER, Vector, as_doubles, as_integers, widened
 
 Tile = Any
@@ -181,12 +182,4 @@ def across(typing: Any, tile: Any) -> Any:
 @intrinsic
 def prefetch(typing: Any, tile: Any, step: Any, column: Any) -> Any:
     """Ask for a cell's cache line ahead of time. The cell need not exist."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        option = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, option, option, option])
-        place = builder.bitcast(address(builder, tile, *values), cgutils.voidptr_t)
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [place, option(0), option(3), option(1)])
-
-    return types.void(tile, types.int64, types.int64), emit
+    return types.void(tile, types.int64, types.int64), lambda c, b, s, at: emit_prefetch(b, address(b, tile, *at))

@@ -13,7 +13,7 @@ from hmmkit.core.compiling import inlined
 LINE, AHEAD = 64, 4096
 
 
-def address_of(array: Any) -> int:
+def data_address(array: Any) -> int:
     """The caller must keep the array alive for as long as it uses the address."""
     return int(array.ctypes.data)
 
@@ -34,17 +34,17 @@ def word(address: int) -> Any:
     return load(address, types.int64)
 
 
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    option = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, option, option, option])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [builder.bitcast(pointer, cgutils.voidptr_t), option(0), option(3), option(1)])
+
+
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Ask for a cache line ahead of time. The address need not exist."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        option = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, option, option, option])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [builder.inttoptr(arguments[0], cgutils.voidptr_t), option(0), option(3), option(1)])
-
-    return types.void(types.int64), build
+    return types.void(types.int64), lambda c, b, s, values: emit_prefetch(b, b.inttoptr(values[0], cgutils.voidptr_t))
 
 
 @intrinsic
