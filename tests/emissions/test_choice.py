@@ -142,6 +142,9 @@ def test_a_labelled_open_vocabulary_takes_new_words_but_not_unsplit_text():
     sentences = [["the", f"noun{n % 150}", "barks"] for n in range(200)]
     tagger = hk.fit(hk.Sequences(sentences, labels=[["det", "noun", "verb"]] * 200)).model
     assert list(tagger.viterbi(["the", "new dog", "barks"])) == ["det", "noun", "verb"]
-    for text in ("the dog barks", ["the dog barks", "a cat"]):
+    for tokens in (["New York"], ["New York", "the Isle of Man"], ["the dog barks"], [" "]):
+        assert len(tagger.viterbi(tokens)) == len(tokens)
+        assert tagger.stream().update(tokens[0]).sum() == pytest.approx(1)
+    for text in ("the dog barks", ["the noun1 barks at the noun2", "the noun3 barks and barks"]):
         with pytest.raises(hk.DataError, match="list of words"):
             tagger.viterbi(text)

@@ -129,7 +129,11 @@ class Words(Emission):
         spaced, words = rows[np.array([" " in word for word in others])[which]], columns.raw()
         if not len(spaced) or sum(" " in word for word in self.symbols) > len(self.symbols) / 100:
             return
-        if 2 * len(spaced) > len(words) or all(len(word) == 1 for word in words if isinstance(word, str)):
+        # A name such as "New York" is a fair token. Sentences are told by the many ordinary words within them.
+        within = [part for word in words[spaced] for part in word.split() if part.islower()]
+        ordinary = (self._lexicon.find(within) >= 0).sum() if within else 0
+        letters = len(words) > 3 and all(len(word) == 1 for word in words if isinstance(word, str))
+        if letters or ordinary > 3 * len(words) + 2:
             reason = (
                 "holds a space, unlike the model's words; give each sentence as a list of words, as text.split() does"
             )
