@@ -187,6 +187,11 @@ class Scalar(Emission):
         seen = ~np.isnan(x[:, 0])
         # A tenth of an average row keeps an empty state defined.
         x, weights = (x[seen], weights[seen]) if seen.any() else (np.array([[0.5]]), weights[:1])
+        if type(self).rough is Scalar.rough:
+            # The support may depend on the parameters, and must hold the rows that were not picked too.
+            every = prepared.values if self.discrete else prepared
+            ends = np.array([[np.fmin.reduce(every)], [np.fmax.reduce(every)]])[: 2 * seen.any()]
+            x, weights = np.vstack([x, ends]), np.vstack([weights, np.zeros((len(ends), weights.shape[1]))])
         return self.filled(**self.rough(x, weights + 0.1 / len(x)))
 
     def rough(self, x: Floats, weights: Floats) -> dict[str, Any]:
@@ -195,7 +200,9 @@ class Scalar(Emission):
             # Each state keeps rows at even steps of its own weight, so that a small state is not thinned away.
             levels = (np.arange(GUESS_ROWS // 4) + 0.5) / (GUESS_ROWS // 4)
             picked = [np.searchsorted(np.cumsum(column), levels * column.sum()) for column in weights.T]
-            x, weights = x[np.concatenate(picked)], np.eye(len(picked)).repeat(len(levels), 0)
+            # The extremes stay, with next to no weight, to keep them within every state's support.
+            x = x[np.concatenate([*picked, [x.argmin(), x.argmax()]])]
+            weights = np.vstack([np.eye(len(picked)).repeat(len(levels), 0), np.full((2, len(picked)), 1e-3)])
 
         def objective(family: Self) -> Floats:
             return (weights * np.maximum(family.evidence(x[:, 0]), -1e290)).sum(0)

@@ -83,14 +83,35 @@ class Search:
         if problem.has_states:
             self.portion = problem.on(portion_of(problem.data, problem.template.chain, self.rng))
             self.objective = Objective(self.portion.prepared, problem.template, self.monitor.on_pass)
+        return self._searched()
+
+    def _searched(self) -> Outcome:
+        problem, restarts = self.problem, self.options.restarts
         if problem.is_supervised and restarts in (None, 1):
-            return Outcome(self._finish(self._begin(Starts(self.portion, self.rng).fresh())))
+            climbs = self._possible([Starts(self.portion, self.rng).fresh()])
+            return Outcome(self._finish(climbs[0])) if climbs else self._without_portion()
         best = self._among_states() if problem.has_states else self._among_own_starts()
         agreed = _agreeing(self.finished, best)
-        best = best if self.portion is problem else self._on_whole(best)
+        if self.portion is not problem:
+            # A symbol or a move that the portion lacks must not stay impossible.
+            if not (climbs := self._possible([rival.point.model.loosened(1e-4) for rival in self._rivals(best, 3)])):
+                return self._without_portion()
+            best = self._on_whole(climbs, best in self.collapsed)
         if problem.has_states and not restarts and (rescued := self._rescued(best)) is not best:
             best, agreed = rescued, 1
         return Outcome(self._finish(best), self.n_starts, len(self.finished), agreed)
+
+    def _possible(self, models: list[Any]) -> list[Climb]:
+        """Climbs on all the data from those models that allow it. An error if none does, and no other search can."""
+        climbs = [Climb(self.whole, model, self.options.max_iter) for model in models]
+        climbs, data = [climb for climb in climbs if climb.value > -np.inf], self.problem.data
+        if not climbs and (self.portion is self.problem or data.in_shards or data.device != "cpu"):
+            self._refuse(models[0])
+        return climbs
+
+    def _without_portion(self) -> Outcome:
+        """A support that depends on the parameters has closed in on the portion, and left out some other row."""
+        return Search(self.problem, self.options, self.rng, self.monitor)._searched()
 
     def _begin(self, model: Any) -> Climb:
         climb = Climb(self.whole, model, self.options.max_iter)
@@ -234,13 +255,11 @@ class Search:
                 rivals.append(climb)
         return rivals
 
-    def _on_whole(self, best: Climb) -> Climb:
+    def _on_whole(self, climbs: list[Climb], collapsed: bool) -> Climb:
         """Maxima that the portion cannot tell apart get a few updates on all the data."""
-        # A symbol or a move that the portion lacks must not stay impossible.
-        climbs = [self._begin(rival.point.model.loosened(1e-4)) for rival in self._rivals(best, 3)]
         for climb in climbs if len(climbs) > 1 else ():
             self._carry_on(climb, max(self.options.tol, 0.1))
-        return max(climbs, key=lambda climb: (best in self.collapsed or not has_collapsed(climb.point), climb.value))
+        return max(climbs, key=lambda climb: (collapsed or not has_collapsed(climb.point), climb.value))
 
     def _rescued(self, best: Climb) -> Climb:
         """Try a state for any rows that the search overlooked."""
