@@ -69,8 +69,8 @@ class Emission(Part):
         raise NotImplementedError
 
     def usable(self, prepared: Any) -> Bools:
-        """(T,): the rows that have all their lagged values. Asked only of an emission that looks back."""
-        raise NotImplementedError
+        """The cells that have all the values on which their density depends. It broadcasts to (T, D)."""
+        return np.ones((1, 1), bool)
 
     def terms(self, prepared: Any) -> list[Term]:
         raise NotImplementedError

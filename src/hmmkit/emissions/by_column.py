@@ -14,6 +14,7 @@ from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.terms import Term
+from hmmkit.emissions.base.replaced import Replaced
 
 
 def _names(key: Any) -> tuple[Any, ...]:
@@ -101,7 +102,10 @@ class ByColumn(Emission):
         for key, family in self.items():
             names = _names(key)
             keys = names if columns.data.names is not None else tuple(self._positions[name] for name in names)
-            yield family, Columns(columns.data, keys)
+            own = Columns(columns.data, keys)
+            if isinstance(columns, Replaced):
+                own = Replaced(own, (columns.parts[(columns.keys or range(columns.width)).index(at)] for at in keys))
+            yield family, own
 
     def for_chain(self, chain: Chain) -> Self:
         return self.with_values(families=tuple(family.for_chain(chain) for family in self.families))
@@ -114,6 +118,11 @@ class ByColumn(Emission):
 
     def _paired(self, pieces: list[Any]) -> Iterator[tuple[Emission, Any]]:
         return zip(self.families, pieces, strict=True)
+
+    def usable(self, prepared: list[Any]) -> Bools:
+        masks = [family.usable(own) for family, own in self._paired(prepared)]
+        shapes = ((max(map(len, masks)), len(_names(key))) for key in self.names)
+        return np.hstack(list(map(np.broadcast_to, masks, shapes)))
 
     def terms(self, prepared: list[Any]) -> list[Term]:
         return [term for family, own in self._paired(prepared) for term in family.terms(own)]

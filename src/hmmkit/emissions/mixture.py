@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from operator import is_
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from hmmkit.core.parameters.domains import Simplex
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Mixed, Term
 from hmmkit.emissions.base.quadrature import bisected
+from hmmkit.emissions.base.replaced import Replaced
 from hmmkit.emissions.base.support import Tabulated
 from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, is_discrete, mixed_sums, quickest
 from hmmkit.emissions.by_column import as_emission
@@ -71,6 +73,11 @@ class Mixture(Wrapper):
 
     def prepare(self, columns: Columns) -> list[Any]:
         packed = self.each(lambda family: family.prepare(columns))
+        usable = self.usable(packed)
+        if not usable.all() and any((family.usable(own) != usable).any() for family, own in self._with(packed)):
+            # A component that lacks its lags has no density to set against the others', so the value says nothing.
+            kept = Replaced.keeping(columns, usable)
+            packed = self.each(lambda family: family.prepare(kept))
         # Counts are tabulated in one way whatever their family, and `quickest` must see that they are.
         return [packed[0]] * len(packed) if all(type(own) is Tabulated for own in packed) else packed
 
@@ -78,7 +85,7 @@ class Mixture(Wrapper):
         return zip(self.families, pieces, strict=True)
 
     def usable(self, prepared: list[Any]) -> Any:
-        return np.logical_and.reduce([family.usable(own) for family, own in self._with(prepared) if family.look_back])
+        return reduce(np.logical_and, (family.usable(own) for family, own in self._with(prepared)))
 
     def _mixed(self, prepared: list[Any]) -> Mixed:
         return Mixed(tuple(family.terms(own) for family, own in self._with(prepared)), read_only(log(self.weights)))

@@ -12,23 +12,13 @@ from hmmkit.core.errors import ModelError
 from hmmkit.core.parameters.domains import Probability
 from hmmkit.core.parameters.parts import Path
 from hmmkit.core.terms import Mixed, Table, Term
+from hmmkit.emissions.base.replaced import Replaced
 from hmmkit.emissions.base.scalar import same_shapes
 from hmmkit.emissions.base.support import Tabulated
 from hmmkit.emissions.base.ties import best_ratio
 from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, mixed_sums, quickest
 
 ZERO, OTHER, MISSING = range(3)
-
-
-class _Replaced(Columns):
-    """The same columns, with other values."""
-
-    def __init__(self, columns: Columns, values: Floats) -> None:
-        super().__init__(columns.data, columns.keys)
-        self.values = values[:, 0] if self.width == 1 else values
-
-    def raw(self) -> Floats:
-        return self.values
 
 
 @dataclass
@@ -63,7 +53,7 @@ class ZeroInflated(Wrapper):
         missing = np.isnan(x).all(1)
         zero: Any = ~(np.abs(x) > 0).any(1) & ~missing
         kinds = read_only(np.where(missing, MISSING, np.where(zero, ZERO, OTHER)), np.int64)
-        return kinds, columns if self.discrete else _Replaced(columns, np.where(zero[:, None], np.nan, x))
+        return kinds, columns if self.discrete else Replaced(columns, np.where(zero, np.nan, x.T))
 
     def adapted(self, columns: Columns) -> Self:
         return super().adapted(self._split(columns)[1])
@@ -71,8 +61,8 @@ class ZeroInflated(Wrapper):
     def prepare(self, columns: Columns) -> Inflated:
         kinds, own = self._split(columns)
         inner = self.family.prepare(own)
-        if self.look_back:
-            kinds = read_only(np.where(self.family.usable(inner), kinds, MISSING), np.int64)
+        if not (usable := self.family.usable(inner)).all():
+            kinds = read_only(np.where(usable.all(1), kinds, MISSING), np.int64)
         return Inflated(kinds, inner, columns)
 
     def usable(self, prepared: Inflated) -> Bools:
@@ -151,7 +141,7 @@ class ZeroInflated(Wrapper):
     def cumulative(self, prepared: Inflated, rows: Ints) -> tuple[Floats, Floats]:
         if prepared.near_zero is None:
             x = prepared.columns.numbers()
-            just_above = _Replaced(prepared.columns, np.full(x.shape, 1e-300))
+            just_above = Replaced(prepared.columns, np.full(x.T.shape, 1e-300))
             prepared.near_zero = x, None if self.discrete else self.family.prepare(just_above)
         x, zero = prepared.near_zero[0][rows, None], self.zero[:, None]
         below, through = self.family.cumulative(prepared.inner, rows)

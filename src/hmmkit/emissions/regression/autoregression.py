@@ -109,7 +109,8 @@ class _Lagged(Emission):
         return Rows(read_only(z), partly if partly.any() else None)
 
     def usable(self, prepared: Rows) -> Bools:
-        return np.asarray(~np.isnan(prepared.z[:, : prepared.z.shape[1] // (self.order + 1) * self.order]).any(1))
+        lags = prepared.z[:, : prepared.z.shape[1] // (self.order + 1) * self.order]
+        return np.asarray(~np.isnan(lags).any(1))[:, None]
 
     def _as_slopes(self, coefficients: Any) -> Any:
         """From (K, order, D, D) to (K, D, order D)."""

@@ -91,4 +91,4 @@ class ReadsColumns(Emission):
         return Design(read_only(np.column_stack([*blocks, columns.numbers(1)])), self.family.prepare(columns), trials)
 
     def usable(self, prepared: Design) -> Bools:
-        return np.asarray(~np.isnan(prepared.z[:, :-1]).any(1))
+        return np.asarray(~np.isnan(prepared.z[:, :-1]).any(1))[:, None]
