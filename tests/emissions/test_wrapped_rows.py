@@ -48,3 +48,25 @@ def test_a_mixture_of_dicts_keeps_the_columns_that_need_no_lags():
     each = np.nan_to_num([norm.pdf(X, 0.5 * BACK[1]), norm.pdf(X, 3 + 0 * BACK[1])], nan=1)
     expected = np.log([0.6, 0.4] @ (each * np.where(words == "a", [[0.9], [0.2]], [[0.1], [0.8]])))
     assert_allclose(np.ravel(model.loglik({"x": X, "word": words}, per="step")), expected)
+
+
+def test_the_probability_of_a_zero_is_never_added_to_a_density():
+    inflated = hk.ZeroInflated(hk.Exponential())
+    for families in ([inflated, hk.Exponential()], [{"x": inflated}, {"x": hk.Exponential()}]):
+        with pytest.raises(hk.ModelError, match="inflate them all"):
+            hk.Mixture(families)
+    with pytest.raises(hk.ModelError, match="use ZeroInflated once"):
+        hk.ZeroInflated(hk.Mixture(inflated, components=2))
+    with pytest.raises(hk.ModelError, match="counts with continuous"):
+        hk.Mixture([{"x": hk.Poisson()}, {"x": hk.Normal()}])
+
+
+def test_forecast_quantiles_of_inflated_families():
+    model = hk.HMM(hk.Markov(np.full((2, 2), 0.5)), hk.ZeroInflated(hk.Normal([-1, 2], 1), zero=0.3))
+    assert model.forecast(X, 1).quantile(0.45) == [0]
+    model = hk.HMM(ONE, {"x": hk.ZeroInflated(hk.Binomial([0.5], trials="n"), zero=0.3)})
+    assert model.forecast({"x": [1], "n": [2]}, 1, future={"n": [2]}).quantile([0.4, 0.6, 0.9]).tolist() == [
+        [0],
+        [1],
+        [2],
+    ]

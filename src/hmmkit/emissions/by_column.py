@@ -17,7 +17,7 @@ from hmmkit.core.terms import Term
 from hmmkit.emissions.base.replaced import Replaced
 
 
-def _names(key: Any) -> tuple[Any, ...]:
+def names_in(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
@@ -47,7 +47,9 @@ class ByColumn(Emission):
         self.__dict__["families"] = tuple(map(as_emission, self.families))
         if len(set(self.column_names)) != len(self.column_names):
             raise ModelError(f"emission models a column twice: {self.column_names}")
-        self.__dict__["families"] = tuple(family.among(self.column_names, _names(key)) for key, family in self.items())
+        self.__dict__["families"] = tuple(
+            family.among(self.column_names, names_in(key)) for key, family in self.items()
+        )
         sizes = {key: family.n_states for key, family in self.items() if family.n_states is not None}
         if len(set(sizes.values())) > 1:
             raise ModelError(f"the columns' families differ in their number of states: {sizes}")
@@ -92,7 +94,7 @@ class ByColumn(Emission):
 
     @cached_property
     def column_names(self) -> tuple[Any, ...]:
-        return tuple(name for key in self.names for name in _names(key))
+        return tuple(name for key in self.names for name in names_in(key))
 
     def covariate_names(self) -> tuple[str, ...]:
         names = (name for family in self.families for name in family.covariate_names())
@@ -100,7 +102,7 @@ class ByColumn(Emission):
 
     def _split(self, columns: Columns) -> Iterator[tuple[Emission, Columns]]:
         for key, family in self.items():
-            names = _names(key)
+            names = names_in(key)
             keys = names if columns.data.names is not None else tuple(self._positions[name] for name in names)
             own = Columns(columns.data, keys)
             if isinstance(columns, Replaced):
@@ -121,7 +123,7 @@ class ByColumn(Emission):
 
     def usable(self, prepared: list[Any]) -> Bools:
         masks = [family.usable(own) for family, own in self._paired(prepared)]
-        shapes = ((max(map(len, masks)), len(_names(key))) for key in self.names)
+        shapes = ((max(map(len, masks)), len(names_in(key))) for key in self.names)
         return np.hstack(list(map(np.broadcast_to, masks, shapes)))
 
     def terms(self, prepared: list[Any]) -> list[Term]:
@@ -187,6 +189,12 @@ class ByColumn(Emission):
     def _following(self) -> dict[Any, Any]:
         """The regressions, which may read other columns. They are drawn after those, and together."""
         held = {key: f if hasattr(f, "predictors") else getattr(f, "as_regression", None) for key, f in self.items()}
+        for key in (key for key, regression in held.items() if regression is None):
+            for name in self._positions.keys() & self[key].covariate_names():
+                raise ModelError(
+                    f"{key!r} takes its trials from the modelled column {name!r}, and only a Regression can be drawn "
+                    f"so; write Regression(Binomial(trials={name!r}), p='~ 1')"
+                )
         return {key: regression for key, regression in held.items() if regression is not None}
 
     def draw_given(self, states: Ints, rng: np.random.Generator, data: Sequences | None) -> dict[Any, Any]:
@@ -215,4 +223,4 @@ class ByColumn(Emission):
 
 def _by_name(key: Any, values: Any, shape: tuple[int, ...]) -> dict[Any, Any]:
     columns = values.values() if isinstance(values, dict) else np.moveaxis(np.reshape(values, (*shape, -1)), -1, 0)
-    return dict(zip(_names(key), columns, strict=True))
+    return dict(zip(names_in(key), columns, strict=True))

@@ -17,7 +17,7 @@ from hmmkit.core.terms import Mixed, Term
 from hmmkit.emissions.base.quadrature import bisected
 from hmmkit.emissions.base.replaced import Replaced
 from hmmkit.emissions.base.support import Tabulated
-from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, is_discrete, mixed_sums, quickest
+from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, kinds_of_value, mixed_sums, quickest
 from hmmkit.emissions.by_column import as_emission
 
 MOST_COMPONENTS = 1024
@@ -54,8 +54,16 @@ class Mixture(Wrapper):
             )
         if len({family.column_names for family in families} - {None}) > 1:
             raise ModelError("the mixture's families must all model the same columns, in the same order")
-        if len(set(map(is_discrete, families))) > 1:
-            raise ModelError("a Mixture cannot join counts with continuous values; for exact zeros, use ZeroInflated")
+        names = next(filter(None, (family.column_names for family in families)), (None,))
+        for kinds in map(set, zip(*(kinds_of_value(family, names) for family in families), strict=True)):
+            if kinds == {"inflated", "continuous"}:
+                raise ModelError(
+                    "only some components are ZeroInflated; inflate them all, or write ZeroInflated(Mixture(...))"
+                )
+            if len(kinds) > 1:
+                raise ModelError(
+                    "a Mixture cannot join counts with continuous values; for exact zeros, use ZeroInflated"
+                )
         self.__dict__.update(families=families, components=int(count))
         sizes = {family.n_states for family in families} - {None}
         if len(sizes) > 1:

@@ -16,7 +16,7 @@ from hmmkit.emissions.base.replaced import Replaced
 from hmmkit.emissions.base.scalar import same_shapes
 from hmmkit.emissions.base.support import Tabulated
 from hmmkit.emissions.base.ties import best_ratio
-from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, mixed_sums, quickest
+from hmmkit.emissions.base.wrapper import Wrapper, along_states, checked_family, kinds_of_value, mixed_sums, quickest
 
 ZERO, OTHER, MISSING = range(3)
 
@@ -39,6 +39,8 @@ class ZeroInflated(Wrapper):
 
     def settle(self) -> None:
         size = checked_family("ZeroInflated", self.family).n_states
+        if "inflated" in kinds_of_value(self.family, self.family.column_names or (None,)):
+            raise ModelError("the family has inflated zeros already; use ZeroInflated once")
         if size and self.zero is not None and self.zero.ndim == 0:
             self.__dict__["zero"] = np.full(size, self.zero)
         same_shapes(self)
@@ -125,7 +127,7 @@ class ZeroInflated(Wrapper):
         return self.zero * np.greater_equal(x, 0) + (1 - self.zero) * self.scalars()[0].cdf(x)
 
     def quantile(self, q: Any) -> Floats:
-        if np.ndim(self.family.average()) > 1:
+        if np.ndim(self.scalars()[0].average()) > 1:
             raise NotImplementedError
         below = (1 - self.zero) * self.scalars()[0].cdf(np.array(-1e-300))
         inner = ratio(np.where(q < below, q, np.maximum(q - self.zero, 0)), 1 - self.zero)

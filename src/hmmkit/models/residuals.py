@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hmmkit.core.arrays import Floats, Ints, Seed
+from hmmkit.core.arrays import Floats, Ints, Seed, log
 from hmmkit.core.errors import DataError, ImpossibleRow, ModelError
 from hmmkit.core.term_values import term_values
 from hmmkit.core.threads import in_parallel
@@ -14,6 +14,7 @@ from hmmkit.core.trellis import Trellis
 from hmmkit.emissions.by_column import ByColumn
 from hmmkit.engine.reference.outlook import outlooks
 from hmmkit.models.prepared import Prepared
+from hmmkit.models.same_row import in_turn, readers
 
 if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
@@ -38,9 +39,11 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
     which keeps the residuals exactly Normal, and `counts="middle"` takes its middle. Without `rng` the draws are the
     same on every run. An angle is measured from the direction opposite its forecast.
 
+    A column that is regressed on another in the same row is judged given that row's other columns too.
+
     Residuals beyond 8.2 in size are given as 8.2, where probabilities run out of digits.
     """
-    from scipy.special import ndtri
+    from scipy.special import ndtri, softmax
 
     if given not in ("past", "rest"):
         raise ModelError(f'given must be "past" or "rest", not {given!r:.80}')
@@ -57,12 +60,18 @@ def residuals(model: "HMM", data: Any, *, given: str = "past", counts: str = "ra
     generator = np.random.default_rng([0x5EED, int(np.random.default_rng(0 if rng is None else rng).integers(2**63))])
     levels = generator.random(shape) if counts == "random" else np.full(shape, 0.5)
     values, angles = np.empty(shape), _angle_columns(emission)
+    reading = readers(emission, emission.column_names or ())
 
     def judge(rows: Ints, laws: Floats) -> None:
-        lower, upper = emission.cumulative(own, rows)
-        found = np.einsum("nc,ncd->nd", laws, lower)
+        if reading:
+            lower, upper, logs = in_turn(emission, own, rows, reading)
+            weights = softmax(logs + log(laws)[:, :, None], 1)
+        else:
+            lower, upper = emission.cumulative(own, rows)
+            weights = np.broadcast_to(laws[:, :, None], lower.shape)
+        found = np.einsum("ncd,ncd->nd", weights, lower)
         if upper is not lower:
-            found += levels[rows] * (np.einsum("nc,ncd->nd", laws, upper) - found)
+            found += levels[rows] * (np.einsum("ncd,ncd->nd", weights, upper) - found)
         for column, family in angles:
             found[:, column] = (found[:, column] - _opposite(family, laws)) % 1
         values[rows] = ndtri(np.clip(found, _LEAST_TAIL, 1 - _LEAST_TAIL))

@@ -16,7 +16,7 @@ from hmmkit.core.parameters.space import maximise
 from hmmkit.core.protocols import Chain, Emission
 from hmmkit.core.term_values import term_sums, term_values
 from hmmkit.core.terms import Mixed, Table, Term
-from hmmkit.emissions.by_column import any_collapsed
+from hmmkit.emissions.by_column import ByColumn, any_collapsed, names_in
 
 
 def checked_family(wrapper: str, family: Any) -> Emission:
@@ -124,7 +124,7 @@ class Wrapper(Emission):
 
     def scalars(self) -> list[Any]:
         """The inner families, if each has a law of its own that needs no covariates."""
-        if not all(self.each(lambda family: hasattr(family, "cdf"))):
+        if self.covariate_names() or not all(self.each(lambda family: hasattr(family, "cdf"))):
             raise NotImplementedError
         return self.each(lambda family: family)
 
@@ -180,6 +180,16 @@ def mixed_sums(term: Mixed, sums: Statistics) -> Statistics:
 def is_discrete(family: Any) -> bool:
     """A regression is as discrete as the family that it holds."""
     return bool(getattr(family, "discrete", False) or getattr(getattr(family, "family", None), "discrete", False))
+
+
+def kinds_of_value(family: Any, names: tuple[Any, ...]) -> tuple[str, ...]:
+    """For each column, where the law has probabilities and where densities. The two cannot be added."""
+    if isinstance(family, ByColumn):
+        return tuple(kind for key, own in family.items() for kind in kinds_of_value(own, names_in(key)))
+    if hasattr(family, "components"):
+        return kinds_of_value(family.families[0], names)
+    inflated = isinstance(family, Wrapper)
+    return ("counts" if is_discrete(family) else "inflated" if inflated else "continuous",) * len(names)
 
 
 def along_states(values: Floats, like: Floats) -> Floats:

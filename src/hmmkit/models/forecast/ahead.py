@@ -32,7 +32,7 @@ class Forecast:
     `mean`, `sd` and `quantile` are (steps,) for one column and (steps, D) for several, with NaN for symbols.
     `forecast["name"]` is the forecast of one column. They are exact, except past the first step of a model with lags:
     there quantiles, and means other than an autoregression's, come from 20,000 simulated paths with a fixed seed.
-    So does the mean of an angle, which is its mean direction.
+    So does the mean of an angle, which is its mean direction, and a column that reads another in the same row.
     """
 
     def __init__(self, outlook: Outlook, id: Hashable = None, times: Any = None, column: int | None = None) -> None:

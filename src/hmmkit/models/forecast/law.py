@@ -24,6 +24,7 @@ from hmmkit.emissions.circular import VonMises, WrappedCauchy
 from hmmkit.emissions.regression.autoregression import Autoregression, VectorAutoregression
 from hmmkit.engine.walk import random_walk
 from hmmkit.models.forecast.rows import Horizon
+from hmmkit.models.same_row import readers
 from hmmkit.models.stream.filters import Filters, PackedGraph
 from hmmkit.models.stream.rows import UNNAMED, Cells, as_sequences, lowered, rows_of, uses_times
 from hmmkit.models.stream.steps import COUNT
@@ -148,8 +149,9 @@ class Outlook:
             exact = (weights * np.where(weights > 0, means, 0.0)).sum(1)
         except NotImplementedError:
             return self._completed(self._unknown(piece), piece, lambda drawn: drawn.astype(float).mean(0))
-        # Without lags, NaN is the answer: the law has no mean.
-        return self._completed(exact, piece, lambda drawn: drawn.astype(float).mean(0)) if family.look_back else exact
+        if not family.look_back and not readers(family, self.horizon.modelled, piece.keys or ()):
+            return exact  # it reads no unknown value, so NaN is the answer: the law has no mean
+        return self._completed(exact, piece, lambda drawn: drawn.astype(float).mean(0))
 
     def sd(self, piece: Piece) -> Floats:
         from hmmkit.models.forecast.spread import mixed_variance, variances_given
@@ -208,6 +210,7 @@ class Outlook:
         closest = np.where(whole, 1, 1e-13 * np.minimum(high - low, np.maximum(abs(low), abs(high))))
         for _ in range(200):
             middle = np.where(whole, np.ceil(low / 2 + high / 2), low / 2 + high / 2)
+            middle[(low < 0) & (high > 0)] = 0  # which an inflated law may have for its quantile exactly
             is_open = (low < middle) & (middle < high) & (high - low > closest)
             if not is_open.any():
                 break
