@@ -21,7 +21,7 @@ class Replaced(Columns):
     def keeping(cls, columns: Columns, kept: Bools) -> "Replaced":
         """Missing, except in the cells that are `kept`, which broadcasts to (T, D)."""
         pairs = zip(columns._each(), np.broadcast_to(kept, (columns.data.n_rows, columns.width)).T, strict=True)
-        return cls(columns, (np.where(keep, own, np.nan if own.dtype.kind in "biuf" else None) for own, keep in pairs))  # type: ignore[arg-type]
+        return cls(columns, (np.where(keep, own, np.nan if own.dtype.kind in "biuf" else None) for own, keep in pairs))
 
     def _each(self) -> list[Any]:
         return self.parts

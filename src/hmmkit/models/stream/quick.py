@@ -50,6 +50,7 @@ class QuickRow:
                 self.others.append((positions, picks, density))
         self.serves = all(density for *_, density in self.others) and not (emission.memory and len(families) > 1)
         self.serves &= bool(self.names) or not covariates
+        self.serves &= len(set(self.sources)) == len(self.sources)  # a column read in two roles has two tails
         coefficients = [np.hstack(pieces).ravel() for pieces in zip(*gaussians, strict=True)]
         width, spare = len(self.numeric), np.zeros(2 * n_columns + 2 * packed.size)
         picked = [at + 1 for _, picks, _ in self.others for at, _ in picks or ()]

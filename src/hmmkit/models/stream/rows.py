@@ -44,6 +44,14 @@ class Placed(Sequences):
     def where(self, row: int) -> str:
         return self.place(row)
 
+    def covariate(self, name: Any) -> Any:
+        return self.column(held(name) if self.has(held(name)) else name)
+
+
+def held(name: Any) -> str:
+    """The key of a modelled column's second copy, for reading as a covariate: in a hole it repeats and is not blank."""
+    return f"{name} as a covariate"
+
 
 def place_in_stream(id_: Hashable, row: Any) -> str:
     return f"row {row}" if id_ is None else f"stream {id_!r}, row {row}"
@@ -143,12 +151,22 @@ def cells_of(model: "HMM", data: Sequences, roles: tuple[Any, ...] = ()) -> Cell
         if names is None or values.size != len(values) * len(names):
             return {UNNAMED: values}
         return dict(zip(names, values.reshape(len(values), -1).T, strict=True))
-    cells = {}
-    for name in (*(names or (name for name in data.names if name not in roles)), *covariates):
+
+    def source(name: Any) -> Any:
         change = None if data.has(name) else changes.parse(name)
-        source = change[1] if change else name
-        cells[source] = data.covariate(source) if name in covariates else data.column(source)
+        return change[1] if change else name
+
+    cells: Cells = {}
+    for name in names or (name for name in data.names if name not in (*roles, *covariates)):
+        cells[source(name)] = data.column(source(name))
+    modelled = set(cells)
+    for name in map(source, covariates):
+        cells[held(name) if name in modelled else name] = data.covariate(name)
     return cells
+
+
+def repeats_in_holes(model: "HMM", cells: Cells) -> set[Hashable]:
+    return {TIMES, *(held(name) if held(name) in cells else name for name in covariates_of(model))}
 
 
 def past_cells(model: "HMM", data: Sequences) -> Cells:

@@ -11,7 +11,7 @@ from hmmkit.core.data.forms import ArrayForm
 from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.data.steps import Step, given_step
 from hmmkit.core.errors import DataError, ModelError
-from hmmkit.models.stream.rows import TIMES, Cells, covariates_of, place_in_stream, uses_times, with_blanks
+from hmmkit.models.stream.rows import TIMES, Cells, place_in_stream, repeats_in_holes, uses_times, with_blanks
 
 if TYPE_CHECKING:
     from hmmkit.models.stream.bank import Bank
@@ -102,6 +102,6 @@ def with_holes(
     source[is_given] = fresh
     blank = np.ones(len(source), bool)
     blank[is_given] = False
-    held = (TIMES, *covariates_of(bank.model))
+    held = repeats_in_holes(bank.model, cells)
     filled = {k: v[source] if k in held else with_blanks(v[source], blank) for k, v in joined.items()}
     return filled, np.repeat(owners, spans), is_given
