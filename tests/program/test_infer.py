@@ -3,6 +3,9 @@ import math
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -197,3 +200,40 @@ def test_bad_programs(program, message):
     with pytest.raises(hk.ModelError, match=message):
         hk.infer(program, max_choices=50_000, max_depth=200, max_states=500, max_seconds=0.2)()
     assert hk.flip(1)
+
+
+@pytest.mark.parametrize("kind", [Fraction, Decimal, np.float32, np.array, np.atleast_1d])
+def test_a_condition_is_a_probability_in_any_type(kind):
+    @hk.infer
+    def program():
+        heads = hk.flip()
+        hk.condition(kind(0.25 if heads else 0.75))
+        return heads
+
+    assert program().prob(True) == pytest.approx(0.25)
+
+
+def test_a_bare_except_does_not_undo_a_condition():
+    @hk.infer
+    def program():
+        heads = hk.flip()
+        with suppress(BaseException):
+            hk.condition(heads)
+        return heads
+
+    assert dict(program()) == {True: 1.0}
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda: hk.condition(heads for heads in [hk.flip()]), "one truth value"),
+        (lambda: hk.condition(hk.flip), "one truth value"),
+        (lambda: hk.condition(np.array([True, False])), "one truth value"),
+        (lambda: hk.draw_from([0, 1, 2], {0: 0.5, 1: 0.3, 2: 0.2}), "options' order"),
+        (lambda: hk.draw_from([0, 1], {0.8, 0.2}), "options' order"),
+    ],
+)
+def test_what_would_be_misread_is_refused(program, message):
+    with pytest.raises(hk.ModelError, match=message):
+        hk.infer(program)()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral, Number, Real
+from typing import Any, cast
 
 import numpy as np
 
@@ -56,6 +56,8 @@ def draw_from(options: Any, weights: Any = None) -> Any:
     if not isinstance(options, list | tuple | range):
         options, weights = _as_lists(options, weights)
     if weights is not None and not isinstance(weights, list | tuple | np.ndarray):
+        if isinstance(weights, Mapping | set | frozenset):
+            raise ModelError("weights must be a list in the options' order; give a dict of weights as the options")
         weights = _listed("weights", weights)
     replay, key = running.get(), (len(options), None if weights is None else len(weights))
     if replay is not None and (choice := replay.recorded(key)) is not None:
@@ -128,12 +130,18 @@ def condition(holds: Any) -> None:
 
     A plain call has just one run, so there a false condition raises ModelError: use `infer`, and sample its law.
     """
-    if not holds:
+    if holds is True:
+        return
+    if isinstance(holds, np.ndarray) and holds.size == 1:
+        holds = holds.item()
+    if not isinstance(holds, np.ndarray) and not holds:
         factor(-math.inf)
-    elif holds is not True and isinstance(holds, float | np.floating):
-        if not 0 < holds <= 1:
+    elif isinstance(holds, Number) and not isinstance(holds, Integral):
+        if not 0 < (chance := float(cast(Any, holds))) <= 1:
             raise ModelError(f"condition() takes a bool or a probability, not {holds}; for a density use factor()")
-        factor(math.log(holds))
+        factor(math.log(chance))
+    elif callable(holds) or isinstance(holds, Iterator | np.ndarray):
+        raise ModelError(f"condition() takes one truth value, not {holds!r:.80}; call a function, or use all()")
 
 
 def factor(log_weight: float) -> None:
@@ -147,10 +155,11 @@ def factor(log_weight: float) -> None:
                 "a plain call cannot reject or weigh its only run; to draw from a program that uses condition() or "
                 "factor(), call infer(program)().sample()"
             )
-    elif log_weight == -math.inf:
-        raise Rejected
     else:
+        # The weight is kept too, since a bare `except:` in the program would let the run go on.
         replay.factors += float(log_weight)
+        if log_weight == -math.inf:
+            raise Rejected
 
 
 def fold(step: Callable[[Any, Any], Any], carry: Hashable, items: Iterable[Any]) -> Any:
@@ -185,8 +194,7 @@ def fold(step: Callable[[Any, Any], Any], carry: Hashable, items: Iterable[Any])
                     f"fold() holds more than max_states={replay.search.max_states:,} distinct carries at item "
                     f"{position}. Carry the current state and the few values that you ask about, not the whole path"
                 )
-        if not merged:
-            raise Rejected
+        condition(bool(merged))
         # Weights that drift far from one would lose digits.
         scale.append(max(merged.values()))
         carries = {value: log_weight - scale[-1] for value, log_weight in merged.items()}
