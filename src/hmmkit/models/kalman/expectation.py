@@ -8,6 +8,7 @@ from hmmkit.core.arrays import Floats, Statistics
 from hmmkit.models.continuous.data import Observed, Reading, firsts, summed
 from hmmkit.models.kalman.equations import MOVES, START, VALUES, Sums, plus_corner, regressors
 from hmmkit.models.kalman.running import Query
+from hmmkit.models.kalman.sweep import NOTHING
 
 
 class LinearReading(Reading):
@@ -45,15 +46,20 @@ def _statistics(model: Any, observed: Observed, weights: Floats, **options: Any)
     shown = np.hstack([model.observation.T, np.eye(model.n_states)])
     by_value, by_state, state_curves = query.slopes.T[:p], shown @ query.slopes.T, shown @ curves @ shown.T
 
-    def products(slopes: Floats, design: Floats, shares: Floats) -> tuple[float, Floats, Floats, Floats]:
+    def products(
+        slopes: Floats, design: Floats, shares: Floats, counted: Floats
+    ) -> tuple[float, Floats, Floats, Floats]:
         weighted = slopes * shares
-        return float(shares.sum()), weighted @ design.T, weighted @ slopes.T, (design * shares) @ design.T
+        slope = weighted @ design.T
+        if not counted.all():
+            design[: model.n_states] *= counted.T
+        return float(shares.sum()), slope, weighted @ slopes.T, (design * shares) @ design.T
 
     heads = query.offsets[:-1]
-    count, slope, outer, squares = products(by_state[:, heads], np.ones((1, len(heads))), weights[heads])
+    count, slope, outer, squares = products(by_state[:, heads], np.ones((1, len(heads))), weights[heads], NOTHING)
     found = [START.sums(model, count, slope, outer - state_curves[0], squares, state_curves[0])]
-    moves = by_state[:, 1:], regressors(query.means[:-1], observed.inputs[1:]), both[:-1, 1]
-    values = by_value, regressors(query.means, observed.inputs), weights
+    moves = by_state[:, 1:], regressors(query.means[:-1], observed.inputs[1:]), both[:-1, 1], query.counted[:-1]
+    values = by_value, regressors(query.means, observed.inputs), weights, query.counted
     for equation, arrays, stein, cov, curve in (
         (MOVES, moves, shown @ steins, covs[1], state_curves[1]),
         (VALUES, values, value_stein, covs[0], curves.sum(0)[:p, :p]),

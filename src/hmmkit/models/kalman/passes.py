@@ -63,6 +63,7 @@ class Found(NamedTuple):
 
     logliks: Floats  # (T, 1)
     errors: Floats  # (T, p): standardised; NaN where the likelihood does not score a value, or inf where it is FLAT
+    # A smoother that has weights takes (T, n) ones for `errors`, and zeroes the states that it leaves out of its sums.
     means: Floats  # (T, n)
     covs: Floats  # (T, n n)
     seams: Floats  # (2 pieces, n + n n): both, at the row before a piece's own and at its last
@@ -197,12 +198,33 @@ def forward(
     return end
 
 
+@routine
+def _leave_out(system: System, step: Cells, group: Ints, position: int, found: Found, cov: Cells, rows: Cells) -> None:
+    """A diffuse state that has waited through a gap may be vast, and is no guide to the length of a fit's step."""
+    n, p, joint, factor = system.n, system.p, system.of_state.shape[2], factor_of(system, step)
+    for lane in range(lanes_of(cov)):
+        row, flats, pins = group[lane, BEGIN] + position, False, False
+        for j in range(p + n):
+            is_flat = pick(step, p + n + ROLE, joint - n - p + j, lane) == FLAT
+            flats, pins = flats or (is_flat and j >= p), pins or (is_flat and j < p)
+        if flats and not pins:
+            place(rows, 2, 2, lane, 1.0)
+        for k in range(n if pick(rows, 2, 2, lane) else 0):
+            for i in range(n if pick(step, p + n + ROLE, joint - n + k, lane) == FLAT else 0):
+                for j in range(n if pick(factor, k, i, lane) else 0):
+                    place(cov, i, j, lane, 0.0)
+                    place(cov, j, i, lane, 0.0)
+                if pick(factor, k, i, lane) and group[lane, OWN_BEGIN] <= row < group[lane, OWN_END]:
+                    place(found.errors, row, i, 0, 0.0)
+
+
 @bare_kernel
 def smooth(
     system: System, plan: Plan, tile: Tile, found: Found, spare: Cells, rows: Cells, begin: int, end: int
 ) -> None:
     """The (n, n) matrices of `spare` are the sources' covariance, the states', two spares, and the states' summed
-    under each of the tile's weights. `rows` is (3, n + 2): the sources' mean, the states', and the weights.
+    under each of the tile's weights. `rows` is (3, n + 2): the sources' mean, the states', and the weights,
+    after which stands whether a later row has left states diffuse and pinned none down.
     """
     n, p, joint = system.n, system.p, system.of_state.shape[2]
     sources, cov, half, new = spare[0], spare[1], spare[2], spare[3]
@@ -220,6 +242,7 @@ def smooth(
             last = t + 1 == tile.starts[number + 1] and not tile.followed
             if last or group[lane, BEGIN] + position + 1 == group[lane, STOP]:
                 settled = -1
+                place(rows, 2, 2, lane, 0.0)
                 for i in range(n):
                     place(rows, 0, i, lane, 0.0)
                     for k in range(n):
@@ -251,6 +274,8 @@ def smooth(
         row_product(rows, 0, part(track, 1, joint - n - p, 1, n + p), part(step, 0, joint, n + p, n))
         report(found, group, position, part(rows, 1, 0, 1, n), part(cov, 0, 0, n, n))
         if len(tile.weights):
+            if not is_finite(system, step):
+                _leave_out(system, step, group, position, found, cov, rows)
             gather(weights, 0, tile.weights, group, position, OWN_BEGIN, OWN_END, 0.0)
             for k in range(2):
                 add(spare[4 + k], across(cell(weights, 0, k)), cov)

@@ -8,6 +8,7 @@ no covariance.
 
 Flat sources are settled first, each at the state where it is largest, so their rows of the factor are not triangular.
 At a state where one is tiny, as a fading autoregression is beside a season, it would magnify the others' loadings.
+A flat source has no size of its own, so each is judged beside its own largest loading, in the system's `units`.
 
 Where noise dominates every column, Cholesky's factorisation of their covariance finds the same sources in half the
 time. It rounds a little more, which would keep the factor from repeating, so it serves only soon after a gap.
@@ -73,11 +74,13 @@ from hmmkit.models.kalman.system import (
 # The places in a plan's cursor.
 N_SLOTS, CURRENT = 0, 1
 # The rows of `Work.columns`. The first three take turns as the latest pivot column.
-CHOSEN, IS_FLAT, IS_WIDE = 3, 4, 5
+CHOSEN, IS_FLAT, FLOOR_SHARE = 3, 4, 5
 # A loading under this share of the terms that were summed to make it is what rounding leaves of zero.
 FLAT_RESIDUE, FINITE_RESIDUE = 1e-12, 1e-14
 # The square of anything smaller underflows.
 NEGLIGIBLE = 1e-150
+# A flat source that fades past this is renewed at full size. The old one stays unknown, so no variance overflows.
+FADED = 1e-100
 SOON = 24
 LOG_ROOT_TWO_PI = 0.5 * log(2 * pi)
 
@@ -112,7 +115,7 @@ def workspace(system: System, lanes: int) -> Work:
     (_, size, width), n_given = system.sources.shape, system.of_state.shape[1]
     shapes = (size, width), (6, size + 2), (2, width), (2, width), (system.n, width), (1, system.p), (1, n_given)
     work = Work(*(zeros(*shape, lanes=lanes) for shape in shapes))
-    numbers(work.floors).T[:], numbers(work.given)[0, system.n] = (FINITE_RESIDUE, FLAT_RESIDUE), 1
+    numbers(work.given)[0, system.n] = 1
     return work
 
 
@@ -121,10 +124,16 @@ def _measure(system: System, work: Work, before: Cells, sizes: Cells) -> None:
     """Sort the sources by kind, and find the residue of each kind in each column."""
     n, factor, columns, floors = system.n, factor_of(system, before), work.columns, work.floors
     for i in range(len(work.array)):
-        set_cell(columns, IS_WIDE, i, 1.0 if system.wide < 0 else 0.0)
+        set_cell(columns, FLOOR_SHARE, i, 1.0 if system.wide < 0 else 0.0)
     for i in range(n):
-        set_cell(columns, IS_FLAT, i, where(role_of(system, before, system.p + i) == FLAT, 1.0, 0.0))
-        set_cell(columns, IS_WIDE, i, where(cell(factor, i, i) > system.wide, 1.0, 0.0))
+        is_flat = where(role_of(system, before, system.p + i) == FLAT, 1.0, 0.0)
+        scale = where(is_flat > 0.0, magnitude(cell(factor, i, i)) * cell(system.units, 0, i), 1.0)
+        set_cell(columns, IS_FLAT, i, is_flat)
+        set_cell(columns, FLOOR_SHARE, i, where((is_flat > 0.0) | (cell(factor, i, i) > system.wide), scale, 0.0))
+        set_cell(columns, CHOSEN, i, is_flat / scale)
+        if floors.shape[1] > sizes.shape[1]:
+            set_cell(floors, 0, sizes.shape[1] + i, FINITE_RESIDUE / scale)
+            set_cell(floors, 1, sizes.shape[1] + i, FLAT_RESIDUE / scale)
     is_triangle = is_finite(system, before)
     for c in range(0, sizes.shape[1], RUN):
         finite, flat = run(sizes, n, c), blank(sizes)
@@ -132,7 +141,7 @@ def _measure(system: System, work: Work, before: Cells, sizes: Cells) -> None:
             for i in range(k + 1 if is_triangle else n):
                 size, is_flat = magnitude(cell(factor, i, k)), cell(columns, IS_FLAT, i)
                 finite += run(sizes, k, c) * across(size * (1.0 - is_flat))
-                flat += run(sizes, k, c) * across(size * is_flat)
+                flat += run(sizes, k, c) * across(size * cell(columns, CHOSEN, i))
         set_run(floors, 0, c, finite * FINITE_RESIDUE)
         set_run(floors, 1, c, flat * FLAT_RESIDUE)
 
@@ -149,7 +158,8 @@ def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
         share, finite, flat = run(work.shares, 1 - j % 2, c), run(work.floors, 0, c), run(work.floors, 1, c)
         for i in range(rows):
             loading = fused(share, across(cell(columns, (j + 2) % 3, i)), run(array, i, c))
-            floor = where(across(cell(columns, IS_FLAT, i)) > 0.0, flat, finite * across(cell(columns, IS_WIDE, i)))
+            floor = where(across(cell(columns, IS_FLAT, i)) > 0.0, flat, finite)
+            floor *= across(cell(columns, FLOOR_SHARE, i))
             set_run(array, i, c, where(magnitude(loading) <= floor, 0.0, loading))
     clear(work.shares)
     largest = cell(work.shares, 0, 0)
@@ -165,7 +175,7 @@ def _tidy(work: Work, j: int, at: int, rows: int) -> Cells:
 
 
 @routine
-def _settle_flats(work: Work, j: int, at: int) -> None:
+def _settle_flats(system: System, work: Work, step: Cells, j: int, at: int) -> None:
     """Eliminate the flat sources from the states, the first of which is j and in column `at`, by complete pivoting."""
     array, columns, flats, (n, width), found = work.array, work.columns, work.flats, work.flats.shape, True
     clear(flats)
@@ -176,15 +186,24 @@ def _settle_flats(work: Work, j: int, at: int) -> None:
             largest, source, state = NEGLIGIBLE, -1, 0
             for i in range(n):
                 for k in range(n if pick(columns, IS_FLAT, i, lane) else 0):
-                    if abs(pick(array, i, at + k, lane)) > largest:
-                        largest, source, state = abs(pick(array, i, at + k, lane)), i, k
+                    size = abs(pick(array, i, at + k, lane) * pick(system.units, 0, k, lane))
+                    if size > largest:
+                        largest, source, state = size, i, k
             if source < 0:
+                for i in range(n):
+                    for k in range(n if pick(columns, IS_FLAT, i, lane) else 0):
+                        place(array, i, at + k, lane, 0.0)
                 continue
+            # Not in a row that pins another down: what that row says of the past depends on this source too.
+            renewed = largest < min(FADED, 0.9999 * pick(columns, FLOOR_SHARE, source, lane))
+            for c in range(at - j, at):
+                renewed &= pick(step, j + n + ROLE, c, lane) != FLAT
             found, pivot = True, pick(array, source, at + state, lane)
             for c in range(at, width):
-                place(flats, state, c, lane, pick(array, source, c, lane))
-                place(work.shares, 1 - j % 2, c, lane, -pick(array, source, c, lane) / pivot)
-                place(array, source, c, lane, 0.0)
+                loading = 0.0 if renewed and c >= at + n else pick(array, source, c, lane)
+                place(flats, state, c, lane, loading / largest if renewed else loading)
+                place(work.shares, 1 - j % 2, c, lane, -loading / pivot)
+                place(array, source, c, lane, pick(array, source, c, lane) - loading)
             for i in range(len(array)):
                 place(columns, (j + 2) % 3, i, lane, pick(array, i, at + state, lane))
 
@@ -267,7 +286,7 @@ def _fill(system: System, plan: Plan, work: Work, old: int, new: int, gaps: int)
     for j in range(size + (backward and not tame)):
         at, rows = joint - size + j, height if diffuse else min(n + j + 1, height)
         if diffuse and j == system.p:
-            _settle_flats(work, j, at)
+            _settle_flats(system, work, step, j, at)
         tidied = wide or (diffuse and j < system.p)
         if tidied:
             kind = _tidy(work, j, at, rows)

@@ -109,7 +109,9 @@ class Query:
         rows = self.means, self.covs.reshape(-1, n * n)
         means, covs = (NOTHING, NOTHING) if self.smoothed else rows
         self.filtered = Found(self.logliks[:, None], self.errors, means, covs, seams[0])
-        self.states = Found(NOTHING, NOTHING, *rows, seams[1])
+        #: Zero for the states that the E-step's sums of covariances leave out.
+        self.counted = np.ones((len(self.weights) * any(self.model.diffuse), n))
+        self.states = Found(NOTHING, self.counted, *rows, seams[1])
         self.scores = Found(NOTHING, NOTHING, self.slopes, NOTHING, seams[2])
         return seams[: 1 + self.smoothed + bool(len(self.weights))]
 

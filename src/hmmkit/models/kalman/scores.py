@@ -11,12 +11,12 @@ from the rows below it.
 
 from typing import NamedTuple
 
-from hmmkit.engine.cpu.simd import where
-from hmmkit.models.kalman.cells import RUN, Cells, across, blank, cell, part, run, set_cell, set_run
+from hmmkit.engine.cpu.simd import every, where
+from hmmkit.models.kalman.cells import RUN, Cells, across, blank, cell, magnitude, part, run, set_cell, set_run
 from hmmkit.models.kalman.passes import OWN_BEGIN, OWN_END, Found, Tile, gather, report
 from hmmkit.models.kalman.plan import Plan
 from hmmkit.models.kalman.small import add, bare_kernel, clear, multiply, routine, row_product, same
-from hmmkit.models.kalman.system import INVERSE, SEEN, System, factor_of, role_of
+from hmmkit.models.kalman.system import FLAT, INVERSE, SEEN, System, factor_of, is_finite, role_of
 
 
 class Scratch(NamedTuple):
@@ -24,12 +24,33 @@ class Scratch(NamedTuple):
     carried: Cells  # (n, joint + n): the first of those columns, taken back to the filtered mean before
     square: Cells  # (2, n, n): minus the second derivative in the filtered mean, and the last sources' response to it
     stein: Cells  # (p + n, n): the derivative of the smoothed state in the next row's prediction
-    slopes: Cells  # (3, p + n): r, the derivative in the filtered mean, and the weights
+    slopes: Cells  # (4, p + n): r, the derivative in the filtered mean, the weights, and which states count
 
 
 class Sums(NamedTuple):
     table: Cells  # (2, p + n, joint + 2 n): over the rows that begin a sequence, and over the others
     stein: Cells
+
+
+@routine
+def _find_counted(system: System, step: Cells, slopes: Cells) -> None:
+    """Zero for the states whose flat sources load on no state outside them, and one for the others.
+
+    The likelihood ignores those states' means, and their Stein terms cancel with those of the values that pin them
+    down. What rounding left of either would be multiplied by a smoothed state that grows fast back through a gap.
+    """
+    n, factor = system.n, factor_of(system, step)
+    for i in range(n):
+        set_cell(slopes, 3, i, where(role_of(system, step, system.p + i) == FLAT, 0.0, 1.0))
+    changed = not is_finite(system, step)
+    while changed:
+        changed = False
+        for i in range(n):
+            counts = cell(slopes, 3, i)
+            for k in range(n):
+                counts = where(magnitude(cell(factor, i, k)) * cell(slopes, 3, k) > 0.0, 1.0, counts)
+            changed |= not every(counts == cell(slopes, 3, i))
+            set_cell(slopes, 3, i, counts)
 
 
 @routine
@@ -40,6 +61,10 @@ def _take_back(system: System, step: Cells, work: Scratch) -> bool:
     curve, response = part(work.square[0], 0, 0, n, n), part(carried, 0, joint, n, n)
     moves, ahead = part(system.of_state[0], 0, joint - size, n, size), part(table, 0, joint, size, n)
     multiply(part(carried, 0, 0, n, joint + padded), moves, part(table, 0, 0, size, joint + padded))
+    _find_counted(system, step, work.slopes)
+    for i in range(0 if is_finite(system, step) else n):
+        for c in range(0, carried.shape[1], RUN):
+            set_run(carried, i, c, run(carried, i, c) * across(cell(work.slopes, 3, i)))
     multiply(curve, part(carried, 0, joint - size, n, size), part(system.back, 0, 0, size, n))
     multiply(part(work.stein, 0, 0, size, n), ahead, factor)
     multiply(part(table, p, joint, n, n), response, part(step, p, joint, n, n))
@@ -88,7 +113,7 @@ def score(
         previous = slot
         row_product(slopes, 1, slopes, system.back)
         for i in range(n):
-            set_cell(slopes, 0, p + i, cell(slopes, 1, i))
+            set_cell(slopes, 0, p + i, cell(slopes, 1, i) * cell(slopes, 3, i))
         for j in range(p - 1, -1, -1):
             at = joint - size + j
             slope = where(role_of(system, step, j) == SEEN, cell(track, 1, at), 0.0)

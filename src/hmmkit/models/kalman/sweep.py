@@ -114,7 +114,7 @@ class Sweep:
         """The sums that `scores` defines: N for first rows and for others, and the moves' and values' Stein terms."""
         n, p, joint, padded = self.system.n, self.system.p, self.joint, self.squares.shape[2]
         table, stein = (p + n, joint + 2 * padded), (p + n, n)
-        shapes = table, (n, joint + n), (2, n, n), stein, (3, p + n)
+        shapes = table, (n, joint + n), (2, n, n), stein, (4, p + n)
         work = scores.Scratch(*(self._zeros(*shape) for shape in shapes))
         sums = scores.Sums(self._zeros(2, *table), self._zeros(*stein))
         if later:

@@ -37,6 +37,7 @@ class System(NamedTuple):
     noise: Cells  # (p + n + 1, width): their covariance, and the most variance that the old sources may add and be TAME
     start: Cells  # (p + n + 3, width): slot 0 of a plan
     start_mean: Cells  # (1, n)
+    units: Cells  # (1, n): how much one of each state moves the values, to a power of two
     ramp: Cells  # (1, 2 RUN): ones from column RUN - 1 on
     n: int
     p: int
@@ -57,13 +58,40 @@ def system_of(model: Any, lanes: int, backward: bool, flat: bool = False) -> Sys
     return known[key]
 
 
+@np.errstate(all="ignore")
+def without_residue(transition: Floats) -> Floats:
+    """A rotation's sin(pi) or cos(pi / 2) is meant as zero, and must not pin down a diffuse state.
+
+    Two entries that face each other are compared with their diagonal, which takes no account of the states' units.
+    """
+    facing, own = np.abs(transition * transition.T), np.abs(transition.diagonal())
+    residue = (facing > 0) & (facing < 1e-28 * np.outer(own, own))
+    np.fill_diagonal(residue, own**2 < 1e-28 * facing.max(1))
+    return np.where(residue, 0.0, transition)
+
+
+@np.errstate(all="ignore")
+def reaches(model: Any, transition: Floats) -> Floats:
+    """(n,): each state's weight where it first shows in the values, in their noise's sd. Zero if it never does."""
+    look = np.abs(model.observation)
+    sd = np.sqrt(look**2 @ model.transition_cov.diagonal() + model.observation_cov.diagonal())
+    found, weights = (look / np.where(sd > 0, sd, 1)[:, None]).max(0), np.abs(transition)
+    while (new := np.where(found == 0, found @ weights, 0)).any():
+        found += new
+    return found
+
+
 def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
     n, p, k = model.n_states, len(model.observation), len(model.inputs)
     joint = wide(n + p)
     values, states = slice(joint - n - p, joint - n), slice(joint - n, joint)
     shown, moves = np.zeros((n, joint)), np.zeros((2, n + 1 + k, n))
     shown[:, values], shown[:, states], moves[1, :n] = model.observation.T, np.eye(n), np.eye(n)
-    moves[0, :n], moves[0, n], moves[0, n + 1 :] = model.transition.T, model.transition_offset, model.transition_input.T
+    transition, units = model.transition, np.ones(n)
+    if any(model.diffuse):
+        transition = without_residue(transition)
+        units = np.ldexp(1.0, np.frexp(reaches(model, transition))[1].clip(-200, 200))
+    moves[0, :n], moves[0, n], moves[0, n + 1 :] = transition.T, model.transition_offset, model.transition_input.T
     of_state = moves @ shown
     of_state[:, n, values] += model.observation_offset
     of_state[:, n + 1 :, values] += model.observation_input.T
@@ -90,13 +118,13 @@ def _built(model: Any, lanes: int, backward: bool, flat: bool) -> System:
     # As a step of a plan has it: the factor, and each state's role.
     start, diffuse = np.zeros((p + n + 3, sources.shape[2])), np.array(model.diffuse)
     start[p : p + n, states], start[p + n + ROLE, states] = (
-        lower_factor(model.start_cov).T + np.diag(diffuse),
+        lower_factor(model.start_cov).T + np.diag(diffuse / units),
         SEEN + diffuse,
     )
-    arrays = of_state, of_state[0, :n, values.start :].T, sizes, sources, cov, start, model.start_mean[None], _RAMP
+    arrays = of_state, of_state[0, :n, values.start :].T, sizes, sources, cov, start, model.start_mean[None]
     tame = bool((cov[-1, values.start : joint] > 0).all())
-    fields: list[Any] = [*(padded(array, lanes) for array in arrays), n, p, float(WIDE / (reach or 1e-300)), tame]
-    return System._make([*fields, float(flat)])
+    fields: list[Any] = [*(padded(array, lanes) for array in (*arrays, units[None], _RAMP))]
+    return System._make([*fields, n, p, float(WIDE / (reach or 1e-300)), tame, float(flat)])
 
 
 # A kernel with no reference counts may not return a view, so this is inlined before types are checked.
