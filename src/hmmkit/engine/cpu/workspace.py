@@ -1,5 +1,6 @@
 """Running a program, in memory that is kept between calls: fresh pages would cost more than the work done in them."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,15 @@ from hmmkit.engine.cpu.driver import drive
 from hmmkit.engine.cpu.program import Program
 
 _LINE, _MOST_KEPT = 64, 2**23
-_idle: list[Floats] = []
+
+
+class _Kept(threading.local):
+    """Each thread has its own. Taking over another's would pull every line of it out of that core's cache."""
+
+    memory: Floats = np.empty(0)
+
+
+_kept = _Kept()
 
 
 def _aligned(size: int) -> Floats:
@@ -20,13 +29,9 @@ def _aligned(size: int) -> Floats:
 
 def run_program(program: Program, table: Floats, span: int, operands: tuple[Any, ...]) -> None:
     """On the groups in a table of lanes, of which the longest has `span` steps."""
-    size = program.fixed + span * program.growth
-    try:
-        memory = _idle.pop()
-    except IndexError:
-        memory = _aligned(size)
+    size, memory = program.fixed + span * program.growth, _kept.memory
     if len(memory) < size:
         memory = _aligned(size + size // 8)
+        if size <= _MOST_KEPT:
+            _kept.memory = memory
     drive(program.tiles, program.stages, table, memory, id(operands), NDARRAY)
-    if size <= _MOST_KEPT:
-        _idle.append(memory)
