@@ -1,6 +1,8 @@
 """Programs against FlipPy, and continuous states against statsmodels, `particles` and exact enumeration.
 
 python benchmarks/programs.py [umbrella] [kalman] [gaps] [particles] [switching]
+
+`particles` pins an old NumPy, so install it with --no-deps.
 """
 
 import sys

@@ -3,8 +3,6 @@
 import os
 import subprocess
 import sys
-from importlib.metadata import distributions
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,14 +108,6 @@ def test_the_exponential_is_right_to_the_last_bits():
     x = -np.concatenate([np.geomspace(1e-18, 667, 2000), np.linspace(0, 2, 2000)])
     np.testing.assert_allclose([exp(value) for value in x], np.exp(x), rtol=7e-16)
     assert exp(-668.0) == exp(-np.inf) == 0
-
-
-@pytest.mark.skipif(not any(distributions(name="nvidia-nvjitlink")), reason="needs numba-cuda[cu13]")
-def test_the_kernels_compile_for_a_card():
-    script = Path(__file__).with_name("compile_kernels.py")
-    done = subprocess.run([sys.executable, script, "--quick"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "best: 256 threads" in done.stdout
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

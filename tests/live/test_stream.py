@@ -221,7 +221,9 @@ def test_holes_are_crossed_as_missing_rows(name):
 def test_single_rows_with_times_need_a_table_only_at_holes(name, first, monkeypatch):
     model, steps = case(name)[0], np.delete(np.arange(30), [15, 16])
     step = 1 if isinstance(first, int | float) else datetime.timedelta(1)
-    times = [first + int(count) * (step if type(first) is not np.datetime64 else 1) for count in steps]
+    times = [
+        first + int(count) * (step if type(first) is not np.datetime64 else np.timedelta64(1, "D")) for count in steps
+    ]
     values = np.random.default_rng(0).normal(size=(28, 2)).tolist()
     rows = [
         {"at": at, "y": y} | ({"x": x} if name == "regression" else {})
@@ -260,7 +262,7 @@ def test_memory_stays_constant():
 
     def held():
         gc.collect()
-        sys._clear_type_cache()  # it keeps a few thousand attribute names alive
+        sys._clear_internal_caches()  # it keeps a few thousand attribute names alive
         return tracemalloc.get_traced_memory()[0]
 
     follow(range(50))

@@ -1,6 +1,6 @@
 """Array types, and the few array operations that every layer needs."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +9,12 @@ from hmmkit.core.compiling import inlined, kernel
 from hmmkit.core.threads import in_parallel
 
 # The names say what the elements are: float64, int64 and bool. NumPy's own typing loses track of that too often.
-Floats: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[Any]
-Bools: TypeAlias = NDArray[Any]
-Seed: TypeAlias = "int | np.random.Generator | None"
+type Floats = NDArray[Any]
+type Ints = NDArray[Any]
+type Bools = NDArray[Any]
+type Seed = int | np.random.Generator | None
 # Arrays or numbers, nested in dicts, lists and tuples. Those of two blocks of data add.
-Statistics: TypeAlias = Any
+type Statistics = Any
 
 
 def read_only(array: Any, dtype: Any = np.float64) -> Any:

@@ -1,9 +1,7 @@
 """What to write instead, for the attributes that people look for out of habit from other libraries."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, TypeVar
-
-T = TypeVar("T", bound=type)
+from typing import Any, NoReturn
 
 
 class _Absent:
@@ -16,7 +14,7 @@ class _Absent:
         raise AttributeError(self.message)
 
 
-def with_hints(hints: Mapping[str, str]) -> Callable[[T], T]:
+def with_hints[T: type](hints: Mapping[str, str]) -> Callable[[T], T]:
     """A class decorator. Each key lists names, with spaces between, and `{}` in its advice stands for the name.
 
     The names stay absent to `hasattr`, `dir` and type checkers.

@@ -6,7 +6,7 @@ columns and D variables.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from hmmkit.core.arrays import Floats, Ints, Statistics
 
@@ -129,6 +129,4 @@ class Mixed(NamedTuple):
     log_weights: Floats  # (C, M)
 
 
-Term: TypeAlias = (
-    Mixed | Table | Gaussian | Quadratic | Linear | Student | Extreme | Circular | Logit | Series | Computed
-)
+type Term = Mixed | Table | Gaussian | Quadratic | Linear | Student | Extreme | Circular | Logit | Series | Computed

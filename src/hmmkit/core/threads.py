@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from hmmkit.core.errors import ModelError
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 _requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
 _workers: list[threading.Thread] = []
 _alone = ContextVar("alone", default=False)
@@ -54,7 +52,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
 
 
-def in_parallel(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def in_parallel[Job, Result](function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
     """The results in the jobs' order. The caller works too and never waits for a job to start, so calls can nest."""
     helpers = min(len(jobs), thread_count()) - 1 if len(jobs) > 1 else 0
     if not helpers:

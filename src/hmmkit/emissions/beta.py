@@ -1,7 +1,7 @@
 """Proportions."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hmmkit.emissions.base.support import INSIDE_UNIT, Support
 PROPORTION = Interval(
     "strictly between 0 and 1", lambda v: (v > 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope
 )
-Proportion: TypeAlias = Annotated[Any, PROPORTION]
+type Proportion = Annotated[Any, PROPORTION]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Angles, in radians. Distribution functions and quantiles run from -pi to pi."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from hmmkit.emissions.base.ties import pooled, unless_fixed
 
 KNOTS = 128
 BELOW_ONE = Interval("in [0, 1)", lambda v: (v >= 0) & (v < 1), PROBABILITY.link, PROBABILITY.unlink, PROBABILITY.slope)
-BelowOne: TypeAlias = Annotated[Any, BELOW_ONE]
+type BelowOne = Annotated[Any, BELOW_ONE]
 
 
 def wrapped(angle: Floats) -> Floats:

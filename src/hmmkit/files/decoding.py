@@ -9,7 +9,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -183,6 +183,8 @@ class Decoder:
 def _conforms(value: Any, hint: Any) -> bool:
     """Whether a setting is of its annotated type, as far as that is a class or a union or tuple of classes."""
     origin, arguments = get_origin(hint), get_args(hint)
+    if isinstance(alias := origin or hint, TypeAliasType):
+        return _conforms(value, alias.__value__)
     if origin in (Union, UnionType):
         return any(_conforms(value, option) for option in arguments)
     if origin is tuple and arguments[1:] == (...,):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
@@ -24,7 +24,7 @@ SHARD_ROWS, SHARD_CELLS, JOINED_ROWS = 2**21, 2**24, 2**21
 # Data of up to this many cells stays packed through a fit. More is read again at every pass.
 HELD_CELLS = 2**25
 # A path, with the first row and the number of rows to take, or None for all.
-Piece: TypeAlias = tuple[str, tuple[int, int] | None]
+type Piece = tuple[str, tuple[int, int] | None]
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 

@@ -1,7 +1,6 @@
 """A file's bytes and text."""
 
 import io
-import sys
 from codecs import BOM_UTF8
 from importlib import import_module
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Any
 
 from hmmkit.core.errors import DataError
 
-ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # For each suffix, the module that opens such files and the bytes that they begin with.
 COMPRESSIONS = {
     ".gz": ("gzip", (b"\x1f\x8b",)),
     ".bz2": ("bz2", tuple(b"BZh%d1AY" % level for level in range(1, 10))),
     ".xz": ("lzma", (b"\xfd7zXZ",)),
-    ".zst": (ZSTD, (b"\x28\xb5\x2f\xfd",)),
+    ".zst": ("compression.zstd", (b"\x28\xb5\x2f\xfd",)),
 }
 # A compressed file may unpack to this many bytes, or to this many times its own size if that is more.
 MAX_UNPACKED, MAX_RATIO = 2**28, 200

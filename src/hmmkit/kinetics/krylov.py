@@ -62,7 +62,8 @@ def _with_every_copy(
         images = matrix @ basis
         if basis.shape[1] < count or np.abs(outside(images)).max() > 1e-9:
             return None
-        values, vectors = (np.linalg.eigh if symmetric else np.linalg.eig)(basis.T @ images)
+        within = basis.T @ images
+        values, vectors = np.linalg.eigh(within) if symmetric else np.linalg.eig(within)
         found, least = (values, basis @ vectors), np.sort(rank(values))[-count]
         if least < spreader.blind_below:
             return None

@@ -1,7 +1,7 @@
 """What lets the functions here treat a dense array and a CSR array alike."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from hmmkit.core.arrays import Floats, Ints
 from hmmkit.core.errors import ModelError
 
 # A square NumPy array, or a SciPy CSR array.
-Matrix: TypeAlias = Any
+type Matrix = Any
 # Up to this many states, dense algorithms beat sparse ones.
 DENSE_UP_TO = 300
 # The most states of a widely linked sparse chain that are worth factorising.

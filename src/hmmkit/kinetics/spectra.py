@@ -66,7 +66,7 @@ def _decompose(matrix: Matrix, count: int, vectors: bool) -> tuple[Floats, Any]:
 
 def _direct(matrix: Floats, count: int, symmetric: bool, vectors: bool) -> tuple[Floats, Any]:
     if not vectors:
-        return (np.linalg.eigvalsh if symmetric else np.linalg.eigvals)(matrix), None
+        return np.linalg.eigvalsh(matrix) if symmetric else np.linalg.eigvals(matrix), None
     if not symmetric:
         return np.linalg.eig(matrix)
     if len(matrix) <= DENSE_UP_TO:

@@ -5,13 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from hmmkit.core.errors import ModelError
 from hmmkit.models.hmm import checked_count
 from hmmkit.program.replay import Search, running
 
-T = TypeVar("T")
 MAX_CHOICES = 10_000_000
 MAX_DEPTH = 1_000
 MAX_STATES = 250_000
@@ -22,7 +21,7 @@ class _Stalled(BaseException):
     """Raised in the program's thread by the watch."""
 
 
-def searched(work: Callable[[Search], T], max_choices: int, max_depth: int, max_states: int, max_seconds: Any) -> T:
+def searched[T](work: Callable[[Search], T], max_choices: int, max_depth: int, max_states: int, max_seconds: Any) -> T:
     """Do `work` under these caps. A loop that makes no choice never calls back, so another thread has to end it."""
     caps = {"max_choices": max_choices, "max_depth": max_depth, "max_states": max_states}
     search = Search(**{name: checked_count(name, cap) for name, cap in caps.items()})

@@ -113,8 +113,8 @@ def _months(earlier: Any, later: Any, size: Any) -> Months | None:
     """Calendar months, unless the gaps are of a fixed length, such as 4 weeks or 30 days, that drifts through them."""
     days = np.stack([earlier, later]).astype("M8[D]")
     into_month, gaps = days - days.astype("M8[M]"), days[1] - days[0]
-    at_end = bool(((days + 1).astype("M8[M]") != days.astype("M8[M]")).all())
-    fixed = not (gaps % gaps[gaps > 0].min()).any() or not (gaps % (7 * DAY)).any()
+    at_end = bool(((days + DAY).astype("M8[M]") != days.astype("M8[M]")).all())
+    fixed = not (gaps % gaps[gaps >= DAY].min()).any() or not (gaps % (7 * DAY)).any()
     months = round(size / MONTH)
     keeps_day = at_end or (into_month[0] == into_month[1]).all()
     return Months(months, at_end) if abs(size - months * MONTH) <= 3 * DAY and (keeps_day or not fixed) else None

@@ -140,7 +140,7 @@ class Shard:
         data = self._sequences_of(self.read(None), 0)
         marks = np.linspace(0, data.n_rows, max(1, count // STRETCH), endpoint=False).astype(np.int64)
         chosen = np.zeros(data.n_rows, bool)
-        for mark in marks:
+        for mark in marks.tolist():
             ends = np.array([mark, min(mark + STRETCH, data.n_rows) - 1])
             begin, end = data.offsets[data.offsets.searchsorted(ends, "right") - (1, 0)]
             near = (mark - begin < 2 * STRETCH, end - mark < 3 * STRETCH)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hmmkit.core.errors import DataError
 
-DAY = np.timedelta64(1, "D")
+DAY, CALENDAR_MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
 SPANS = {"week": "W", "day": "D", "hour": "h", "minute": "m", "second": "s"}
 SPANS |= {"millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
 MONTHS = {"year": 12, "quarter": 3, "month": 1}
@@ -61,7 +61,8 @@ class Months(Step):
 
     def after(self, times: Any, steps: Any) -> Any:
         month, day = times.astype("M8[M]"), times.astype("M8[D]")
-        first, last = (month + steps * self.size).astype("M8[D]"), (month + steps * self.size + 1).astype("M8[D]") - 1
+        reached = month + steps * self.size * CALENDAR_MONTH
+        first, last = reached.astype("M8[D]"), (reached + CALENDAR_MONTH).astype("M8[D]") - DAY
         return (last if self.at_end else np.minimum(first + (day - month.astype("M8[D]")), last)) + (times - day)
 
     def surely_one(self) -> Any:

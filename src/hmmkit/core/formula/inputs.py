@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from numbers import Number
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from hmmkit.core.data.sequences import Sequences
 from hmmkit.core.errors import DataError
 
 # A column's name, and how many rows back it is read.
-Use: TypeAlias = tuple[str, int]
+type Use = tuple[str, int]
 
 
 class Inputs(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from hmmkit.core.parameters.constraints import Constraint
 
 # Rows printed to six decimals pass; they are then rescaled, so that the model is a true law.
 SUM_TOLERANCE = 1e-5
-StateName: TypeAlias = Callable[[int], str]
+type StateName = Callable[[int], str]
 
 
 class Coordinates(Protocol):
@@ -267,9 +267,9 @@ SIMPLEX = Laws()
 COVARIANCE = Covariances()
 
 # A field with one of these annotations is a parameter. It accepts anything array-like and holds a read-only array.
-Real: TypeAlias = Annotated[Any, REAL]
-Positive: TypeAlias = Annotated[Any, POSITIVE]
-NonNegative: TypeAlias = Annotated[Any, NON_NEGATIVE]
-Probability: TypeAlias = Annotated[Any, PROBABILITY]
-Simplex: TypeAlias = Annotated[Any, SIMPLEX]
-Covariance: TypeAlias = Annotated[Any, COVARIANCE]
+type Real = Annotated[Any, REAL]
+type Positive = Annotated[Any, POSITIVE]
+type NonNegative = Annotated[Any, NON_NEGATIVE]
+type Probability = Annotated[Any, PROBABILITY]
+type Simplex = Annotated[Any, SIMPLEX]
+type Covariance = Annotated[Any, COVARIANCE]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cache
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Any, ClassVar, Self, TypeAliasType, get_args, get_type_hints
 
 import numpy as np
 
@@ -17,9 +17,8 @@ from hmmkit.core.parameters.row_laws import row_laws
 from hmmkit.core.parameters.values import as_parameter, frozen, permuted_value, same, shown_value
 
 # Field names from a part down to one parameter. A position follows a field that holds a tuple of parts.
-Path: TypeAlias = tuple[str | int, ...]
+type Path = tuple[str | int, ...]
 UNCONSTRAINED = Constraint()
-T = TypeVar("T")
 
 
 class Part:
@@ -265,7 +264,7 @@ class Part:
         return f"{type(self).__name__}({shown})"
 
 
-def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+def _per_class[T](function: Callable[[Any], T]) -> Callable[[Any], T]:
     return cache(function)
 
 
@@ -282,6 +281,8 @@ def _other_fields(cls: Any) -> tuple[str, ...]:
 @_per_class
 def _domains(cls: type) -> dict[str, Domain]:
     def find(hint: Any) -> Domain | None:
+        if isinstance(hint, TypeAliasType):
+            return find(hint.__value__)
         return hint if isinstance(hint, Domain) else next(filter(None, map(find, get_args(hint))), None)
 
     hints = get_type_hints(cls, include_extras=True)

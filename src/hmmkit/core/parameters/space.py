@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from hmmkit.core.parameters.domains import REAL, flat_entries
 from hmmkit.core.parameters.parts import Part, Path
 from hmmkit.core.parameters.priors import has_priors, log_prior, prior_slopes
 
-P = TypeVar("P", bound=Part)
 # For differences: of a coordinate that is free of units, and of one with units as a share of its scale.
 PLAIN_STEP, SCALED_STEP = 1e-3, 3e-2
 # The most that one step may change a logarithm or log-odds. A longer one could strand a probability near zero.
 REACH = 2.0
 
 
-class Space(Generic[P]):
+class Space[P: Part]:
     """Coordinates around a complete part. Fixed entries have none, and tied entries share one.
 
     With `wanted`, only the parameters at the paths that it accepts have any.
@@ -153,7 +152,7 @@ def representable(centre: Any, step: Any) -> Any:
     return (centre + np.maximum(step, 16 * np.spacing(np.abs(centre)))) - centre
 
 
-def maximise(part: P, stats: Statistics) -> P:
+def maximise[P: Part](part: P, stats: Statistics) -> P:
     """Raise `part.expected(stats)`, with any priors, numerically. The result is never worse than `part`."""
     space, priors = Space(part), has_priors(part)
     origin = space.encode(part)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 from itertools import combinations
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from hmmkit.core.parameters.parts import Part
 from hmmkit.core.tracing.slopes import slope_along
 from hmmkit.core.tracing.traced import Trace, Traced
 
-P = TypeVar("P", bound=Part)
 # Balances truncation against rounding in a second difference. A first difference is then good to about 1e-9.
 STEP = 1e-4
 
@@ -36,7 +35,7 @@ def links_of(part: Part) -> Floats:
     return np.array([interval(part, name).link(getattr(part, name)) for name in part.parameter_names()]).T
 
 
-def shifted(part: P, steps: dict[str, Any]) -> P:
+def shifted[P: Part](part: P, steps: dict[str, Any]) -> P:
     """The part with some parameters moved in link coordinates. An entry with no step keeps every bit."""
     values = {}
     for name, step in steps.items():
@@ -51,7 +50,7 @@ def structure_of(part: Part) -> Any:
     return (type(part), *settings) if all(isinstance(value, int | float | str | None) for value in settings) else None
 
 
-def traced(part: P, trace: Trace) -> P:
+def traced[P: Part](part: P, trace: Trace) -> P:
     """The part with the first of a trace's coefficients for its parameters."""
     signs = {name: bool(interval(part, name).allows(np.array(-0.5))) for name in part.parameter_names()}
     return part.with_values(**{name: trace.coefficient(j, signs[name]) for j, name in enumerate(signs)})
@@ -65,7 +64,7 @@ def by_chain_rule(value: Traced, part: Part, names: tuple[str, ...]) -> Derivati
     return Derivatives(value, first, [[slopes[max(i, j)](first[min(i, j)]) for j in order] for i in order])
 
 
-def _real_step(function: Callable[[P], Floats], part: P, name: str, centre: Floats) -> Floats:
+def _real_step[P: Part](function: Callable[[P], Floats], part: P, name: str, centre: Floats) -> Floats:
     """A real parameter may be in any units, so search for the step that changes the function by about STEP."""
     value = getattr(part, name)
     step = np.full(centre.shape[-1], STEP)
@@ -84,7 +83,9 @@ def _real_step(function: Callable[[P], Floats], part: P, name: str, centre: Floa
     return (value + step) - value
 
 
-def differences(function: Callable[[P], Floats], part: P, names: tuple[str, ...], size: Any = 1.0) -> Derivatives:
+def differences[P: Part](
+    function: Callable[[P], Floats], part: P, names: tuple[str, ...], size: Any = 1.0
+) -> Derivatives:
     """Central differences of a function whose entry [..., k] depends only on the parameters' entries [..., k].
 
     `size` is the number of rows that each entry of the function sums over.

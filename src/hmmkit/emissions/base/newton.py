@@ -1,7 +1,6 @@
 """Newton's method for a family whose parameters are each (K,), within its fixed and shared constraints."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from hmmkit.core.parameters.domains import REAL
 from hmmkit.core.parameters.parts import Part
 from hmmkit.emissions.base.links import Derivatives, differences, links_of, shifted
 
-P = TypeVar("P", bound=Part)
 # The furthest that one step may move a logarithm or a logit.
 LONGEST_STEP = 1.0
 
@@ -112,11 +110,11 @@ def _solved(system: Floats, right: Floats) -> Floats:
     return np.linalg.solve(scaled, (right / unit)[..., None])[..., 0] / unit
 
 
-def stepped(family: P, step: Floats) -> P:
+def stepped[P: Part](family: P, step: Floats) -> P:
     return shifted(family, dict(zip(family.parameter_names(), step.T, strict=True)))
 
 
-def climbed(
+def climbed[P: Part](
     family: P,
     objective: Callable[[P], Floats],
     weight: Floats,

@@ -1,14 +1,12 @@
 """How narrow a fitted state may be. Every limit follows the data's own scale, so that units do not matter."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from hmmkit.core.arrays import Bools, Floats, ratio
 from hmmkit.core.errors import DataError
 
 # Each state's (K, D) weight, mean and variance.
-Moments: TypeAlias = tuple[Floats, Floats, Floats]
+type Moments = tuple[Floats, Floats, Floats]
 SD_FLOOR = 1e-9
 # Variances, and their floors, leave the range of doubles beyond this spread or its inverse.
 WIDEST_SCALE = 1e140

@@ -257,7 +257,7 @@ def rough_line(z: Floats, width: int, weights: Floats) -> Line:
     whole, n_states, size = ~np.isnan(z).any(1), weights.shape[1], z.shape[1] - width
     centre = mean_of_rows(z)
     extended = np.pad(z[whole] - centre, ((0, 0), (0, 1)), constant_values=1)
-    weights = weights[whole] + 0.5 / max(whole.sum(), 1)
+    weights = weights[whole] + 0.5 / max(int(whole.sum()), 1)
     moments = np.stack([extended.T @ (column[:, None] * extended) for column in weights.T])
     constant, cov = np.tile(centre[size:], (n_states, 1)), np.tile(np.eye(width), (n_states, 1, 1))
     line = Line(constant, np.zeros((n_states, width, size)), cov, centre[:size])

@@ -1,7 +1,7 @@
 """Draws of a part's parameters given the statistics of one hidden path, for the parts that have a formula."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -23,7 +23,7 @@ from hmmkit.emissions.poisson import Poisson
 from hmmkit.kinetics.reversible_draws import ReversibleDraws, log_gammas
 
 # The part, its statistics and the random numbers give a new part.
-Draw: TypeAlias = Callable[[Any, Statistics, Generator], Any]
+type Draw = Callable[[Any, Statistics, Generator], Any]
 
 
 def dirichlet_rows(value: Any, shapes: Floats, rng: Generator) -> Any:

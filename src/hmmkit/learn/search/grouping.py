@@ -55,7 +55,7 @@ def clusters(x: Floats, count: int, rng: np.random.Generator, rounds: int = 4) -
 def main_direction(x: Floats, rng: np.random.Generator, rounds: int) -> Floats:
     """The rows along a random direction, which each round turns towards the one in which they vary most."""
     x = x - x.mean(0)
-    direction = rng.standard_normal(x.shape[1])
+    direction: Floats = rng.standard_normal((x.shape[1],))
     for _ in range(rounds):
         direction = x.T @ (x @ direction)
         direction = ratio(direction, np.abs(direction).max())

@@ -1,7 +1,7 @@
 """Covariances that may be singular, and whose zeros are structure."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -110,4 +110,4 @@ class _NoiseCoordinates:
         return ((gradient + gradient.T) @ factor)[self.i, self.j] * slope
 
 
-Noise: TypeAlias = Annotated[Any, Noises()]
+type Noise = Annotated[Any, Noises()]

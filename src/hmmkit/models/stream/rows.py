@@ -1,7 +1,7 @@
 """Rows on their way into a stream, and the few earlier rows that some models must see in front of them."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hmmkit.models.hmm import HMM
 
 # One array for each column. Rows with no column names lie whole under UNNAMED, and times under TIMES.
-Cells: TypeAlias = dict[Hashable, Any]
+type Cells = dict[Hashable, Any]
 UNNAMED, TIMES = 0, 1
 
 
