@@ -48,11 +48,20 @@ def memory():
     print_table(["MB beyond input and result", *QUERIES], rows)
 
 
+def _least(*calls):
+    """Each call's best of five turns. Other work on the machine can only add time, and would spoil a ratio."""
+    return np.min([[seconds(call, 0.1) for call in calls] for _ in range(5)], axis=0)
+
+
 def _on_threads(count, call):
     os.environ["HMMKIT_THREADS"] = str(count)
-    elapsed = seconds(call)
+    call()
     del os.environ["HMMKIT_THREADS"]
-    return elapsed
+
+
+def _gain(call):
+    one, two = _least(lambda: _on_threads(1, call), lambda: _on_threads(2, call))
+    return one / two
 
 
 def speed():
@@ -64,7 +73,7 @@ def speed():
         model = work.model()
         prepared = model.prepare(work.sequences)
         calls = (lambda p=prepared, m=model: p.loglik(m), lambda p=prepared, m=model: p.expect(m))
-        rows.append([work.name, *(_on_threads(1, call) / _on_threads(2, call) for call in calls)])
+        rows.append([work.name, *map(_gain, calls)])
     print_table(["Two threads over one", "loglik", "E-step"], rows)
 
     x, queries = work.batch[0], list(QUERIES.values())[:5]
@@ -79,13 +88,10 @@ def speed():
         work = build("dense", "symbols", 20, states, 64, 100)
         model = work.model()
         prepared, products = model.prepare(work.sequences), 2 * 64 * 99 * states**2
-        loglik, expect = (
-            seconds(lambda p=prepared, m=model: p.loglik(m)),
-            seconds(lambda p=prepared, m=model: p.expect(m)),
-        )
+        loglik, expect = _least(lambda p=prepared, m=model: p.loglik(m), lambda p=prepared, m=model: p.expect(m))
         timed.append((states, products / loglik, 3 * products / expect))
     square = np.random.default_rng(0).random((2000, 2000))
-    rate = 2 * 2000**3 / seconds(lambda: square @ square, 1)
+    rate = 2 * 2000**3 / _least(lambda: square @ square)[0]
     print_table(
         [f"States; % of {rate / 1e9:.0f} GFLOP/s", "loglik", "E-step"],
         [[k, 100 * a / rate, 100 * b / rate] for k, a, b in timed],

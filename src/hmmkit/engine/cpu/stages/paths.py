@@ -9,7 +9,7 @@ from hmmkit.core.compiling import INLINE, inlined
 from hmmkit.engine.cpu.moves import Direct, Sparse, Varying
 from hmmkit.engine.cpu.simd import maximum, some, where
 from hmmkit.engine.cpu.stages.lanes import FIRST, HIGH, LOW, SEAM_OUT, STEPS, inner_steps, number
-from hmmkit.engine.cpu.stages.recursions import piece_weights
+from hmmkit.engine.cpu.stages.recursions import piece_weights, recall
 from hmmkit.engine.cpu.tiles import HALF, Sized, Tile, half, like, prefetch
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.uniforms import uniform
@@ -103,6 +103,7 @@ def _tracer(best: bool) -> Any:
                 for t in range(len(alpha)):
                     points[t, 0, lane] = uniform(key, draw, row + t)
             for t in range(len(alpha) - 1, -1, -1):
+                recall(alpha, t)
                 _step_back(moves, alpha, t, path, draw, points, weights, best)
                 if t < high - 1 or not some(lanes[0, STEPS] == alpha.first + t + 1):
                     continue

@@ -16,7 +16,7 @@ from hmmkit.core.compiling import inlined
 from hmmkit.engine.cpu.moves import arriving, product
 from hmmkit.engine.cpu.simd import every, exp, log, maximum, minimum, rescaler, some, twos, where
 from hmmkit.engine.cpu.stages.lanes import HIGH, LOW, OPENS, PIECE, SEAM_OUT, SPAN, STEPS, in_body, inner_steps, report
-from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like
+from hmmkit.engine.cpu.tiles import HALF, RUN, Sized, Tile, across, half, like, prefetch
 from hmmkit.engine.cpu.transposes import indices, take_rows
 from hmmkit.engine.seams import DOUBT_LIMIT, SCORE_LIMIT, SEAM_DOUBT, TINY
 
@@ -24,6 +24,8 @@ _LN2 = float(np.log(2))
 AMPLE = 1e-100
 # Of this many steps, all but two may be lean.
 STRETCH = 16
+# How far ahead a walk back asks for memory. With more columns than this, a step is long enough to need no help.
+RECALLED_STEPS, MOST_RECALLED = 12, 16
 # The columns of a group's account: its log-likelihood so far but for powers of two, and those.
 LOGS, TWOS, N_ACCOUNTS = range(3)
 
@@ -199,6 +201,14 @@ def piece_weights(lanes: Tile, weights: Tile, spare: Tile) -> Any:
     return spare[0, 0]
 
 
+@inlined
+def recall(tile: Tile, t: int) -> None:
+    """Ask for what a walk back will soon read. Steps fall while columns rise, which the processor cannot foresee."""
+    for j in range(tile.columns if tile.lanes > 1 and tile.columns <= MOST_RECALLED else 0):
+        for lane in range(0, tile.lanes, HALF):
+            prefetch(half(tile, lane), t - RECALLED_STEPS, j)
+
+
 def backward(
     lanes: Tile,
     moves: Sized,
@@ -213,6 +223,9 @@ def backward(
     """Fill w and the posteriors, from the beta in `ending` at each lane's last step. They are zero after that."""
     high = inner_steps(lanes, alpha)[1]
     for t in range(len(alpha) - 1, -1, -1):
+        recall(alpha, t)
+        recall(scale, t)
+        recall(evidence, t)
         product(moves, message, t + 1, t + 1, arrivals, False)
         for lane in range(0, alpha.lanes, HALF):
             w, r = half(message, lane), _r(half(scale, lane), t)
