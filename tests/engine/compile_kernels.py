@@ -57,11 +57,11 @@ def main(*arguments):
     from hmmkit.engine import cuda as engine
     from hmmkit.engine.cuda import passes, recursions, runtime
 
-    seen, faults = set(), []
+    seen, faults = {}, []
 
     def compile_only(kernel, kinds, blocks, threads):
         if (kernel, kinds) not in seen:
-            seen.add((kernel, kinds))
+            seen[kernel, kinds] = kernel.__name__, threads
             registers, shared, stack = needs(runtime.compiled(kernel, kinds))
             line = f"{kernel.__name__}: {threads} threads, {registers} registers, {shared} shared, {stack} stack"
             print("  " + line, flush=True)
@@ -90,6 +90,7 @@ def main(*arguments):
     if arguments == ("--quick",):
         run("zeros", ["quadratic"], 2, False, "expect", "sample_paths")
         run("dense", ["table"], 256, False, "viterbi")
+        assert ("best", 256) in seen.values(), "the launches no longer reach the compiler"
     for size in [] if arguments == ("--quick",) else map(int, arguments or SIZES):
         run("dense", ["gaussian"], size, False, "expect", "viterbi", "sample_paths")
         run("zeros", ["table"], size, False, "expect")

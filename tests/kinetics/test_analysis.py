@@ -55,10 +55,8 @@ def test_repeated_eigenvalues_are_all_found(reversible):
     flows = rng.random((4, 200, 200)) * near + 9 * np.eye(200)
     flows = flows + flows.mT * reversible
     blocks = flows / flows.sum(2, keepdims=True)
-    chain, moduli = (
-        hk.Markov(block_diag(list(map(csr_array, blocks)))),
-        np.sort(np.abs(np.linalg.eigvals(blocks)), None)[::-1],
-    )
+    chain = hk.Markov(block_diag(list(map(csr_array, blocks))))
+    moduli = np.sort(np.abs(np.linalg.eigvals(blocks)), None)[::-1]
     assert np.abs(chain.eigenvalues(8)) == pytest.approx(moduli[:8], abs=1e-10)
     assert np.isinf(chain.timescales(4)).tolist() == [True, True, True, False]
 

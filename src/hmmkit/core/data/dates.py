@@ -8,6 +8,7 @@ import numpy as np
 
 from hmmkit.core.arrays import Ints
 from hmmkit.core.data.forms import is_missing
+from hmmkit.core.data.steps import DAY
 from hmmkit.core.errors import DataError
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def compact_dates(numbers: Any) -> Any:
     if not ((year >= 1800) & (year < 2200) & (month >= 1) & (month <= 12)).all():
         return None
     first = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    dates = first.astype("M8[D]") + (day - 1) * np.timedelta64(1, "D")
+    dates = first.astype("M8[D]") + (day - 1) * DAY
     return dates if (dates.astype("M8[M]") == first).all() else None
 
 

@@ -127,10 +127,7 @@ class Posterior:
         return joined if several else joined[0]
 
     def to_arviz(self) -> Any:
-        """The draws for ArviZ, with states and symbols as coordinates. It needs the `arviz` extra.
-
-        ArviZ 1 gets an xarray DataTree, and earlier versions their InferenceData.
-        """
+        """The draws as a DataTree for ArviZ, with states and symbols as coordinates. It needs the `arviz` extra."""
         import arviz
 
         dims: dict[str, list[str]] = {}
@@ -142,8 +139,6 @@ class Posterior:
                 axes = [[entry[len(name) + 1 : -1] for entry in entry_names(self.model, path)]]
             dims[name] = [f"{name}_dim_{axis}" for axis in range(len(axes))]
             coords.update(zip(dims[name], ([str(label) for label in axis] for axis in axes), strict=True))
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=self.samples, dims=dims, coords=coords)
         return arviz.from_dict({"posterior": self.samples}, dims=dims, coords=coords)
 
     def _page(self) -> tuple[list[str], list[Grid], list[str]]:
